@@ -1,0 +1,60 @@
+"""The input pipeline for multi-host JAX training.
+
+A global batch is a pure function of data, seed and step, on any hosts and workers.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from jaxfeed import audio, fields, image
+from jaxfeed.conversion.convert import convert
+from jaxfeed.datasets.combine import concat, interleave
+from jaxfeed.datasets.dataset import Dataset
+from jaxfeed.datasets.loading import load
+from jaxfeed.datasets.mix import mix
+from jaxfeed.datasets.source import from_source
+from jaxfeed.errors import (
+    CorruptDataError,
+    InputError,
+    JaxfeedError,
+    RecordError,
+    StateMismatchError,
+    StorageError,
+    WorkerError,
+)
+from jaxfeed.feed.feed import Feed
+from jaxfeed.feed.sampler import Sampler
+
+if TYPE_CHECKING:
+    from jaxfeed import checkpoint
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "CorruptDataError",
+    "Dataset",
+    "Feed",
+    "InputError",
+    "JaxfeedError",
+    "RecordError",
+    "Sampler",
+    "StateMismatchError",
+    "StorageError",
+    "WorkerError",
+    "audio",
+    "checkpoint",
+    "concat",
+    "convert",
+    "fields",
+    "from_source",
+    "image",
+    "interleave",
+    "load",
+    "mix",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "checkpoint":  # it imports Orbax, and so JAX
+        return importlib.import_module("jaxfeed.checkpoint")
+    raise AttributeError(f"module 'jaxfeed' has no attribute {name!r}")

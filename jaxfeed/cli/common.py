@@ -1,0 +1,70 @@
+"""What several commands share."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jaxfeed.datasets.dataset import Dataset
+from jaxfeed.datasets.loading import load, split_names
+from jaxfeed.errors import InputError
+from jaxfeed.feed.feed import Feed
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
+
+
+def add_state(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--state", metavar="FILE", help="a saved state.json, or the checkpoint folder with it"
+    )
+
+
+def open_splits(path: str, split: str | None, **options: Any) -> dict[str, Dataset]:
+    return {name: load(path, name, **options) for name in ([split] if split else split_names(path))}
+
+
+def open_feed(config: str, state: str | None = None, **overrides: Any) -> Feed:
+    """The feed of one host that gets the whole batch, so that JAX is not needed."""
+    if state is None:
+        return Feed.from_config(config, **{"host": (0, 1), **overrides})
+    paths = [state, f"{state}/state.json", f"{state}/feed/state.json"]
+    try:
+        with open(next((path for path in paths if os.path.isfile(path)), state), "rb") as file:
+            saved = json.load(file)
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"Cannot read a feed state from {state}: {error}") from error
+    feed = open_feed(config, **overrides)
+    feed.set_state(saved)
+    return feed
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def print_table(rows: Sequence[Mapping[str, Any]]) -> None:
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    lines = [[name.replace("_", " ") for name in names]]
+    lines += [[_cell(row.get(name)) for name in names] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print(
+            "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip()
+        )
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, int | float):
+        return (
+            f"{value:,}"
+            if isinstance(value, int)
+            else f"{value:,.4g}"
+            if value < 1000
+            else f"{value:,.0f}"
+        )
+    return "-" if value is None or value == "" else str(value)

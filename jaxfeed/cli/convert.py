@@ -1,0 +1,175 @@
+"""Convert files to a dataset. Run it again to resume."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import json
+import os
+import re
+import runpy
+import shlex
+import sys
+from typing import Any
+
+from jaxfeed import fields
+from jaxfeed.conversion.convert import convert
+from jaxfeed.conversion.formats import FOLDER_FORMATS, FORMATS
+from jaxfeed.errors import InputError
+from jaxfeed.support import checks
+
+_TYPES = {
+    kind.__name__.lower(): kind()
+    for kind in (fields.Text, fields.Bytes, fields.Json, fields.Image, fields.Audio)
+}
+_PASSED_ON = (
+    *("format", "split", "tokenizer", "text_field", "eos_id", "shard_size", "shard_records"),
+    *("compression", "mode", "on_error", "workers"),
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("inputs", nargs="+", metavar="INPUT", help='a file, folder, glob, URL or "tfds:NAME"')
+    add("-o", "--output", required=True, help="a folder, gs:// or s3://")
+    add(
+        "--format",
+        choices=[*FORMATS, *FOLDER_FORMATS],
+        metavar="NAME",
+        help="one of %(choices)s (default: detected)",
+    )
+    add(
+        "--format-options",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="such as header=false, or a JSON object; repeatable",
+    )
+    add("--split", help="the split to write, or to pick from an input that has several")
+    add(
+        "--schema",
+        action="append",
+        default=[],
+        metavar="FIELD=TYPE",
+        help="text, bytes, json, image, audio, label[cat,dog], int32 or float32[None,3]; "
+        "repeatable",
+    )
+    add(
+        "--transform",
+        metavar="MODULE:FUNCTION",
+        help="applied to each row; MODULE may be a .py file",
+    )
+    add("--tokenizer", help="a hub name, a tokenizer.json or a SentencePiece model")
+    add("--text-field", help="the field to tokenize (default: text)")
+    add("--eos-id", type=int, help="the end-of-text id (default: the tokenizer's own)")
+    add("--shard-size", help="a shard ends at about this size (default: 256MB)")
+    add("--shard-records", type=int, help="the most records in a shard")
+    add("--compression", choices=["zstd"])
+    add("--mode", choices=["create", "append", "overwrite"], help="(default: create)")
+    add(
+        "--on-error",
+        choices=["raise", "skip"],
+        help="skip lists bad rows in a report (default: raise)",
+    )
+    add("--workers", type=int, help="processes (default: all cores)")
+    engine = parser.add_mutually_exclusive_group().add_argument
+    engine("--engine", choices=["local", "beam"], help="where the tasks run (default: local)")
+    engine("--part", metavar="I/N", help="run part I (from 0) of N, and do not commit")
+    engine("--commit", action="store_true", help="commit after all parts have ended")
+    add(
+        "--beam-options",
+        metavar="FLAGS",
+        help='for Beam, as in --beam-options="--runner=FlinkRunner"',
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    options = {
+        name: value for name in _PASSED_ON if (value := getattr(arguments, name)) is not None
+    }
+    data = convert(
+        arguments.inputs,
+        arguments.output,
+        format_options={
+            name: _json_or_text(v)
+            for name, v in _pairs("--format-options", arguments.format_options).items()
+        },
+        schema={name: _field(kind) for name, kind in _pairs("--schema", arguments.schema).items()},
+        transform=arguments.transform and _function(arguments.transform),
+        engine=_engine(arguments),
+        **options,
+    )
+    if arguments.part:
+        print(
+            f"Part {arguments.part} is done. When all are, run this with --commit instead of "
+            "--part."
+        )
+    else:
+        print(
+            f"{data}: {len(data):,} records, version {data.version}, fingerprint {data.fingerprint}"
+        )
+
+
+def _engine(arguments: argparse.Namespace) -> Any:
+    if arguments.beam_options is None:
+        return (
+            f"part:{arguments.part}"
+            if arguments.part
+            else "commit"
+            if arguments.commit
+            else arguments.engine
+        )
+    if arguments.engine != "beam":
+        raise InputError("--beam-options needs --engine beam.")
+    options = checks.optional("apache_beam.options.pipeline_options", "beam")
+    return options.PipelineOptions(shlex.split(arguments.beam_options))
+
+
+def _json_or_text(text: Any) -> Any:
+    try:
+        return json.loads(text.lower() if text in ("True", "False") else text)
+    except (ValueError, TypeError, RecursionError):
+        return text
+
+
+def _pairs(flag: str, given: list[str]) -> dict[str, Any]:
+    pairs: dict[str, Any] = {}
+    for text in given:
+        if isinstance(parsed := _json_or_text(text), dict):
+            pairs |= parsed
+        elif "=" in text and not text.startswith("{"):
+            pairs |= [text.split("=", 1)]  # type: ignore[list-item]
+        else:
+            raise InputError(f"{flag} takes KEY=VALUE or a JSON object, not {text!r}.")
+    return pairs
+
+
+def _field(spec: Any) -> Any:
+    if isinstance(spec, dict):
+        return {name: _field(inner) for name, inner in spec.items()}
+    name = str(spec).strip()
+    if name.lower() in _TYPES:
+        return _TYPES[name.lower()]
+    if found := re.fullmatch(r"label\[(.*)\]", name, re.IGNORECASE):
+        return fields.Label([item.strip() for item in found[1].split(",")])
+    if found := re.fullmatch(r"(.*)\[((?:None|\d+|[, ])*)\]", name):
+        return fields.Array(
+            found[1], [None if n == "None" else int(n) for n in re.findall(r"None|\d+", found[2])]
+        )
+    return fields.Array(name)
+
+
+def _function(name: str) -> Any:
+    module, _, function = name.rpartition(":")
+    if not module:
+        raise InputError(f"--transform takes MODULE:FUNCTION or FILE.py:FUNCTION, not {name!r}.")
+    try:
+        if module.endswith(".py"):
+            sys.path.append(os.path.dirname(os.path.abspath(module)))
+            return runpy.run_path(module)[function]
+        sys.path.append(os.getcwd())
+        return getattr(importlib.import_module(module), function)
+    except Exception as error:
+        raise InputError(
+            f"Cannot load the transform {name}: {type(error).__name__}: {error}"
+        ) from error

@@ -1,0 +1,137 @@
+"""Fits values to a type that the user has declared. Nothing is changed to make it fit."""
+
+from __future__ import annotations
+
+import functools
+import numbers
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxfeed import fields
+from jaxfeed.media import images, sounds
+from jaxfeed.storage.codec import MAX_RECORD_BYTES
+from jaxfeed.storage.json_values import plain_scalar
+from jaxfeed.storage.labels import ClassId
+from jaxfeed.storage.stores import open_store
+from jaxfeed.support.paths import is_url
+
+
+def fit(value: Any, kind: fields.Field, folder: str, rate: Any = None) -> Any:
+    """Raises `ValueError` with the reason. Relative media paths start from `folder`."""
+    if isinstance(kind, fields.Array):
+        return _array(value, kind)
+    if isinstance(kind, fields.Label):
+        return _label(value, kind)
+    if isinstance(kind, fields.Image | fields.Audio):
+        return _media(value, isinstance(kind, fields.Image), folder, rate)
+    if isinstance(kind, fields.Bytes):
+        if not isinstance(value, bytes | bytearray | memoryview):
+            raise ValueError("it is not bytes")
+        return bytes(value)
+    value = plain_scalar(value)
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        return str(value)  # how a column of numbers with a stray "n/a" is kept
+    if not isinstance(value, str | bytes):
+        raise ValueError("it is not text")
+    return value if isinstance(value, str) else value.decode()
+
+
+def _array(value: Any, kind: fields.Array) -> Any:
+    if isinstance(value, bytes | bytearray) and kind.dtype == np.uint8:
+        value = np.frombuffer(value, np.uint8)
+    is_time = kind.dtype.kind in "mM"
+    if is_time and isinstance(value, str):
+        value = np.datetime64(value)
+    # As objects, Python's numbers stay exact until they are compared with the result.
+    exact = isinstance(value, np.ndarray | np.generic) or hasattr(value, "__array__") or is_time
+    given = np.asarray(plain_scalar(value), None if exact else object)
+    if not given.size and given.ndim == 1 and kind.shape[:1] in ((None,), (0,)):
+        given = given.reshape([n or 0 for n in kind.shape])
+    axes = zip(given.shape, kind.shape, strict=False)
+    if given.ndim != len(kind.shape) or any(want not in (None, n) for n, want in axes):
+        raise ValueError(f"its shape is {given.shape}")
+    if given.dtype == kind.dtype:
+        return given
+    if given.dtype == object:
+        types = set(map(type, given.flat))
+        numeric = all(issubclass(t, numbers.Number | np.bool_) for t in types)
+    else:
+        numeric = given.dtype.kind in (
+            "mM" if is_time else "biufV" + "c" * (kind.dtype.kind == "c")
+        )
+    if not numeric:
+        raise ValueError("it is not made of times" if is_time else "it is not made of numbers")
+    with np.errstate(all="ignore"):
+        cast = given.astype(kind.dtype)
+        back = cast.astype(given.dtype)
+        same = np.asarray(((back == given) & (cast == given)) | ((back != back) & (given != given)))
+        if not same.all() and kind.dtype.kind == "f" and given.dtype.kind in "fO":
+            same |= cast.astype(str).astype(np.float64) == given  # 0.1 is still 0.1 as a float32
+    if not same.all():
+        raise ValueError(f"{given[~same].flat[0]} would become {cast[~same].flat[0]}")
+    return cast
+
+
+@functools.lru_cache(16)
+def _numbers(label: fields.Label) -> dict[str, int]:
+    return {name: number for number, name in enumerate(label.names)}
+
+
+def _label(value: Any, kind: fields.Label) -> int:
+    if (
+        isinstance(value, ClassId)
+        and value.label is not kind
+        and 0 <= value < len(value.label.names)
+    ):
+        name = value.label.names[value]
+        if value < len(kind.names) and kind.names[value] == name:
+            return int(value)
+        value = name if not name.isdigit() or name in _numbers(kind) else int(value)
+    if isinstance(value, str):
+        if value not in _numbers(kind):
+            raise ValueError(f"there is no class named {value!r}")
+        return _numbers(kind)[value]
+    if not isinstance(value, numbers.Integral) or not -1 <= int(value) < len(kind.names):
+        raise ValueError(f"it is neither a class name nor an index below {len(kind.names)}")
+    return int(value)
+
+
+def _media(value: Any, is_image: bool, folder: str, rate: Any) -> bytes:
+    if isinstance(value, Mapping):  # as Hugging Face datasets gives them
+        rate = value.get("sampling_rate", rate)
+        value = next(
+            (value[k] for k in ("bytes", "array", "path") if value.get(k) is not None), value
+        )
+    if isinstance(value, tuple) and len(value) == 2 and not is_image:
+        value, rate = value
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value)
+    if isinstance(value, str | os.PathLike):
+        return read_named(os.fspath(value), folder)
+    if is_image:
+        return images.encode(value)
+    if not isinstance(rate, numbers.Integral) or not 0 < int(rate) < 2**31:
+        raise ValueError("samples need their rate: give (samples, rate), or a field named *_rate")
+    return sounds.encode(value, int(rate))
+
+
+def read_named(path: str, folder: str) -> bytes:
+    """A media file that a row names."""
+    if is_url(path):
+        raise ValueError("URLs in rows are not fetched; download the files, or use a transform")
+    try:
+        if is_url(folder) and not os.path.isabs(path):
+            return open_store(folder).read(path)
+        beside = os.path.join(folder, path)
+        found = beside if os.path.exists(beside) else path
+        if not os.path.isfile(found):
+            raise FileNotFoundError
+        if os.path.getsize(found) > MAX_RECORD_BYTES:
+            raise ValueError(f"the file is over the limit of {MAX_RECORD_BYTES:,} bytes")
+        with open(found, "rb") as file:
+            return file.read()
+    except FileNotFoundError:
+        raise ValueError(f"there is no file {path}") from None

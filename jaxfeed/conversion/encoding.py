@@ -1,0 +1,199 @@
+"""From a chunk of input to records: parse, transform, tokenize, infer and encode."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxfeed import fields
+from jaxfeed.conversion.formats.base import BadRow, Table
+from jaxfeed.conversion.inference import observe_table, to_table
+from jaxfeed.conversion.tokenizing import Tokenizer
+from jaxfeed.conversion.widening import DECLARED, EMPTY, NULL, Misfit
+from jaxfeed.datasets.batches import each
+from jaxfeed.datasets.dataset import is_accident
+from jaxfeed.errors import InputError
+from jaxfeed.storage import compression
+from jaxfeed.storage.codec import Codec, pick
+from jaxfeed.storage.columns import Column
+from jaxfeed.storage.writer import Encoded
+
+
+class Chunk(NamedTuple):
+    items: list[Any] | Table
+    parse: Callable[[Any], Any] | None
+    folder: str
+
+
+class Problem(NamedTuple):
+    item: int
+    text: str
+    error: Exception | None = None  # what the user's transform raised
+
+
+class Outcome(NamedTuple):
+    encoded: Encoded | None
+    column: Column | None
+    problems: list[Problem]
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """Pure, so that chunks can be encoded in any process."""
+
+    transform: Callable[[Any], Any] | None = None
+    tokenizer: Tokenizer | None = None
+    zstd: bool = False
+    skip: bool = False
+
+    def __call__(self, chunk: Chunk, hint: Column | None) -> Outcome:
+        items = chunk.items
+        if isinstance(items, Table):
+            if not self.transform and not self.tokenizer and items.columns:
+                try:
+                    return Outcome(*self._encode(items.columns, items.rows, hint, chunk.folder), [])
+                except Misfit:
+                    pass  # found again below, with its row
+            items = list(each(items.columns, items.rows))
+        rows, origins, problems = self._rows(items, chunk.parse)
+        if self.tokenizer:
+            rows = self.tokenizer.apply(rows)
+        if not rows:
+            return Outcome(None, hint, problems)
+        try:
+            return Outcome(*self._encode_rows(rows, hint, chunk.folder), problems)
+        except Misfit:
+            pass
+        good: list[Any] = []
+        hint = self._sift(rows, origins, hint, chunk.folder, good, problems)
+        problems.sort(key=lambda problem: problem.item)
+        if not good or not self.skip:
+            return Outcome(None, hint, problems)
+        return Outcome(*self._encode_rows(good, hint, chunk.folder), problems)
+
+    def _rows(self, items: list[Any], parse: Any) -> tuple[list[Any], Sequence[int], list[Problem]]:
+        """The rows, with the item that each came from."""
+        if not self.transform and BadRow not in map(type, items):
+            try:
+                rows = list(map(parse, items)) if parse else items
+                if set(map(type, rows)) == {dict}:
+                    return rows, range(len(rows)), []
+            except BadRow:
+                pass
+        rows, origins, problems = [], [], []
+        for at, item in enumerate(items):
+            made = self._convert(at, item, parse)
+            if isinstance(made, Problem):
+                problems.append(made)
+                if not self.skip:
+                    break
+            else:
+                rows += made
+                origins += [at] * len(made)
+        return rows, origins, problems
+
+    def _convert(self, at: int, item: Any, parse: Any) -> list[Any] | Problem:
+        try:
+            item = parse(item) if parse and not isinstance(item, BadRow) else item
+        except BadRow as error:
+            item = error
+        if isinstance(item, BadRow):
+            return Problem(at, str(item))
+        if not self.transform:
+            if not isinstance(item, Mapping):
+                return Problem(
+                    at, f"the row is a {type(item).__name__}, but a record must be a dict of fields"
+                )
+            return [item]
+        try:
+            made = self.transform(item)
+        except Exception as error:
+            return Problem(at, f"the transform raised {type(error).__name__}: {error}", error)
+        rows = [] if made is None else made if isinstance(made, list) else [made]
+        if not all(isinstance(row, Mapping) for row in rows):
+            return Problem(
+                at,
+                f"the transform returned {type(made).__name__}, not a dict, a list of dicts or "
+                "None",
+            )
+        return [dict(row) for row in rows]
+
+    def _sift(
+        self,
+        rows: list[Any],
+        origins: Sequence[int],
+        hint: Column | None,
+        folder: str,
+        good: list[Any],
+        problems: list[Problem],
+    ) -> Column | None:
+        """Sorts rows into good ones and problems by halving, so few bad rows cost little."""
+        try:
+            column = self._encode_rows(rows, hint, folder)[1]
+        except Misfit as misfit:
+            if len(rows) == 1:
+                problems.append(Problem(origins[0], str(misfit)))
+                return hint
+            before = len(problems)
+            for half in (slice(len(rows) // 2), slice(len(rows) // 2, None)):
+                if self.skip or len(problems) == before:
+                    hint = self._sift(rows[half], origins[half], hint, folder, good, problems)
+            return hint
+        good += rows
+        return column
+
+    def _encode_rows(
+        self, rows: list[Any], hint: Column | None, folder: str
+    ) -> tuple[Encoded, Column]:
+        for row in rows if self.tokenizer else ():
+            if isinstance(row, Misfit):
+                raise row
+        return self._encode(to_table(rows), len(rows), hint, folder)
+
+    def _encode(
+        self, table: Mapping[str, Any], count: int, hint: Column | None, folder: str
+    ) -> tuple[Encoded, Column]:
+        column, ready = observe_table(table, count, hint, folder)
+        assert isinstance(column.type, dict)
+        codec = Codec(column.type)
+        values = {path: pick(ready, path) for path in codec.slots}
+        try:
+            records = codec.encode(values, count)
+        except InputError as error:
+            raise Misfit(str(error).rstrip(".")) from None
+        lengths = np.zeros((count, len(codec.measured)), np.int64)
+        for number, slot in enumerate(codec.measured):
+            audio = slot.array is None
+            lengths[:, number] = [
+                0 if v is None else v.frames if audio else len(v) for v in values[slot.path]
+            ]
+        return Encoded.of(records, lengths, codec.packable, self.zstd), column
+
+    def again(self, records: list[Any], compressed: bool, old: Column, new: Column) -> Encoded:
+        """Records that were encoded under `old`, under the wider `new`."""
+        assert isinstance(old.type, dict) and isinstance(new.type, dict)
+        records = compression.decompress(records) if compressed else records
+        data = np.frombuffer(bytearray().join(records), np.uint8)
+        sizes = np.fromiter(map(len, records), np.int64, len(records))
+        table = Codec(old.type).decode(data, sizes, old.type)
+        encoded, column = self._encode(table, len(records), settled(new), "")
+        assert isinstance(column.type, dict)
+        if Codec(column.type).layout != Codec(new.type).layout:
+            raise Misfit("the records do not fit the widened schema")
+        return encoded
+
+    def stops_at(self, problem: Problem) -> bool:
+        return not self.skip or (problem.error is not None and is_accident(problem.error))
+
+
+def settled(column: Column) -> Column:
+    """A stored column as a hint. Types that values alone do not show stay as they are."""
+    if isinstance(column.type, dict):
+        return replace(column, type={name: settled(child) for name, child in column.type.items()})
+    opaque = isinstance(column.type, fields.Image | fields.Audio | fields.Label | fields.Json)
+    if opaque and not column.notes & {NULL, EMPTY}:
+        return replace(column, notes=column.notes | {DECLARED})
+    return column

@@ -1,0 +1,204 @@
+"""Ways to run a conversion's tasks: in this process, on all cores, or on a cluster."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import functools
+import itertools
+import pickle
+import re
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent import futures
+from typing import Any, NamedTuple
+
+from jaxfeed.conversion.encoding import Outcome
+from jaxfeed.conversion.tasks import Converter, Located, Task
+from jaxfeed.conversion.widening import Misfit, widen
+from jaxfeed.errors import InputError, WorkerError
+from jaxfeed.storage.columns import Column
+from jaxfeed.support import checks, processes
+from jaxfeed.support.progress import progress
+from jaxfeed.support.threads import cores
+
+# Starting workers takes a moment, so by default a job must first show that it is long.
+_WORTH_WORKERS_SECONDS = 0.5
+_WORTH_WORKERS_BYTES = 32 << 20
+
+
+class Engine(NamedTuple):
+    kind: str  # "local", "beam", "part" or "commit"
+    part: tuple[int, int] = (0, 1)
+    beam_options: Any = None
+
+    @classmethod
+    def checked(cls, engine: Any) -> Engine:
+        if engine is None or (isinstance(engine, str) and engine in ("local", "beam", "commit")):
+            return cls(engine or "local")
+        if hasattr(engine, "view_as"):
+            return cls("beam", beam_options=engine)
+        found = re.fullmatch(r"part:(\d+)/(\d+)", engine) if isinstance(engine, str) else None
+        if not found or int(found[1]) >= int(found[2]):
+            raise InputError(
+                'engine must be "beam", Beam\'s PipelineOptions, "part:I/N" with I from 0 to N - '
+                "1, "
+                f'or "commit", not {engine!r}.'
+            )
+        return cls("part", (int(found[1]), int(found[2])))
+
+
+def _call(converter: Converter, job: tuple[Any, ...]) -> Any:
+    function, *arguments = job
+    return function(converter, *arguments)
+
+
+def _encode(converter: Converter, *arguments: Any) -> Outcome:
+    return converter.encoder(*arguments)
+
+
+class LocalRunner:
+    """Uses workers for whole tasks and, for an input that cannot be split, for its chunks."""
+
+    def __init__(self, converter: Converter, workers: int | None) -> None:
+        self._converter, self._chosen = converter, workers is not None
+        self._workers = cores() if workers is None else workers
+        self._pool: processes.ProcessPool | None = None
+        self._seconds = 0.0  # of work done here that workers could have done
+
+    def close(self) -> None:
+        if self._pool:
+            self._pool.close()
+
+    def run(self, tasks: Sequence[Task], label: str) -> None:
+        total = sum(task.size for task in tasks)
+        apart = [t for t in tasks if t.size * self._workers <= total and t.pieces[0].portable]
+        numbers = {task.number for task in apart}
+        with progress(label, total or None, "B") as bar:
+            for together, some in itertools.groupby(tasks, lambda task: task.number in numbers):
+                waiting = collections.deque(some)
+                while waiting and not (together and self._has_pool(total)):
+                    task, before, started = waiting.popleft(), bar.n, time.monotonic()
+                    self._converter.convert(
+                        task, None if together else self._encode_ahead, bar.update
+                    )
+                    self._seconds += (time.monotonic() - started) * together
+                    bar.update(before + task.size - bar.n if task.size else 0)
+                jobs = [(Converter.convert, task) for task in waiting]
+                for number, _ in self._in_workers(jobs):
+                    bar.update(jobs[number][1].size)
+
+    def map(self, function: Callable[..., Any], arguments: Sequence[Any], size: int) -> list[Any]:
+        """`function(converter, argument)` for each argument."""
+        if len(arguments) < 2 or not self._has_pool(size):
+            return [function(self._converter, argument) for argument in arguments]
+        results = dict(self._in_workers([(function, argument) for argument in arguments]))
+        return [results[number] for number in range(len(arguments))]
+
+    def _has_pool(self, size: int = 0) -> bool:
+        worth = (
+            self._chosen or self._seconds > _WORTH_WORKERS_SECONDS or size > _WORTH_WORKERS_BYTES
+        )
+        if self._pool is None and self._workers > 1 and worth:
+            try:
+                handler = processes.serialize(functools.partial(_call, self._converter))
+            except InputError:
+                if self._chosen:
+                    raise
+                self._workers = 1  # the transform cannot travel, and nobody asked that it should
+                return False
+            self._pool = processes.ProcessPool(handler, self._workers)
+        return self._pool is not None
+
+    def _in_workers(self, jobs: Sequence[tuple[Any, ...]]) -> Iterator[tuple[int, Any]]:
+        """Results as they come. Of several failures, the earliest job's is raised."""
+        waiting, running = collections.deque(enumerate(jobs)), dict[futures.Future[Any], int]()
+        failures: dict[int, BaseException] = {}
+        while (waiting and not failures) or any(
+            n < min(failures, default=len(jobs)) for n in running.values()
+        ):
+            while waiting and not failures and len(running) < self._workers:
+                assert self._pool is not None
+                number, job = waiting.popleft()
+                running[self._pool.submit(job)] = number
+            for future in futures.wait(running, return_when=futures.FIRST_COMPLETED).done:
+                number = running.pop(future)
+                if error := future.exception():
+                    failures[number] = error
+                else:
+                    yield number, future.result()
+        if failures:
+            raise failures[min(failures)]
+
+    def _encode_ahead(
+        self, chunks: Iterable[Located], hint: Callable[[], Column | None]
+    ) -> Iterator[tuple[Located, Outcome]]:
+        encoder = self._converter.encoder
+        running: collections.deque[tuple[Located, Column | None, futures.Future[Any]]] = (
+            collections.deque()
+        )
+
+        def oldest() -> tuple[Located, Outcome]:
+            located, used, future = running.popleft()
+            outcome = future.result()
+            if used == hint() or outcome.column is None:
+                return located, outcome
+            # The schema has grown since this chunk left. The result stands if it covers that.
+            with contextlib.suppress(Misfit):
+                if not outcome.problems and widen(hint(), outcome.column) == outcome.column:
+                    return located, outcome._replace(column=widen(hint(), outcome.column))
+            return located, self._refit(located, outcome, hint())
+
+        for located in chunks:
+            # Sending rows costs about as much as encoding them, unless there is more to do.
+            heavy = encoder.transform or encoder.tokenizer or located.chunk.parse
+            if not heavy or not self._has_pool():
+                while running:
+                    yield oldest()
+                started = time.monotonic()
+                outcome = encoder(located.chunk, hint())
+                self._seconds += time.monotonic() - started
+                yield located, outcome
+                continue
+            assert self._pool is not None
+            running.append((located, hint(), self._pool.submit((_encode, located.chunk, hint()))))
+            if len(running) >= 2 * self._workers:
+                yield oldest()
+        while running:
+            yield oldest()
+
+    def _refit(self, located: Located, outcome: Outcome, hint: Column | None) -> Outcome:
+        """Encodes a chunk again under a wider schema, if possible without its transform."""
+        encoder = self._converter.encoder
+        assert outcome.column is not None
+        if outcome.encoded and not outcome.problems:
+            with contextlib.suppress(Misfit):
+                column = widen(hint, outcome.column)
+                records = outcome.encoded.records
+                return Outcome(
+                    encoder.again(records, encoder.zstd, outcome.column, column), column, []
+                )
+        return encoder(located.chunk, hint)
+
+
+def _run_on_beam(task: bytes, converter: bytes) -> None:
+    # The commit runs a task that failed on its input again, and so reports the error as it is.
+    with contextlib.suppress(InputError):
+        pickle.loads(converter).convert(pickle.loads(task))
+
+
+def run_on_beam(converter: Converter, tasks: Sequence[Task], options: Any) -> None:
+    beam = checks.optional("apache_beam", "beam")
+    pipeline = beam.Pipeline(options=options or beam.options.pipeline_options.PipelineOptions([]))
+    _ = (
+        pipeline
+        | "Tasks" >> beam.Create([processes.serialize(task) for task in tasks])
+        | "Convert" >> beam.Map(_run_on_beam, processes.serialize(converter))
+    )
+    try:
+        state = pipeline.run().wait_until_finish()
+    except Exception as error:
+        last = (str(error).strip().splitlines() or [repr(error)])[-1]
+        raise WorkerError(f"The Beam pipeline failed: {last} Run it again to resume.") from error
+    if state not in (None, "DONE"):
+        raise WorkerError(f"The Beam pipeline ended as {state}. Run it again to resume.")

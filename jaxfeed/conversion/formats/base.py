@@ -1,0 +1,121 @@
+"""What an input format provides. To add one, write a `Format` and list it in `__init__`."""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+import lzma
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from jaxfeed.conversion.formats.files import File
+from jaxfeed.errors import InputError, JaxfeedError, StorageError
+from jaxfeed.storage.codec import row_of
+from jaxfeed.storage.columns import Columns
+
+Report = Callable[[int], Any]  # told how many more bytes of input have been read
+Item = tuple[int, Any, int]  # a line or row number; a row, a `Table` or a `BadRow`; its bytes
+Options = Mapping[str, Any]
+
+
+class BadRow(Exception):
+    """One row that cannot be read. The rows after it still can."""
+
+
+class Table(NamedTuple):
+    """Many rows as columns, which saves making an object of each."""
+
+    columns: dict[str, Any]
+    rows: int
+
+    def parts(
+        self, room: Callable[[], int], most_bytes: int, size: int
+    ) -> Iterator[tuple[int, Table]]:
+        start = 0
+        while start < self.rows:
+            rows = min(room(), self.rows - start, max(1, self.rows * most_bytes // max(1, size)))
+            yield start, Table(row_of(self.columns, slice(start, start + rows)), rows)
+            start += rows
+
+
+class Piece(abc.ABC):
+    """A stretch of input that can be read on its own. It gives only tables, or none."""
+
+    name: str
+    size: int
+    folder = ""  # where relative media paths in its rows start
+    portable = True  # whether another process can read it
+    # Turns an item into a row, or raises `BadRow`. It may run in another process.
+    parse: Callable[[Any], Any] | None = None
+
+    @abc.abstractmethod
+    def read(self, report: Report) -> Iterator[Item]: ...
+
+    def where(self, number: int) -> str:
+        return f"{self.name}, row {number}"
+
+
+class FilePiece(Piece):
+    def __init__(self, file: File, size: int | None = None) -> None:
+        self.file, self.name, self.folder = file, file.url, file.folder
+        self.size = file.size if size is None else size
+
+
+class Context(NamedTuple):
+    piece_bytes: int  # how large a piece should be, where there is a choice
+    declared: Columns
+    known_classes: Callable[[], list[str]]
+
+
+@dataclass(frozen=True)
+class Input:
+    """One split of the input. Finding its pieces may take a pass over it, so that waits."""
+
+    pieces: Callable[[Context], Sequence[Piece]]
+    size: int = 0
+    identity: Any = None  # JSON-able; None if it cannot be told from another input
+    types: Columns = field(default_factory=dict)
+
+    @classmethod
+    def of_files(cls, files: Sequence[File], pieces: Callable[[Context], Sequence[Piece]]) -> Input:
+        return cls(pieces, sum(file.size for file in files), [list(file) for file in files])
+
+
+class Format(NamedTuple):
+    name: str
+    suffixes: frozenset[str]
+    options: tuple[str, ...]
+    pieces: Callable[[Sequence[File], Options, Context], Sequence[Piece]]
+    # Recognises the first (decompressed) bytes of a file, whatever its name.
+    sniff: Callable[[bytes], bool] = lambda head: False
+
+
+@contextlib.contextmanager
+def read_errors(name: str, kind: type[InputError] = InputError) -> Iterator[None]:
+    """Turns what a library raises on a broken file into an error that names the file."""
+    damage = (
+        ValueError,
+        EOFError,
+        OSError,
+        zlib.error,
+        lzma.LZMAError,
+        tarfile.TarError,
+        zipfile.BadZipFile,
+    )
+    try:
+        yield
+    except InputError as error:
+        raise kind(str(error)) from error.__cause__
+    except JaxfeedError:
+        raise
+    except (*damage, NotImplementedError) as error:
+        if isinstance(error, OSError) and error.errno:
+            raise StorageError(f"Cannot read {name}: {error.strerror}.") from error
+        raise kind(
+            f"{name} is damaged, cut short or of another format: {str(error).strip().rstrip('.')}. "
+            "Get the file again, or name its format."
+        ) from error

@@ -1,0 +1,123 @@
+"""Python iterables of dicts, and jaxfeed's own datasets."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxfeed import fields
+from jaxfeed.conversion.formats.base import Context, Input, Item, Piece, Report
+from jaxfeed.datasets.dataset import Dataset
+from jaxfeed.media.images import ImageFile
+from jaxfeed.media.sounds import AudioFile
+from jaxfeed.storage.columns import MAX_DEPTH, Column, Columns
+from jaxfeed.storage.json_values import JsonObject
+from jaxfeed.storage.labels import ClassId
+
+_NUMBERS = {int, float, bool, type(None)}
+
+
+def _snapshot(value: Any, depth: int) -> tuple[Any, int]:
+    """A copy and its rough size. A generator may fill the same dict or array for every row."""
+    if type(value) in _NUMBERS:
+        return value, 8
+    if isinstance(value, str | bytes):
+        return value, len(value)
+    if isinstance(value, np.ndarray):
+        return value.copy(), value.nbytes
+    if isinstance(value, bytearray | memoryview):
+        return bytes(value), len(value)
+    if depth > MAX_DEPTH + 1:  # refused later, with its field
+        return value, 0
+    if isinstance(value, Mapping):
+        copy, total = JsonObject() if isinstance(value, JsonObject) else {}, 0
+        for name, item in value.items():
+            copy[name], size = _snapshot(item, depth + 1)
+            total += size
+        return copy, total
+    if isinstance(value, list):
+        if _NUMBERS.issuperset(map(type, value)):
+            return value.copy(), 8 * len(value)
+        parts = [_snapshot(item, depth + 1) for item in value]
+        return [item for item, _ in parts], sum(size for _, size in parts)
+    return value, getattr(value, "nbytes", 64) + getattr(value, "width", 0) * getattr(
+        value, "height", 0
+    )
+
+
+class _Iterable(Piece):
+    name, size, portable = "the input", 0, False
+
+    def __init__(self, rows: Iterable[Any]) -> None:
+        self._rows = rows
+
+    def read(self, report: Report) -> Iterator[Item]:
+        unreported = 0
+        for number, row in enumerate(self._rows):
+            row, size = _snapshot(row, 0)
+            yield number, row, size
+            unreported += size
+            if number % 64 == 0:
+                report(unreported)
+                unreported = 0
+
+
+def from_iterable(rows: Iterable[Any]) -> Input:
+    return Input(lambda context: [_Iterable(rows)])
+
+
+def typed(row: dict[str, Any], columns: Columns) -> dict[str, Any]:
+    """Marks the values whose type does not show, so that it lasts through a transform."""
+    for name, column in columns.items():
+        kind, value = column.type, row.get(name)
+        if isinstance(kind, dict) and value is not None:
+            typed(value, kind)
+        elif isinstance(kind, fields.Image | fields.Audio) and isinstance(value, bytes):
+            row[name] = (ImageFile if isinstance(kind, fields.Image) else AudioFile)(value)
+        elif isinstance(kind, fields.Label) and value is not None:
+            row[name] = ClassId(value, kind)
+        elif isinstance(kind, fields.Json) and isinstance(value, dict):
+            row[name] = JsonObject(value)
+    return row
+
+
+def _types(columns: Columns) -> Columns:
+    return {
+        name: Column(_types(column.type) if isinstance(column.type, dict) else column.type)
+        for name, column in columns.items()
+        if isinstance(column.type, dict | fields.Json) and not column.notes
+    }
+
+
+class DatasetRows(Piece):
+    def __init__(self, data: Dataset, start: int, stop: int, name: str = "the dataset") -> None:
+        self._data, self._start, self._stop = (
+            data._encoded(list(data._traits.columns or ())),
+            start,
+            stop,
+        )
+        self.name, self.size = name, (stop - start) * data._row_bytes()
+        self.portable = "code" not in data._traits.has
+
+    def read(self, report: Report) -> Iterator[Item]:
+        data, step = self._data, self._data._scan_rows()
+        for start in range(self._start, self._stop, step):
+            request = data._request(np.arange(start, min(start + step, self._stop)))
+            for number, row in enumerate(data._rows(request), start):
+                row, size = _snapshot(row, 0)
+                yield number, typed(row, data._traits.columns or {}), size
+            report(len(request.keys) * data._row_bytes())
+
+
+def from_dataset(data: Dataset) -> Input:
+    length, columns = len(data), data._traits.columns
+    plain = not data._traits.has & {"code", "map"}
+
+    def pieces(context: Context) -> list[Piece]:
+        step = max(1, context.piece_bytes // max(1, data._row_bytes()) if plain else length)
+        return [DatasetRows(data, at, min(at + step, length)) for at in range(0, length, step)]
+
+    identity = [data.fingerprint, list(columns)] if plain and columns else None
+    return Input(pieces, length * data._row_bytes(), identity, _types(columns or {}))

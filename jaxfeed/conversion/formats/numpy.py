@@ -1,0 +1,193 @@
+"""npy and npz files. The first axis counts the records. Pickled arrays are refused."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import re
+import zipfile
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxfeed.conversion.formats.base import (
+    Context,
+    Format,
+    Item,
+    Options,
+    Piece,
+    Report,
+    Table,
+    read_errors,
+)
+from jaxfeed.conversion.formats.files import File
+from jaxfeed.errors import InputError
+from jaxfeed.storage.codec import MAX_RECORD_BYTES
+from jaxfeed.support import checks
+
+_READ_BYTES = 1 << 20
+
+
+class _Array(NamedTuple):
+    file: File
+    member: str | None
+    shape: tuple[int, ...]
+    fortran: bool
+    dtype: Any
+    offset: int
+    seekable: bool  # cheaply
+
+    @property
+    def row_bytes(self) -> int:
+        return int(math.prod(self.shape[1:]) * self.dtype.itemsize)
+
+    @classmethod
+    def of(cls, file: File, member: str | None, seekable: bool) -> _Array:
+        name = file.url + (f", array {member.removesuffix('.npy')!r}" if member else "")
+        with read_errors(name), _opened(file, member) as content:
+            old = np.lib.format.read_magic(content) == (1, 0)
+            header = (
+                np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+            )(content)
+            array = cls(file, member, *header, content.tell(), seekable and not header[1])
+        if array.dtype.hasobject:
+            raise InputError(
+                f"{name} holds pickled objects, and jaxfeed never unpickles. Save it with a plain "
+                "dtype, or load it yourself and pass an iterable of dicts."
+            )
+        if not array.shape:
+            raise InputError(
+                f"{name} is one value, not rows. Choose arrays with "
+                f'format_options={{"keys": [...]}}.'
+            )
+        if array.row_bytes > MAX_RECORD_BYTES:
+            raise InputError(f"A row of {name} is over the limit of {MAX_RECORD_BYTES:,} bytes.")
+        return array
+
+    def blocks(self, start: int, stop: int, step: int) -> Iterator[Any]:
+        with _opened(self.file, self.member) as content:
+            if self.seekable:
+                content.seek(self.offset + start * self.row_bytes)
+            else:
+                content.read(self.offset)
+            whole = self._take(content, self.shape[0], "F") if self.fortran else None
+            for at in range(start, stop, step):
+                rows = min(step, stop - at)
+                yield self._take(content, rows, "C") if whole is None else whole[at : at + rows]
+
+    def _take(self, content: Any, rows: int, order: Any) -> Any:
+        data = bytearray()
+        # In blocks, so that a header that claims too much fails before memory does.
+        while missing := rows * self.row_bytes - len(data):
+            if not (block := content.read(min(missing, 16 << 20))):
+                raise EOFError("it ends before its last row")
+            data += block
+        return np.ndarray((rows, *self.shape[1:]), self.dtype, data, order=order)
+
+
+@contextlib.contextmanager
+def _opened(file: File, member: str | None) -> Iterator[Any]:
+    with file.stream() as content:
+        if member is None:
+            yield content
+        else:
+            with zipfile.ZipFile(content) as archive, archive.open(member) as inner:
+                yield inner
+
+
+def _values(array: Any) -> Any:
+    if array.dtype.names:
+        return {name: _values(array[name]) for name in array.dtype.names}
+    return array.tolist() if array.dtype.kind in "USV" else array
+
+
+class _Rows(Piece):
+    def __init__(self, arrays: dict[str, _Array], start: int, stop: int) -> None:
+        self._arrays, self._start, self._stop = arrays, start, stop
+        self._row_bytes = max(1, sum(array.row_bytes for array in arrays.values()))
+        self.name = " and ".join(dict.fromkeys(array.file.url for array in arrays.values()))
+        self.size = (stop - start) * self._row_bytes
+
+    def read(self, report: Report) -> Iterator[Item]:
+        step, at = max(1, _READ_BYTES // self._row_bytes), self._start
+        streams = [array.blocks(self._start, self._stop, step) for array in self._arrays.values()]
+        for blocks in zip(*streams, strict=True):
+            columns = dict(zip(self._arrays, map(_values, blocks), strict=True))
+            if len(blocks) == 1 and blocks[0].dtype.names and list(columns) == ["data"]:
+                columns = columns["data"]
+            rows = len(blocks[0])
+            report(rows * self._row_bytes)
+            yield at, Table(columns, rows), rows * self._row_bytes
+            at += rows
+
+
+def _cut(arrays: dict[str, _Array], context: Context) -> list[Piece]:
+    lengths = {name: array.shape[0] for name, array in arrays.items()}
+    if len(set(lengths.values())) > 1:
+        where = checks.listing(dict.fromkeys(array.file.url for array in arrays.values()))
+        raise InputError(
+            f"The arrays in {where} differ in length: {lengths}. A record's fields need as "
+            'many rows each. Convert them apart, choosing from an npz with format_options={"keys": '
+            "[...]}."
+        )
+    rows = step = max(lengths.values(), default=0)
+    if all(array.seekable for array in arrays.values()):
+        step = context.piece_bytes // max(1, sum(array.row_bytes for array in arrays.values()))
+    step = max(1, step, rows >> 20)
+    return [_Rows(arrays, at, min(at + step, rows)) for at in range(0, rows, step)]
+
+
+def _npy(files: Sequence[File], options: Options, context: Context) -> Sequence[Piece]:
+    """Files whose names differ only in numbers follow each other; others are fields side by side."""
+    parts: dict[str, list[_Array]] = {}
+    for file in files:
+        stem = re.sub(r"([-_.]?(\d+|of))*\.npy.*$", "", file.name, flags=re.IGNORECASE)
+        array = _Array.of(file, None, not file.is_compressed())
+        if array.seekable and array.offset + array.shape[0] * array.row_bytes > file.size:
+            raise InputError(f"{file.url} is cut short: it is too small for shape {array.shape}.")
+        parts.setdefault(options.get("field", stem), []).append(array)
+    if len(parts) == 1:
+        parts = {options.get("field", "data"): next(iter(parts.values()))}
+    if (
+        len({len(arrays) for arrays in parts.values()}) > 1
+        or len({a[0].shape[0] for a in parts.values()}) > 1
+    ):
+        raise InputError(
+            f"The npy files {checks.listing(parts)} have different numbers of rows, so they are "
+            "not "
+            "the fields of one dataset. To put them one after the other, pass "
+            'format_options={"field": "data"}.'
+        )
+    rounds = zip(*parts.values(), strict=True)
+    return [
+        piece for arrays in rounds for piece in _cut(dict(zip(parts, arrays, strict=True)), context)
+    ]
+
+
+def _npz(files: Sequence[File], options: Options, context: Context) -> Sequence[Piece]:
+    pieces = []
+    for file in files:
+        with read_errors(file.url), file.stream() as content, zipfile.ZipFile(content) as archive:
+            members = {
+                name.removesuffix(".npy"): name
+                for name in archive.namelist()
+                if name.endswith(".npy")
+            }
+        keys = options.get("keys", members)
+        keys = [keys] if isinstance(keys, str) else keys
+        checks.known_keys(file.url, keys, members)
+        pieces += _cut({key: _Array.of(file, members[key], False) for key in keys}, context)
+    return pieces
+
+
+NPY = Format(
+    "npy", frozenset({"npy"}), ("field",), _npy, lambda head: head.startswith(b"\x93NUMPY")
+)
+NPZ = Format(
+    "npz",
+    frozenset({"npz"}),
+    ("keys",),
+    _npz,
+    lambda head: head.startswith(b"PK\3\4") and b".npy" in head[:300],
+)

@@ -1,0 +1,63 @@
+"""Plain text: a record per line, or per file."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from jaxfeed.conversion.formats.base import Context, Format, Item, Options, Piece, Report
+from jaxfeed.conversion.formats.file_list import FileList, file_lists
+from jaxfeed.conversion.formats.files import File
+from jaxfeed.conversion.formats.lines import LinePiece, TextFile, decode
+from jaxfeed.errors import InputError
+from jaxfeed.storage.codec import MAX_RECORD_BYTES
+from jaxfeed.support import checks
+
+
+def _record(data: bytes) -> dict[str, str]:
+    return {"text": decode(data)}
+
+
+class _Lines(LinePiece):
+    parse = staticmethod(_record)
+    skip_blank = False
+
+    def read(self, report: Report) -> Iterator[Item]:
+        lines = itertools.chain.from_iterable(self.text.lines(report, self.start, self.stop))
+        for number, line in enumerate(lines, 1):
+            if not self.skip_blank or line.strip():
+                yield number, line.removesuffix(b"\r"), len(line) + 1
+
+
+class _Files(FileList):
+    parse = staticmethod(_record)
+
+    def item(self, file: File) -> bytes:
+        content = bytearray()
+        for block in TextFile.of(file, self.details).blocks():
+            content += block
+            if len(content) > MAX_RECORD_BYTES:
+                raise InputError(
+                    f"{file.url} is over the limit of {MAX_RECORD_BYTES:,} bytes for a record."
+                )
+        return bytes(content)
+
+
+def _pieces(files: Sequence[File], options: Options, context: Context) -> Sequence[Piece]:
+    skip_blank = checks.flag("skip_blank", options.get("skip_blank", False))
+    if checks.choice("record", options.get("record", "line"), ("line", "file")) == "file":
+        if skip_blank:
+            raise InputError('skip_blank is for record="line".')
+        return [_Files(some, options) for some in file_lists(files, context)]
+    texts = [TextFile.of(file, options) for file in files]
+    pieces = [
+        _Lines(text, *stretch) for text in texts for stretch in text.stretches(context.piece_bytes)
+    ]
+    for piece in pieces:
+        piece.skip_blank = skip_blank
+    return pieces
+
+
+TEXT = Format(
+    "text", frozenset({"txt", "text", "md", "rst"}), ("record", "skip_blank", "encoding"), _pieces
+)

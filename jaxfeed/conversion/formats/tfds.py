@@ -1,0 +1,88 @@
+"""TFDS datasets: prepared folders, and "tfds:NAME" through the library."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jaxfeed.conversion.formats.base import Context, Input, Options, Piece
+from jaxfeed.conversion.formats.files import File
+from jaxfeed.conversion.formats.iterable import typed
+from jaxfeed.conversion.formats.tfrecord import ArrayRecordRows, TFRecords, parse_with
+from jaxfeed.errors import InputError
+from jaxfeed.storage.tfds_folder import TfdsDecoder, TfdsFolder
+from jaxfeed.support import checks
+
+_READERS = {"tfrecord": TFRecords, "array_record": ArrayRecordRows}
+
+
+def prepare(name: str, data_dir: Any) -> str:
+    """The folder of a dataset, which TFDS downloads and prepares if it has not yet."""
+    import tensorflow_datasets as tfds
+
+    try:
+        builder = tfds.builder(name, data_dir=data_dir)
+        if not builder.is_prepared():
+            builder.download_and_prepare(
+                file_format="array_record"
+            )  # the format that needs no TensorFlow
+    except Exception as error:
+        reason = " ".join(str(error).split())
+        raise InputError(
+            f"TFDS cannot prepare {name!r}: {type(error).__name__}: {reason[:400]}"
+        ) from error
+    return str(builder.data_dir)
+
+
+def from_folder(
+    root: str, files: Mapping[str, File], options: Options
+) -> dict[str | None, Input] | None:
+    if not any(name.rsplit("/", 1)[-1] == "features.json" for name in files):
+        return None
+    if (folder := TfdsFolder.find(root)) is None:
+        return None
+    checks.known_keys("format_options for TFDS", options, ("frames",))
+    if folder.format not in _READERS:
+        raise InputError(
+            f"{folder.root} is in TFDS's {folder.format} format. Prepare it as array_record."
+        )
+    frames = checks.choice("frames", options.get("frames", "decoded"), ("decoded", "encoded"))
+    decoder = folder.decoder(frames == "decoded")
+    by_url = {file.url: file for file in files.values()}
+    splits: dict[str | None, Input] = {}
+    for split, shards in folder.splits.items():
+        listed = [(f"{folder.root}/{name}", count) for name, count in shards]
+        present = [
+            by_url[url]
+            for url, _ in [*listed, (f"{folder.root}/features.json", 0)]
+            if url in by_url
+        ]
+        splits[split] = Input.of_files(
+            present, functools.partial(_pieces, folder.format, listed, by_url, decoder)
+        )
+    return splits
+
+
+def _row(decoder: TfdsDecoder, record: bytes) -> dict[str, Any]:
+    return typed(decoder(record), decoder.columns)
+
+
+def _pieces(
+    format: str,
+    shards: list[tuple[str, int]],
+    files: Mapping[str, File],
+    decoder: TfdsDecoder,
+    context: Context,
+) -> Sequence[Piece]:
+    pieces = []
+    for url, count in shards:
+        if url not in files:
+            raise InputError(f"The shard {url} is missing. Get it, or choose another split.")
+        piece = _READERS[format](files[url])
+        piece.expected, piece.parse = (
+            count,
+            functools.partial(parse_with, functools.partial(_row, decoder)),
+        )
+        pieces.append(piece)
+    return pieces

@@ -1,0 +1,156 @@
+"""Decides what a conversion of one split has to do, given what is in the output already."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+from jaxfeed import fields
+from jaxfeed.conversion.encoding import settled
+from jaxfeed.conversion.formats.base import Piece
+from jaxfeed.conversion.receipts import FOLDER, Run
+from jaxfeed.conversion.tasks import Task
+from jaxfeed.conversion.widening import DECLARED, FRESH, UNSEEN
+from jaxfeed.datasets.loading import splits_at
+from jaxfeed.errors import InputError
+from jaxfeed.storage import manifest
+from jaxfeed.storage.columns import Column, Columns
+from jaxfeed.storage.manifest import Version
+from jaxfeed.storage.stores import Store, open_store
+
+_log = logging.getLogger("jaxfeed")
+
+_SMALLEST_TASK_BYTES = 4 << 20
+_TASKS_WANTED = 64
+
+
+def task_bytes(total: int, shard_bytes: int) -> int:
+    """It never depends on the workers, so a run can be resumed on any machine."""
+    return max(
+        min(_SMALLEST_TASK_BYTES, 16 * shard_bytes), min(total // _TASKS_WANTED, shard_bytes)
+    )
+
+
+def group(pieces: Sequence[Piece], size: int) -> list[Task]:
+    tasks: list[Task] = []
+    filled = 0
+    for piece in pieces:
+        if not tasks or (filled and filled + piece.size > size):
+            tasks.append(Task(len(tasks), []))
+            filled = 0
+        tasks[-1].pieces.append(piece)
+        filled += piece.size
+    return tasks
+
+
+def starting_hint(declared: Columns, stored: Columns | None) -> Column:
+    """What inference starts from: the stored schema of an append, and over it the declared one."""
+    children = {name: settled(column) for name, column in (stored or {}).items()}
+    for name, column in declared.items():
+        old = (stored or {}).get(name)
+        if isinstance(column.type, dict):
+            column = starting_hint(
+                column.type, old.type if old and isinstance(old.type, dict) else None
+            )
+        else:
+            column = replace(
+                column, decoded=old.decoded if old else None, notes=frozenset({DECLARED})
+            )
+        nullable = old.nullable if old else stored is not None
+        children[name] = replace(
+            column, nullable=nullable, notes=column.notes | (set() if old else {UNSEEN})
+        )
+    return Column(children, notes=frozenset({FRESH} if stored is None else ()))
+
+
+def known_classes(output: str, leaving: str | None) -> list[str]:
+    """The classes of the splits that are there, so that a new one numbers them alike."""
+    names: list[str] = []
+    for split in splits_at(output):
+        versions = [] if split == leaving else manifest.read(open_store(f"{output}/{split}"))
+        label = versions and versions[-1].columns.get("label")
+        if label and isinstance(label.type, fields.Label):
+            names = max(names, label.type.names, key=len)
+    return names
+
+
+def check_output(output: str, splits: Sequence[str]) -> None:
+    """A new dataset does not move in with someone else's files."""
+    store = open_store(output)
+    files, folders = store.list()
+    strangers = [entry.name for entry in files if not entry.name.startswith(".")]
+    ours = False
+    for folder in (name for name in folders if not name.startswith(".") and name != "lost+found"):
+        inside, below = store.list(folder)
+        names = {entry.name for entry in inside} | set(below)
+        if names & {manifest.NAME, FOLDER, ".jaxfeed-lock"}:
+            ours = True
+        elif names and folder in splits:
+            ours, strangers = False, [folder]
+            break
+        elif names:
+            strangers.append(folder)
+    if strangers and not ours:
+        raise InputError(
+            f"{output} already holds {strangers[0]!r}, which jaxfeed did not write. Convert into a "
+            'new folder, or pass mode="overwrite" to write beside it; your files are never deleted.'
+        )
+
+
+def claim(
+    store: Store, mode: str, identity: str | None, shared: bool
+) -> tuple[Run | None, list[Version]]:
+    """The run to carry out, or None if it has been done; and the versions that it will keep."""
+    versions, run = manifest.read(store), Run.find(store)
+    if run and any(version.run == run.name for version in versions):
+        run.clean_up()  # it was stopped between its commit and its clean-up
+        run = None
+    done = [v.identity for v in {"create": versions[:1], "append": versions, "overwrite": []}[mode]]
+    if identity and identity in done:
+        return None, versions
+    if versions and mode == "create":
+        why = (
+            "with other inputs or options"
+            if identity
+            else "and this input or transform cannot be compared with it"
+        )
+        raise InputError(
+            f"{store.root} already holds a dataset, made {why}. "
+            'Pass mode="overwrite" to replace it or mode="append" to add to it, or use a new '
+            "folder."
+        )
+    base = versions[-1].number if versions else 0
+    replaces = [version.run for version in versions] if mode == "overwrite" else []
+    if run and not (
+        identity and (run.identity, run.base, run.replaces) == (identity, base, replaces)
+    ):
+        if shared or (mode != "overwrite" and not versions):
+            raise InputError(
+                f"{store.root} holds an unfinished conversion with other inputs or options, or one "
+                "that cannot be compared. Run that one again to finish it, or discard it with "
+                'mode="overwrite" (not in parts).'
+            )
+        _log.warning(f"Discarding an unfinished conversion with other inputs in {store.root}.")
+        run.clean_up()
+        run = None
+    return run or Run.begin(
+        store, identity, base, replaces, shared
+    ), versions if mode == "append" else []
+
+
+def unfinished(run: Run, tasks: Sequence[Task]) -> list[Task]:
+    """The tasks that are left. A receipt counts only while its shard is still there."""
+    sizes = {entry.name: entry.size for entry in run.store.list()[0]}
+    begun = {entry.name for entry in run.store.list(FOLDER)[0]}
+    left = []
+    for task in tasks:
+        receipts = run.receipts(task.number) if f"{run.stem(task.number, 0)}.json" in begun else []
+        lost = [
+            n for n, r in enumerate(receipts) if r.shard and sizes.get(r.shard.name) != r.shard.size
+        ]
+        if lost:
+            run.forget(task.number, lost[0])
+        if lost or not receipts or receipts[-1].shard:
+            left.append(task)
+    return left

@@ -1,0 +1,182 @@
+"""The files of an unfinished conversion: its claim on the split, and a receipt per shard."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import json
+import re
+import secrets
+import zipfile
+from collections.abc import Collection
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxfeed.errors import CorruptDataError, InputError
+from jaxfeed.storage import columns as stored_columns
+from jaxfeed.storage import manifest
+from jaxfeed.storage.columns import Column
+from jaxfeed.storage.index import Summary
+from jaxfeed.storage.manifest import Shard
+from jaxfeed.storage.stores import Store, open_store
+from jaxfeed.support.hashing import digest
+
+FOLDER = ".jaxfeed-run"
+_CLAIM = f"{FOLDER}/run.json"
+_OUR_FILE = re.compile(
+    r"([0-9a-f]{8})-(?:\d+-\d+-[0-9a-f]{8}\.array_record|[0-9a-f]{8}\.index|skipped\.jsonl)"
+)
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """One finished shard of a task or, without a shard, the end of the task."""
+
+    shard: Shard | None
+    layouts: list[tuple[int, Column]]  # runs of records, each with the schema it was encoded under
+    column: Column | None  # all that the task has seen so far
+    cursor: tuple[int, int]  # the chunk to go on with, and how many of its records are written
+    skipped: list[dict[str, str]]
+
+
+@dataclass(frozen=True)
+class Run:
+    """Everything that a run writes has its `name` as a prefix, which is how it is cleaned up."""
+
+    root: str
+    name: str
+    identity: str | None
+    base: int  # the version that was there when it began
+    replaces: list[str]  # the runs whose files go when it commits
+
+    @property
+    def store(self) -> Store:
+        return open_store(self.root)
+
+    @classmethod
+    def find(cls, store: Store) -> Run | None:
+        try:
+            return cls(store.root, **_read(store, _CLAIM))
+        except FileNotFoundError:
+            return None
+
+    @classmethod
+    def begin(
+        cls, store: Store, identity: str | None, base: int, replaces: list[str], shared: bool
+    ) -> Run:
+        run = cls(store.root, secrets.token_hex(4), identity, base, replaces)
+        claim = {name: value for name, value in asdict(run).items() if name != "root"}
+        try:
+            store.write(_CLAIM, _sealed(claim), exclusive=True)
+        except FileExistsError:
+            other = cls.find(store)
+            if shared and other and other.identity == identity:
+                return other  # another part was quicker
+            raise InputError(
+                f"Another conversion is writing to {store.root}. Wait for it."
+            ) from None
+        return run
+
+    def check_claim(self) -> None:
+        if Run.find(self.store) != self:
+            raise InputError(f"Another conversion has taken over {self.root}, so this one stops.")
+
+    def stem(self, task: int, number: int) -> str:
+        return f"{self.name}-{task:05}-{number:04}"
+
+    def save(self, task: int, number: int, receipt: Receipt) -> None:
+        document = {
+            "shard": receipt.shard and asdict(receipt.shard),
+            "layouts": [(count, _column_json(column)) for count, column in receipt.layouts],
+            "column": receipt.column and _column_json(receipt.column),
+            "cursor": receipt.cursor,
+            "skipped": receipt.skipped,
+        }
+        self.store.write(f"{FOLDER}/{self.stem(task, number)}.json", _sealed(document))
+
+    def receipts(self, task: int) -> list[Receipt]:
+        store, receipts = self.store, list[Receipt]()
+        with contextlib.suppress(FileNotFoundError):
+            while not is_finished(receipts):
+                found = _read(store, f"{FOLDER}/{self.stem(task, len(receipts))}.json")
+                shard = found["shard"] and Shard(**found["shard"])
+                layouts = [(count, _column_of(column)) for count, column in found["layouts"]]
+                column = found["column"] and _column_of(found["column"])
+                receipts.append(
+                    Receipt(shard, layouts, column, tuple(found["cursor"]), found["skipped"])
+                )
+        return receipts
+
+    def forget(self, task: int, keep: int = 0) -> None:
+        for number in reversed(range(keep, len(self.receipts(task)))):
+            self.store.delete(f"{FOLDER}/{self.stem(task, number)}.json")
+
+    def save_summary(self, shard: Shard, summary: Summary) -> None:
+        data = io.BytesIO()
+        np.savez(data, *summary)
+        self.store.write(f"{FOLDER}/{shard.name}.npz", data.getvalue())
+
+    def summary(self, shard: Shard) -> Summary:
+        try:
+            with np.load(
+                io.BytesIO(self.store.read(f"{FOLDER}/{shard.name}.npz")), allow_pickle=False
+            ) as arrays:
+                return Summary(*arrays.values())
+        except (OSError, ValueError, zipfile.BadZipFile) as error:
+            raise _damaged(self.store, f"{FOLDER}/{shard.name}.npz") from error
+
+    def clean_up(self) -> None:
+        """Deletes what the manifest does not need. Before a commit, that is all of this run."""
+        store = self.store
+        versions = manifest.read(store)
+        live = {version.run for version in versions}
+        needed = {name for version in versions for part in version.segments for name in part.files}
+        needed |= {f"{run}-skipped.jsonl" for run in live}
+        self._delete(
+            store, {self.name, *self.replaces} if self.name in live else {self.name}, needed
+        )
+        if Run.find(store) == self:
+            for entry in store.list(FOLDER)[0]:
+                if f"{FOLDER}/{entry.name}" != _CLAIM:
+                    store.delete(f"{FOLDER}/{entry.name}")
+            store.delete(_CLAIM)  # last, so that a clean-up that is cut short is taken up again
+
+    @staticmethod
+    def _delete(store: Store, runs: Collection[str], needed: Collection[str]) -> None:
+        for entry in store.list()[0]:
+            ours = _OUR_FILE.fullmatch(entry.name)
+            if ours and ours[1] in runs and entry.name not in needed:
+                store.delete(entry.name)
+
+
+def is_finished(receipts: list[Receipt]) -> bool:
+    return bool(receipts) and receipts[-1].shard is None
+
+
+def _column_json(column: Column) -> Any:
+    return stored_columns.to_json({"": column})
+
+
+def _column_of(document: Any) -> Column:
+    return stored_columns.from_json(document)[""]
+
+
+def _sealed(document: Any) -> bytes:
+    return json.dumps([document, digest(document)]).encode()
+
+
+def _read(store: Store, name: str) -> Any:
+    data = store.read(name)
+    with contextlib.suppress(ValueError, TypeError):
+        document, checksum = json.loads(data)
+        if digest(document) == checksum:
+            return document
+    raise _damaged(store, name)
+
+
+def _damaged(store: Store, name: str) -> CorruptDataError:
+    return CorruptDataError(
+        f"{store.root}/{name} is damaged. Delete {store.root}/{FOLDER} to convert from the start."
+    )

@@ -1,0 +1,186 @@
+"""Runs one task: some pieces of input to shards and receipts. It can be repeated or resumed."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxfeed.conversion.encoding import Chunk, Encoder, Outcome, Problem
+from jaxfeed.conversion.formats.base import Piece, Table, read_errors
+from jaxfeed.conversion.receipts import FOLDER, Receipt, Run, is_finished
+from jaxfeed.errors import InputError, RecordError
+from jaxfeed.storage.columns import Column
+from jaxfeed.storage.framing import RECORD_HEADER
+from jaxfeed.storage.writer import Encoded, ShardWriter
+
+_CHUNK_BYTES = 1 << 20
+_CHUNK_ROWS = 4096
+_TRANSFORM_CHUNK_ROWS = 256  # few enough to spread a slow transform over all cores
+
+
+class BadInput(InputError):
+    """The input itself is at fault, so running the same conversion again cannot help."""
+
+
+class Task(NamedTuple):
+    number: int
+    pieces: list[Piece]
+
+    @property
+    def size(self) -> int:
+        return sum(piece.size for piece in self.pieces)
+
+
+class Located(NamedTuple):
+    chunk: Chunk
+    piece: Piece
+    numbers: Any  # the line or row of each item
+
+
+# Encodes chunks in order. It is told the latest schema, and may work ahead in other processes.
+ChunkMap = Callable[
+    [Iterable[Located], Callable[[], Column | None]], Iterator[tuple[Located, Outcome]]
+]
+
+
+@dataclass(frozen=True)
+class Converter:
+    """All that a task needs besides its pieces. It is sent to workers."""
+
+    run: Run
+    encoder: Encoder
+    hint: Column | None
+    shard_bytes: int
+    shard_records: int | None
+
+    def in_order(
+        self, chunks: Iterable[Located], hint: Callable[[], Column | None]
+    ) -> Iterator[tuple[Located, Outcome]]:
+        return ((located, self.encoder(located.chunk, hint())) for located in chunks)
+
+    def convert(
+        self, task: Task, encode: ChunkMap | None = None, report: Callable[[int], Any] = int
+    ) -> None:
+        """`report` is told how many more bytes of input have been read."""
+        receipts = self.run.receipts(task.number)
+        if is_finished(receipts):
+            return
+        column = receipts[-1].column if receipts else self.hint
+        first, written = receipts[-1].cursor if receipts else (0, 0)
+        shards = _Shards(self, task.number, len(receipts))
+        chunks = itertools.islice(self._chunks(task, report), first, None)
+        with contextlib.closing(shards):
+            outcomes = (encode or self.in_order)(chunks, lambda: column)
+            for number, (located, outcome) in enumerate(outcomes, first):
+                skipped = [self._judge(located, problem) for problem in outcome.problems]
+                shards.skipped += [] if written else skipped
+                if outcome.encoded and outcome.column:
+                    column = outcome.column
+                    shards.write(outcome.encoded, column, number, written)
+                written = 0
+            shards.end(column)
+
+    def _judge(self, located: Located, problem: Problem) -> dict[str, str]:
+        where = located.piece.where(located.numbers[problem.item])
+        if not self.encoder.stops_at(problem):
+            return {"where": where, "problem": problem.text}
+        advice = "" if self.encoder.skip else ' To leave such rows out, pass on_error="skip".'
+        kind = BadInput if problem.error is None else RecordError
+        raise kind(f"{where}: {problem.text.rstrip('.')}.{advice}") from problem.error
+
+    def _chunks(self, task: Task, report: Callable[[int], Any]) -> Iterator[Located]:
+        """The same chunks on every run. Where rows map one to one, they end where shards do."""
+        most_bytes = min(_CHUNK_BYTES, self.shard_bytes)
+        most_rows = _TRANSFORM_CHUNK_ROWS if self.encoder.transform else _CHUNK_ROWS
+        done = 0
+
+        def room() -> int:
+            until_shard = self.shard_records and self.shard_records - done % self.shard_records
+            return min(most_rows, until_shard or most_rows)
+
+        for piece in task.pieces:
+            items, numbers, size, rows = [], [], 0, room()
+            with read_errors(piece.name, BadInput) if piece.portable else contextlib.nullcontext():
+                for number, item, item_size in piece.read(report):
+                    if isinstance(item, Table):
+                        for at, part in item.parts(room, most_bytes, item_size):
+                            done += part.rows
+                            yield Located(
+                                Chunk(part, None, piece.folder),
+                                piece,
+                                range(number + at, number + item.rows),
+                            )
+                        continue
+                    items.append(item)
+                    numbers.append(number)
+                    size += item_size
+                    if size >= most_bytes or len(items) == rows:
+                        done += len(items)
+                        yield Located(Chunk(items, piece.parse, piece.folder), piece, numbers)
+                        items, numbers, size, rows = [], [], 0, room()
+            if items:
+                done += len(items)
+                yield Located(Chunk(items, piece.parse, piece.folder), piece, numbers)
+
+
+class _Shards:
+    """Cuts a task's records into shards, and leaves a receipt for each."""
+
+    def __init__(self, converter: Converter, task: int, number: int) -> None:
+        self._converter, self._run, self._task, self._number = (
+            converter,
+            converter.run,
+            task,
+            number,
+        )
+        self._writer: ShardWriter | None = None
+        self._layouts: list[tuple[int, Column]] = []
+        self._cursor = 0, 0
+        self._noted = 0
+        self.skipped: list[dict[str, str]] = []
+
+    def write(self, encoded: Encoded, column: Column, chunk: int, start: int) -> None:
+        most_bytes, most_records = self._converter.shard_bytes, self._converter.shard_records
+        total, self._noted = len(encoded.records), len(self.skipped)
+        while start < total:
+            writer = self._writer or ShardWriter(self._run.store, f"{FOLDER}/shard")
+            self._writer = writer
+            ends = np.cumsum(encoded.summary.sizes[start:] + RECORD_HEADER)
+            count = min(int(ends.searchsorted(most_bytes - writer.bytes)) + 1, total - start)
+            count = min(count, most_records - writer.records) if most_records else count
+            writer.write(encoded if count == total else encoded.part(start, start + count))
+            start += count
+            same = self._layouts and self._layouts[-1][1] == column
+            self._layouts.append((count + (self._layouts.pop()[0] if same else 0), column))
+            self._cursor = (chunk + 1, 0) if start == total else (chunk, start)
+            if writer.bytes >= most_bytes or writer.records == most_records:
+                self._finish(column)
+
+    def end(self, column: Column | None) -> None:
+        if self._writer:
+            # Later chunks gave no records, and their bad rows belong to the last receipt.
+            skipped, self.skipped = self.skipped[self._noted :], self.skipped[: self._noted]
+            self._finish(column)
+            self.skipped = skipped
+        self._save(Receipt(None, [], column, self._cursor, self.skipped))
+
+    def close(self) -> None:
+        if self._writer:
+            self._writer.abandon()
+
+    def _finish(self, column: Column | None) -> None:
+        assert self._writer is not None
+        shard, summary = self._writer.finish(self._run.stem(self._task, self._number))
+        self._writer = None
+        self._run.save_summary(shard, summary)
+        self._save(Receipt(shard, self._layouts, column, self._cursor, self.skipped))
+
+    def _save(self, receipt: Receipt) -> None:
+        self._run.save(self._task, self._number, receipt)
+        self._number += 1
+        self._layouts, self.skipped, self._noted = [], [], 0

@@ -1,0 +1,169 @@
+"""Tokenizes at conversion, with Hugging Face tokenizers or SentencePiece."""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxfeed.conversion.widening import Misfit
+from jaxfeed.errors import InputError
+from jaxfeed.support import checks
+from jaxfeed.support.hashing import digest
+
+TOKENS = "tokens"
+_USUAL_ENDS = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "[EOS]")
+
+
+class Model:
+    """One interface to both libraries. It adds no special tokens, padding or truncation."""
+
+    def __init__(self, data: bytes) -> None:
+        self.encode: Callable[[list[str]], list[Any]]
+        self.decode: Callable[[list[int]], str]
+        if data.lstrip()[:1] == b"{":
+            document = json.loads(data) | {"padding": None, "truncation": None}
+            model = checks.optional("tokenizers", "text").Tokenizer.from_str(json.dumps(document))
+            model = model if hasattr(model, "encode_batch") else model.compile()  # since 1.0
+            batch = getattr(model, "encode_batch_fast", model.encode_batch)
+            self.encode = lambda texts: [e.ids for e in batch(texts, add_special_tokens=False)]
+            self.decode = lambda ids: model.decode(ids, skip_special_tokens=False)
+            self.vocabulary, self.own_end = dict(model.get_vocab()), None
+        else:
+            model = checks.optional("sentencepiece", "text").SentencePieceProcessor(
+                model_proto=data
+            )
+            self.encode, self.decode = model.encode, model.decode
+            self.vocabulary = {model.id_to_piece(i): i for i in range(model.get_piece_size())}
+            self.own_end = model.eos_id() if model.eos_id() >= 0 else None
+
+
+load_model = functools.lru_cache(4)(Model)
+
+
+def read_tokenizer(name: str) -> tuple[bytes, Iterator[Any]]:
+    """The tokenizer's file, and lazily the settings that lie beside it."""
+    fetch: Callable[[str], str]
+    if os.path.exists(name):
+        folder = name if os.path.isdir(name) else os.path.dirname(name)
+        fetch = functools.partial(os.path.join, folder)
+    elif name.endswith((".json", ".model")) or name.startswith((".", "/", "~")):
+        raise InputError(f"The tokenizer file {name} does not exist.")
+    else:
+        fetch = functools.partial(checks.optional("huggingface_hub", "text").hf_hub_download, name)
+    failures = []
+
+    def files(*names: str) -> Iterator[bytes]:
+        for each in names:
+            try:
+                with open(fetch(each), "rb") as file:
+                    yield file.read()
+            except Exception as error:
+                failures.append(" ".join(str(error).split())[:300])
+
+    usual = ("tokenizer.json", "tokenizer.model", "spiece.model")
+    data = next(files(*([os.path.basename(name)] if os.path.isfile(name) else usual)), None)
+    if data is None:
+        raise InputError(
+            f"Cannot get the tokenizer {name!r}: {failures[0]} "
+            "Give a hub name, a tokenizer.json or a SentencePiece model file."
+        )
+    return data, map(
+        json.loads, files("tokenizer_config.json", "special_tokens_map.json", "config.json")
+    )
+
+
+@dataclass(frozen=True)
+class Tokenizer:
+    data: bytes  # it travels with the job, so that workers need neither the file nor the hub
+    text_field: str
+    record: dict[str, Any]  # what the manifest keeps
+
+    @classmethod
+    def load(cls, name: Any, text_field: str, eos_id: int | None) -> Tokenizer:
+        if not isinstance(name, str | os.PathLike):
+            raise InputError(
+                f"tokenizer must be a hub name or a file, not a {type(name).__name__}."
+            )
+        name = os.fspath(name)
+        data, settings = read_tokenizer(name)
+        try:
+            model = load_model(data)
+            if eos_id is None:
+                eos_id = model.own_end if model.own_end is not None else _end_id(model, settings)
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(
+                f"{name} is not a tokenizer.json or a SentencePiece model: {error}"
+            ) from error
+        if eos_id is None:
+            raise InputError(f"The tokenizer {name} names no end-of-text token. Pass eos_id.")
+        record = {
+            "name": os.path.abspath(name) if os.path.exists(name) else name,
+            "vocabulary": digest(model.vocabulary),
+            "size": max(model.vocabulary.values()) + 1,
+            "eos_id": checks.integer("eos_id", eos_id, 0, 2**31 - 1),
+        }
+        return cls(data, text_field, record)
+
+    @property
+    def dtype(self) -> Any:
+        return np.min_scalar_type(max(self.record["size"] - 1, self.record["eos_id"]))
+
+    def apply(self, rows: list[Any]) -> list[Any]:
+        """Each row with tokens for its text, or the `Misfit` that says why it has none."""
+        texts = [self._text(row) for row in rows]
+        encoded = iter(load_model(self.data).encode([t for t in texts if isinstance(t, str)]))
+        dtype, end = self.dtype, self.record["eos_id"]
+        results: list[Any] = []
+        for row, text in zip(rows, texts, strict=True):
+            if isinstance(text, Misfit):
+                results.append(text)
+                continue
+            ids = next(encoded)
+            tokens = np.empty(len(ids) + 1, dtype)
+            tokens[:-1], tokens[-1] = ids, end
+            results.append(
+                dict((TOKENS, tokens) if k == self.text_field else (k, v) for k, v in row.items())
+            )
+        return results
+
+    def _text(self, row: Any) -> str | Misfit:
+        path, text = (self.text_field,), row.get(self.text_field)
+        if self.text_field not in row:
+            return Misfit(
+                f"is missing; the row has {checks.listing(row)}. Name the text with text_field",
+                path,
+            )
+        if TOKENS in row and self.text_field != TOKENS:
+            return Misfit("is there already, and the tokenizer would replace it", (TOKENS,))
+        if not isinstance(text, str | bytes):
+            return Misfit(f"is {type(text).__name__}, but the tokenizer needs text", path)
+        try:
+            return (
+                text.decode()
+                if isinstance(text, bytes)
+                else text
+                if text.isascii()
+                else text.encode().decode()
+            )
+        except UnicodeError as error:
+            return Misfit(f"is not valid Unicode, which the tokenizer needs: {error}", path)
+
+
+def _end_id(model: Model, settings: Iterator[Any]) -> int | None:
+    for document in settings:
+        token = document.get("eos_token")
+        token = token.get("content") if isinstance(token, dict) else token
+        if token in model.vocabulary:
+            return int(model.vocabulary[token])
+        if isinstance(document.get("eos_token_id"), int):
+            return int(document["eos_token_id"])
+    usual = [model.vocabulary[token] for token in _USUAL_ENDS if token in model.vocabulary]
+    return usual[0] if len(usual) == 1 else None

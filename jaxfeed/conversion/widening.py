@@ -1,0 +1,112 @@
+"""The narrowest column that holds the values of two others, without changing any."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from jaxfeed import fields
+from jaxfeed.storage.columns import MAX_FIELDS, Column, Columns, Path, Shape
+
+# Notes on a column.
+DECLARED = "declared"  # the type is fixed, and values are fitted to it
+UNSEEN = "unseen"  # declared, but in no row so far
+FRESH = "fresh"  # a dict of which no row has been seen
+NULL = "null"  # only None so far
+EMPTY = "empty"  # only [] so far
+WIDE = "wide"  # holds an integer that a float cannot
+
+NULL_COLUMN = Column(fields.Json(), True, notes=frozenset({NULL}))
+
+
+class Misfit(Exception):
+    """A value that cannot be stored in its field. `problem` follows the field's name."""
+
+    def __init__(self, problem: str, path: Path = ()) -> None:
+        super().__init__(problem, path)
+        self.problem, self.path = problem, path
+
+    def __str__(self) -> str:
+        return f'field "{"/".join(self.path)}" {self.problem}' if self.path else self.problem
+
+
+def describe(column: Column) -> str:
+    kind = column.type
+    if isinstance(kind, fields.Array):
+        words = {"b": "booleans", "i": "integers", "u": "integers", "M": "timestamps"}
+        word = words.get(kind.dtype.kind, "numbers")
+        word += " too large for a float" if WIDE in column.notes else f" ({kind.dtype})"
+        return f"{len(kind.shape)}-axis arrays of {word}" if kind.shape else word
+    if isinstance(kind, fields.Label):
+        return f"labels of the classes {kind.names[:8]}"
+    names = {dict: "dicts", fields.Json: "lists", fields.Image: "images"}
+    return names.get(type(kind), type(kind).__name__.lower())
+
+
+def widen(old: Column | None, new: Column, path: Path = ()) -> Column:
+    if old is None or old == new:
+        return new
+    nullable = old.nullable or new.nullable
+    for one, other in ((old, new), (new, old)):
+        if NULL in one.notes:
+            return replace(other, nullable=True)
+    notes = (old.notes | new.notes) - ({UNSEEN, FRESH, EMPTY} - (old.notes & new.notes))
+    if isinstance(old.type, dict) and isinstance(new.type, dict):
+        return Column(_widen_dict(old, new, path), nullable, notes=notes)
+    kind = _widen_type(old, new) or _widen_type(new, old)
+    if kind is None:
+        raise Misfit(f"holds {describe(new)}, but earlier rows hold {describe(old)}", path)
+    decoded = _common(old.decoded, new.decoded) if old.decoded and new.decoded else None
+    return Column(kind, nullable, decoded or old.decoded or new.decoded, notes)
+
+
+def absent(parent: Column | None) -> Column | None:
+    """What is known of a field that no row of `parent` has had."""
+    if parent is None or not isinstance(parent.type, dict) or FRESH in parent.notes:
+        return None
+    return NULL_COLUMN
+
+
+def _widen_dict(old: Column, new: Column, path: Path) -> Columns:
+    assert isinstance(old.type, dict) and isinstance(new.type, dict)
+    columns = {}
+    for name in old.type | new.type:
+        before, after = old.type.get(name, absent(old)), new.type.get(name, absent(new))
+        columns[name] = widen(before, after, (*path, name)) if after else old.type[name]
+    check_width(len(columns), path)
+    return columns
+
+
+def check_width(count: int, path: Path) -> None:
+    if count > MAX_FIELDS:
+        raise Misfit(
+            f"has more keys than the limit of {MAX_FIELDS} fields. Declare a dict whose keys are "
+            "data as jaxfeed.fields.Json(), or join the values into an array in a transform",
+            path,
+        )
+
+
+def _common(one: Shape, other: Shape) -> Shape:
+    return tuple(a if a == b else None for a, b in zip(one, other, strict=True))
+
+
+def _widen_type(one: Column, other: Column) -> fields.Field | None:
+    a, b = one.type, other.type
+    if isinstance(a, dict) or isinstance(b, dict):
+        return None
+    if isinstance(a, fields.Array) and isinstance(b, fields.Array):
+        kinds = {a.dtype.kind, b.dtype.kind}
+        if len(a.shape) != len(b.shape) or (a.dtype != b.dtype and not kinds <= set("iufc")):
+            return None
+        dtype = a.dtype if a.dtype == b.dtype else np.result_type(a.dtype, b.dtype)
+        if dtype.kind in "fc" and (WIDE in one.notes | other.notes or kinds == {"i", "u"}):
+            return None
+        return fields.Array(dtype, _common(a.shape, b.shape))
+    if a == b:
+        return a
+    if isinstance(a, fields.Json) and isinstance(b, fields.Array) and b.shape:
+        return fields.Array(b.dtype, (None, *b.shape[1:])) if EMPTY in one.notes else a
+    if isinstance(a, fields.Label) and isinstance(b, fields.Label):
+        return b if b.names[: len(a.names)] == a.names else None
+    return b if isinstance(a, fields.Label) and b == fields.Array(np.int64) else None

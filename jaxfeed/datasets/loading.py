@@ -1,0 +1,93 @@
+"""`load`: finds out what is at a path, and opens it."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from jaxfeed.datasets import foreign
+from jaxfeed.datasets.dataset import Dataset
+from jaxfeed.datasets.stored import Stored
+from jaxfeed.errors import InputError
+from jaxfeed.storage import manifest
+from jaxfeed.storage.cache import Cache
+from jaxfeed.storage.stores import open_store
+from jaxfeed.storage.tfds_folder import TfdsFolder
+from jaxfeed.support import checks
+from jaxfeed.support.paths import is_pattern, is_url, location
+
+
+def load(
+    path: str | os.PathLike[str],
+    split: str = "train",
+    *,
+    decode: bool = True,
+    version: int | None = None,
+    cache_dir: str | os.PathLike[str] | None = None,
+    cache_size: int | str | None = None,
+) -> Dataset:
+    """Opens a jaxfeed folder, a TFDS folder in ArrayRecord format, or plain ArrayRecord files.
+
+    `decode=False` gives images and audio as the stored bytes. `version` pins a split that has
+    been appended to. `cache_dir` and `cache_size` keep remote records on a local disk.
+    """
+    root, decode = location("path", path), checks.flag("decode", decode)
+    cache = Cache.create(cache_dir, cache_size)
+    folder = f"{root}/{split_name(split)}"
+    is_files = ".array_record" in os.path.basename(root) or is_pattern(root)
+    versions = [] if is_files and not os.path.isdir(root) else manifest.read(open_store(folder))
+    if not versions:
+        data = foreign.open_in_place(root, split, decode, cache)
+        if data is None:
+            raise _nothing_there(root, split)
+        if version is not None:
+            raise InputError(f"{root} was not written by jaxfeed, so it has no version to pin.")
+        return data
+    by_number = {stored.number: stored for stored in versions}
+    number = max(by_number) if version is None else checks.integer("version", version, 1)
+    if number not in by_number:
+        raise InputError(
+            f"{folder} has no version {number}, only {checks.listing(by_number)}. "
+            "Appending keeps older versions; overwriting does not."
+        )
+    return Stored(folder, by_number[number], decode, cache)
+
+
+def split_name(split: Any) -> str:
+    if not isinstance(split, str) or not split or split[0] == "." or set(split) & set("/\\\0*?["):
+        raise InputError(f'A split needs a plain name such as "train", not {split!r}.')
+    return split
+
+
+def splits_at(root: str) -> list[str]:
+    store = open_store(root)
+    names = sorted(store.list()[1])
+    return [n for n in names if any(file.name == manifest.NAME for file in store.list(n)[0])]
+
+
+def _nothing_there(root: str, split: str) -> InputError:
+    store = open_store(root)
+    files, folders = store.list()
+    if splits := splits_at(root):
+        return InputError(
+            f"{root} has no split {split!r}.{checks.suggest(split, splits)} "
+            f"It has {checks.listing(splits)}."
+        )
+    if split in folders and any(name.startswith(".jaxfeed") for name in store.list(split)[1]):
+        return InputError(f"The conversion into {root} has not finished. Run it again to resume.")
+    if any(file.name == manifest.NAME for file in files):
+        parent, name = root.rsplit("/", 1)
+        return InputError(f"{root} is one split of a dataset. Load {parent} with split={name!r}.")
+    if not files and not folders and (is_url(root) or not os.path.exists(root)):
+        return InputError(f"There is no dataset at {root}: it does not exist. Check the path.")
+    return InputError(f"{root} is not a dataset: it has no manifest. Run `jaxfeed convert` on it.")
+
+
+def split_names(path: str) -> list[str]:
+    """The splits that `load` can open there; just "train" where that cannot be listed."""
+    root = location("path", path)
+    if names := splits_at(root):
+        return names
+    is_folder = any(open_store(root).list()) or (is_url(root) and ".array_record" not in root)
+    folder = TfdsFolder.find(root) if is_folder and not is_pattern(root) else None
+    return list(folder.splits) if folder else ["train"]

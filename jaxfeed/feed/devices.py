@@ -1,0 +1,132 @@
+"""Places this host's rows on its devices, as parts of global `jax.Array`s."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import NamedSharding, Sharding
+
+from jaxfeed.datasets.batches import Batch, flatten
+from jaxfeed.errors import InputError
+from jaxfeed.storage import codec
+from jaxfeed.storage.columns import Columns, Path, leaves
+from jaxfeed.support import checks
+from jaxfeed.support.hashing import Ints
+
+
+class Devices:
+    def __init__(self, sharding: Any) -> None:
+        self._by_field = dict(flatten(dict(sharding))) if isinstance(sharding, Mapping) else {}
+        given = list(self._by_field.values()) if isinstance(sharding, Mapping) else [sharding]
+        if not given or not all(isinstance(each, Sharding) for each in given):
+            raise InputError(
+                "sharding must be a jax.sharding.Sharding such as NamedSharding(mesh, "
+                f'P("data")), or a dict of them by field, not {sharding!r}.'
+            )
+        if any(
+            isinstance(getattr(each, "mesh", None), jax.sharding.AbstractMesh) for each in given
+        ):
+            raise InputError("The sharding's mesh is abstract. Give a mesh with real devices.")
+        self._rows = _cut(given[0], 1)
+        self._default = self._rows if self._by_field else sharding
+        for path, each in self._by_field.items():
+            if not _cut(each, 1).is_equivalent_to(self._rows, 1):
+                raise InputError(
+                    f"The sharding of field {'/'.join(path)!r} splits rows as {_cut(each, 1)}, but "
+                    f"another splits them as {self._rows}. All fields must split rows alike."
+                )
+        if not self._rows.addressable_devices:
+            raise InputError("This host has no device in the sharding. Make no feed on it.")
+        # Read here, because the context manager for it holds only in the caller's thread.
+        self._x64 = jax.dtypes.canonicalize_dtype(np.int64) == np.int64
+        self._slots: dict[int, Ints] = {}
+        self._layouts: dict[Any, Any] = {}
+
+    def check(self, columns: Columns) -> None:
+        for path, column in leaves(columns):
+            if not column.stacks:
+                raise _not_an_array(path)
+
+    def slots(self, batch_size: int) -> Ints:
+        if batch_size not in self._slots:
+            try:
+                self._rows.shard_shape((batch_size,))
+            except Exception as error:
+                raise InputError(
+                    f"batch_size {batch_size} does not divide evenly among the devices that "
+                    f"{self._rows} splits rows over. It is the global size; use a multiple."
+                ) from error
+            held = np.zeros(batch_size, bool)
+            for index in self._rows.addressable_devices_indices_map((batch_size,)).values():
+                held[index] = True
+            self._slots[batch_size] = np.flatnonzero(held)
+        return self._slots[batch_size]
+
+    def place(self, batch: Batch, batch_size: int) -> Batch:
+        values = dict(flatten(batch))
+        for path in self._by_field:
+            if not any(field[: len(path)] == path for field in values):
+                raise checks.no_field("/".join(path), ("/".join(field) for field in values))
+        placed: Batch = {}
+        with jax.enable_x64(self._x64):
+            for path, rows in values.items():
+                if not isinstance(rows, np.ndarray) or rows.dtype.kind in "OUSTmM":
+                    raise _not_an_array(path)
+                shape = (batch_size, *rows.shape[1:])
+                sharding, first_rows = self._layout(path, shape)
+                part = functools.partial(_part, self._narrow(path, rows), first_rows, batch_size)
+                codec.place(placed, path, jax.make_array_from_callback(shape, sharding, part))
+        return placed
+
+    def _layout(self, path: Path, shape: tuple[int, ...]) -> tuple[Sharding, Ints]:
+        if (path, shape) not in self._layouts:
+            named = [s for prefix, s in self._by_field.items() if path[: len(prefix)] == prefix]
+            sharding = _cut(named[0] if named else self._default, len(shape))
+            try:
+                sharding.shard_shape(shape)
+            except Exception as error:
+                raise InputError(
+                    f"Field {'/'.join(path)!r} has shape {shape}, which {sharding} does not "
+                    "divide evenly. Pass a dict of shardings by field."
+                ) from error
+            self._layouts[path, shape] = (
+                sharding,
+                self.slots(shape[0]).searchsorted(np.arange(shape[0])),
+            )
+        layout: tuple[Sharding, Ints] = self._layouts[path, shape]
+        return layout
+
+    def _narrow(self, path: Path, rows: Any) -> Any:
+        dtype = jax.dtypes.canonicalize_dtype(rows.dtype)
+        if dtype == rows.dtype:
+            return rows
+        narrow = rows.astype(dtype)
+        if dtype.kind in "iu" and (wrapped := narrow != rows).any():
+            raise InputError(
+                f"Field {'/'.join(path)!r} holds {rows[wrapped][0]}, which would wrap around in "
+                f"{dtype}. Set jax_enable_x64, or change or drop the field with map or keep."
+            )
+        return narrow
+
+
+def _part(rows: Any, local_row: Ints, batch_size: int, index: Any) -> Any:
+    start, stop, _ = index[0].indices(batch_size)
+    first = int(local_row[start])
+    return rows[(slice(first, first + stop - start), *index[1:])]
+
+
+def _cut(sharding: Any, rank: int) -> Any:
+    if not isinstance(sharding, NamedSharding) or len(sharding.spec) <= rank:
+        return sharding
+    return sharding.update(spec=tuple(sharding.spec)[:rank])
+
+
+def _not_an_array(path: Path) -> InputError:
+    return InputError(
+        f"Field {'/'.join(path)!r} cannot go onto devices: it is text, bytes, a time, ragged or "
+        "sometimes None. Leave it out with keep, or give it one shape with pad or a map."
+    )

@@ -1,0 +1,102 @@
+"""The types that a stored field can have, for `schema=` and `Dataset.schema`."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxfeed.errors import InputError
+
+__all__ = ["Array", "Audio", "Bytes", "Field", "Image", "Json", "Label", "Text"]
+
+
+class Field:
+    """The base of all field types."""
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Array(Field):
+    """Numbers, booleans or timestamps. In `shape`, `None` is an axis that varies."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[int | None, ...]
+
+    def __init__(self, dtype: Any, shape: Iterable[int | None] = ()) -> None:
+        try:
+            axes = tuple(None if n is None else operator.index(n) for n in shape)
+        except TypeError:
+            axes = (-1,)
+        if any(n is not None and n < 0 for n in axes):
+            raise InputError(
+                f"Array shape {shape!r} must be a tuple of sizes, with None for an axis that "
+                "varies, such as (None, 3)."
+            )
+        object.__setattr__(self, "dtype", _storable(dtype))
+        object.__setattr__(self, "shape", axes)
+
+    def __repr__(self) -> str:
+        return f"Array({self.dtype.name!r}, {self.shape})"
+
+
+@dataclass(frozen=True)
+class Text(Field):
+    """A string."""
+
+
+@dataclass(frozen=True)
+class Bytes(Field):
+    """Raw bytes."""
+
+
+@dataclass(frozen=True, init=False)
+class Label(Field):
+    """A class, read as its int64 index in `names`. -1 means unlabelled."""
+
+    names: list[str]
+
+    def __init__(self, names: Iterable[str]) -> None:
+        listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else []
+        if not listed or not all(isinstance(name, str) for name in listed):
+            raise InputError(f"Label takes a list of class names, not {names!r}.")
+        object.__setattr__(self, "names", [str(name) for name in listed])
+
+    def __hash__(self) -> int:
+        return hash(tuple(self.names))
+
+
+@dataclass(frozen=True)
+class Image(Field):
+    """An image file, stored as it is and read as upright uint8 `(H, W, C)`."""
+
+
+@dataclass(frozen=True)
+class Audio(Field):
+    """An audio file, stored as it is and read as float32 `(frames, channels)`, with its rate."""
+
+
+@dataclass(frozen=True)
+class Json(Field):
+    """Any nesting of lists, dicts and plain values."""
+
+
+def _storable(dtype: Any) -> np.dtype[Any]:
+    if isinstance(dtype, str) and dtype.startswith(("bfloat", "float8", "float6", "float4")):
+        import ml_dtypes
+
+        dtype = getattr(ml_dtypes, dtype, dtype)
+    try:
+        found: np.dtype[Any] = np.dtype(dtype)
+    except (TypeError, ValueError, SyntaxError):
+        raise InputError(f"{dtype!r} is not a NumPy dtype; try 'int32' or 'float32'.") from None
+    small_float = found.type.__module__ == "ml_dtypes" and "float" in found.name
+    # The layout of a long double differs between machines.
+    if not small_float and (found.kind not in "biufcmM" or found.char in "gG"):
+        raise InputError(
+            f"An Array cannot hold dtype {found}. Use numbers, booleans or timestamps; "
+            "for strings use Text(), Bytes() or Json()."
+        )
+    return found if found.isnative else found.newbyteorder("=")

@@ -1,0 +1,1 @@
+"""Decoders and encoders for image and audio files."""

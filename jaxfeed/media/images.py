@@ -1,0 +1,172 @@
+"""Image files to upright uint8 arrays, and back."""
+
+from __future__ import annotations
+
+import functools
+import io
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxfeed.support.checks import optional
+
+Pixels = NDArray[np.uint8]
+
+MAX_PIXELS = 150_000_000
+SUFFIXES = frozenset("jpg jpeg jfif png bmp gif tif tiff webp avif ppm pgm pbm pnm jp2".split())
+# Pillow opens more, but some of those plug-ins run outside programs on the file.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM", "JPEG2000")
+_ORIENTATION = 0x0112
+
+
+class ImageFile(bytes):
+    """Bytes that an input format knows to be an image."""
+
+
+@functools.cache
+def _pillow() -> tuple[Any, list[str]]:
+    module = optional("PIL.Image", "image")
+    module.init()
+    return module, [name for name in _FORMATS if name in module.OPEN]
+
+
+def _open(data: bytes) -> Any:
+    module, formats = _pillow()
+    try:
+        image = module.open(io.BytesIO(data), formats=formats)
+    except module.UnidentifiedImageError:
+        raise ValueError(f"these {len(data):,} bytes are not an image file") from None
+    except module.DecompressionBombError as error:
+        raise ValueError(f"the image is over the limit of {MAX_PIXELS:,} pixels") from error
+    _check_size(image.height, image.width)
+    return image
+
+
+def _check_size(height: int, width: int) -> None:
+    if height * width > MAX_PIXELS:
+        raise ValueError(f"{width}x{height} is over the limit of {MAX_PIXELS:,} pixels")
+
+
+def _orientation(image: Any, data: bytes) -> int:
+    # For a PNG, asking for EXIF that is not there would decode the whole image.
+    if image.format == "PNG" and b"eXIf" not in data and b"profile type exif" not in data:
+        return 1
+    try:
+        return int(image.getexif().get(_ORIENTATION, 1))
+    except Exception:  # viewers ignore damaged EXIF too
+        return 1
+
+
+def _mode(image: Any) -> str:
+    if image.mode in ("L", "LA", "RGB", "RGBA"):
+        return str(image.mode)
+    if image.mode in ("1", "F") or image.mode.startswith("I"):
+        return "L"
+    return "RGBA" if image.has_transparency_data else "RGB"
+
+
+def probe(data: bytes) -> tuple[int, int, int]:
+    """The shape that `decode` will give, from the header alone."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Pillow warns of sizes that are within our limit
+        image = _open(data)
+    # Pillow turns a TIFF upright by itself.
+    sideways = image.format != "TIFF" and _orientation(image, data) in (5, 6, 7, 8)
+    height, width = image.size if sideways else image.size[::-1]
+    return height, width, len(_mode(image))
+
+
+def decode(data: bytes) -> Pixels:
+    """The first frame, upright, with 1 (grey), 2, 3 (RGB) or 4 channels."""
+    if jpeg := Jpeg.open(data):
+        return np.ascontiguousarray(jpeg.decode())
+    return _decode_slowly(data)
+
+
+def decode_as(data: bytes, dtype: Any, channels: int | None) -> Any:
+    """An image as TFDS stores it, which keeps depth maps in 16-bit PNGs and floats in RGBA ones."""
+    if dtype == np.uint16:
+        if channels != 1:
+            raise ValueError("16-bit images can be read exactly only with one channel")
+        return np.atleast_3d(np.array(_open(data), np.uint16))
+    pixels = decode(data)
+    if dtype == np.float32:
+        return pixels.view(np.float32)
+    return np.repeat(pixels, 3, axis=2) if (pixels.shape[2], channels) == (1, 3) else pixels
+
+
+def _decode_slowly(data: bytes) -> Pixels:
+    image = _open(data)
+    image.load()
+    if image.mode.startswith("I"):  # converting would clip 16 bits instead of scaling them
+        pixels = (np.clip(np.asarray(image), 0, 65535) >> 8).astype(np.uint8)
+    elif image.mode == "F":
+        values = np.nan_to_num(np.asarray(image))
+        pixels = np.clip(values * (255 if values.max() <= 1 else 1), 0, 255).round().astype("u1")
+    else:
+        pixels = np.array(image if image.mode == _mode(image) else image.convert(_mode(image)))
+    turn = 1 if image.format == "TIFF" else _orientation(image, data)
+    return np.ascontiguousarray(_upright(np.atleast_3d(pixels), turn))
+
+
+def _upright(pixels: Pixels, orientation: int) -> Pixels:
+    if orientation in (5, 6, 7, 8):
+        pixels = pixels.swapaxes(0, 1)
+    if orientation in (3, 4, 7, 8):
+        pixels = pixels[::-1]
+    return pixels[:, ::-1] if orientation in (2, 3, 6, 7) else pixels
+
+
+class Jpeg:
+    """A plain JPEG, which libjpeg-turbo decodes without the GIL, and faster at a smaller scale."""
+
+    def __init__(self, data: bytes, height: int, width: int, grey: bool) -> None:
+        _check_size(height, width)
+        self._data, self._stored, self._grey = data, (height, width), grey
+        self._turn = _orientation(_open(data), data) if b"Exif\0\0" in data else 1
+        self.size = (width, height) if self._turn in (5, 6, 7, 8) else (height, width)
+
+    @classmethod
+    def open(cls, data: bytes) -> Jpeg | None:
+        if not data.startswith(b"\xff\xd8\xff"):
+            return None
+        simplejpeg = optional("simplejpeg", "image")
+        try:
+            height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
+        except (ValueError, KeyError):
+            return None
+        return cls(data, height, width, colours == "Gray") if colours in ("Gray", "YCbCr") else None
+
+    def decode(self, shrink: int = 1) -> Pixels:
+        """Upright pixels, `shrink` (1, 2, 4 or 8) times smaller if that can be done."""
+        height, width = (-(-side // shrink) for side in self._stored) if shrink > 1 else (0, 0)
+        try:
+            pixels = optional("simplejpeg", "image").decode_jpeg(
+                self._data, "GRAY" if self._grey else "RGB", min_height=height, min_width=width
+            )
+        except ValueError:  # Pillow tells harmless flaws from real damage
+            return _decode_slowly(self._data)
+        return _upright(pixels, self._turn)
+
+
+def encode(value: Any) -> bytes:
+    """A lossless file for a uint8 array or a Pillow image."""
+    module, _ = _pillow()
+    if not isinstance(value, module.Image):
+        pixels = np.asarray(value)
+        if pixels.dtype != np.uint8 or pixels.ndim not in (2, 3) or not pixels.size:
+            raise ValueError(
+                f"an image array must be uint8 (H, W) or (H, W, C), not {pixels.dtype} "
+                f"{pixels.shape}; store other arrays as an Array"
+            )
+        if np.atleast_3d(pixels).shape[2] > 4:
+            raise ValueError(f"an image has at most 4 channels, last; this is {pixels.shape}")
+        value = module.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
+    out = io.BytesIO()
+    if value.mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16"):
+        value.save(out, "PNG", compress_level=1, exif=value.getexif() or None)
+    else:
+        value.save(out, "TIFF", compression="tiff_adobe_deflate")
+    return out.getvalue()

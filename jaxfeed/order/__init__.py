@@ -1,0 +1,1 @@
+"""Which row comes where: integer arithmetic on arrays of positions, with no I/O."""

@@ -1,0 +1,118 @@
+"""Which source each position of a mix or an interleave comes from, with random access."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+
+import numpy as np
+
+from jaxfeed.support.arrays import bounds_of, bucket, groups
+from jaxfeed.support.hashing import Ints
+
+# With these bounds the error of `_divide`'s estimate, times the total, fits in an int64.
+MAX_POSITION = 2**53
+_MAX_TOTAL = 2**59
+
+Schedule = Sequence[tuple[int, Sequence[int]]]
+
+
+def whole_weights(weights: Sequence[float]) -> list[int]:
+    """Integers in the same ratios. A float counts as the decimal that it prints as."""
+    exact = [Fraction(str(weight)) for weight in weights]
+    total = sum(exact)
+    shares = [weight / total for weight in exact]
+    scale = min(math.lcm(*(share.denominator for share in shares)), _MAX_TOTAL)
+    return [max(1, round(share * scale)) if share else 0 for share in shares]
+
+
+class Even:
+    """Spreads sources by weight. They are the leaves of a balanced binary tree, and each node
+    sends `(n * left + total // 2) // total` of its first `n` rows to the left."""
+
+    def __init__(self, weights: Sequence[int]) -> None:
+        self._bounds = bounds_of(list(weights))
+        self._count = len(weights)
+
+    def draw(self, positions: Ints) -> tuple[Ints, Ints]:
+        """Each position's source, and how many rows that source gave before it."""
+        low = np.zeros(len(positions), np.int64)
+        high = low + self._count
+        for _ in range((self._count - 1).bit_length()):
+            middle = (low + high) >> 1
+            left = self._bounds[middle] - self._bounds[low]
+            total = self._bounds[high] - self._bounds[low]
+            before, rest = _divide(positions, left, total)
+            goes_left = rest + left >= total
+            positions = np.where(goes_left, before, positions - before)
+            low, high = np.where(goes_left, low, middle), np.where(goes_left, middle, high)
+        return low, positions
+
+    def counts(self, position: int) -> Ints:
+        """The rows that each source gives before `position`."""
+        bounds = self._bounds.tolist()
+
+        def share(n: int, low: int, high: int) -> list[int]:
+            if high - low == 1 or n == 0:
+                return [n] * (high - low)
+            middle, total = (low + high) // 2, bounds[high] - bounds[low]
+            left = (n * (bounds[middle] - bounds[low]) + total // 2) // total
+            return share(left, low, middle) + share(n - left, middle, high)
+
+        return np.array(share(position, 0, self._count), np.int64)
+
+
+def _divide(n: Ints, left: Ints, total: Ints) -> tuple[Ints, Ints]:
+    """`divmod(n * left + total // 2, total)`, although the product overflows."""
+    estimate = (n * (left / total)).astype(np.int64)
+    correction, rest = np.divmod(n * left + (total >> 1) - estimate * total, total)
+    return estimate + correction, rest
+
+
+class RoundRobin:
+    """One row from each source in turn. A source that is used up drops out."""
+
+    def __init__(self, lengths: Sequence[int]) -> None:
+        self._lengths = np.array(lengths, np.int64)
+        self._rounds = np.unique([0, *lengths])  # the rounds at which sources drop out
+        self._starts = np.array([np.minimum(self._lengths, r).sum() for r in self._rounds])
+
+    def draw(self, positions: Ints) -> tuple[Ints, Ints]:
+        source, count = np.empty_like(positions), np.empty_like(positions)
+        for phase, where in groups(bucket(self._starts, positions)):
+            active = np.flatnonzero(self._lengths > self._rounds[phase])
+            rounds, turn = np.divmod(positions[where] - self._starts[phase], len(active))
+            source[where], count[where] = active[turn], self._rounds[phase] + rounds
+        return source, count
+
+    def counts(self, position: int) -> Ints:
+        if position >= self._starts[-1]:
+            return self._lengths
+        (source,), (rounds,) = self.draw(np.array([position]))
+        had_turn = np.arange(len(self._lengths)) < source
+        return np.asarray(np.minimum(self._lengths, rounds + had_turn))
+
+
+class Scheduled:
+    """Weights that change at given positions. At `origin` the sources stand at `cursors`."""
+
+    def __init__(self, schedule: Schedule, origin: int = 0, cursors: Sequence[int] = ()) -> None:
+        first = max(i for i, (start, _) in enumerate(schedule) if start <= origin)
+        self._starts = np.array([max(start, origin) for start, _ in schedule[first:]])
+        self._phases = [Even(weights) for _, weights in schedule[first:]]
+        self._cursors = [np.array(cursors or [0] * len(schedule[0][1]), np.int64)]
+        for phase, rows in zip(self._phases, np.diff(self._starts).tolist(), strict=False):
+            self._cursors.append(self._cursors[-1] + phase.counts(rows))
+
+    def draw(self, positions: Ints) -> tuple[Ints, Ints]:
+        source, count = np.empty_like(positions), np.empty_like(positions)
+        for phase, where in groups(bucket(self._starts, positions)):
+            chosen, before = self._phases[phase].draw(positions[where] - self._starts[phase])
+            source[where], count[where] = chosen, before + self._cursors[phase][chosen]
+        return source, count
+
+    def counts(self, position: int) -> Ints:
+        phase = int(self._starts.searchsorted(position, side="right")) - 1
+        since = self._phases[phase].counts(position - int(self._starts[phase]))
+        return self._cursors[phase] + since

@@ -1,0 +1,63 @@
+"""Keyed permutations with random access and no memory.
+
+`numpy.random` may change between releases, so no order depends on it.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from jaxfeed.support.hashing import GOLDEN, Ints, Words, scramble, subkeys
+
+_ROUND_KEYS = np.arange(1, 9, dtype=np.uint64) * GOLDEN
+# Up to this length a Feistel network is visibly uneven, and sorting hashes is cheap.
+_SORTED_UP_TO = 16
+
+
+def permute(index: Ints, length: int | Ints, keys: np.uint64 | Words) -> Ints:
+    """Where `index` goes in the permutation of `range(length)` that the key picks.
+
+    Lengths and keys may differ from element to element.
+    """
+    lengths = np.broadcast_to(np.asarray(length, np.int64), index.shape)
+    keys = np.broadcast_to(keys, index.shape)
+    small = lengths <= _SORTED_UP_TO
+    if not small.any():
+        return _walk(index, lengths, keys)
+    result = np.empty(len(index), np.int64)
+    result[small] = _rank(index[small], lengths[small], keys[small])
+    if not small.all():
+        result[~small] = _walk(index[~small], lengths[~small], keys[~small])
+    return result
+
+
+def _rank(index: Ints, lengths: Ints, keys: Words) -> Ints:
+    others = np.arange(lengths.max())
+    # `subkeys` is a bijection of its numbers, so there are no ties.
+    below = subkeys(keys[:, None], others) < subkeys(keys, index)[:, None]
+    ranks: Ints = (below & (others < lengths[:, None])).sum(axis=1)
+    return ranks
+
+
+def _walk(index: Ints, lengths: Ints, keys: Words) -> Ints:
+    """Permutes a grid just larger than the range, again for whatever lands outside the range."""
+    result = _feistel(index, lengths, keys)
+    outside = np.flatnonzero(result >= lengths)
+    while len(outside):
+        result[outside] = _feistel(result[outside], lengths[outside], keys[outside])
+        outside = outside[result[outside] >= lengths[outside]]
+    return result
+
+
+def _feistel(index: Ints, lengths: Ints, keys: Words) -> Ints:
+    width = np.sqrt(lengths).astype(np.uint64)  # IEEE square roots are the same everywhere
+    height = (lengths.astype(np.uint64) + width - np.uint64(1)) // width
+    left, right = np.divmod(index.astype(np.uint64), width)
+    for round_key in _ROUND_KEYS:
+        noise = scramble(keys + round_key + right)
+        noise >>= np.uint64(1)  # so that the sum cannot wrap
+        noise += left
+        noise %= height
+        left, right, height, width = right, noise, width, height
+    result: Ints = (left * width + right).astype(np.int64)
+    return result

@@ -1,0 +1,1 @@
+"""Datasets as files: the manifest, the index, the record codec, and readers and writers."""

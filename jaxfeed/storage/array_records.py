@@ -1,0 +1,144 @@
+"""ArrayRecord files that jaxfeed did not write, read through the library's own reader."""
+
+from __future__ import annotations
+
+import functools
+import os
+import tempfile
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from jaxfeed.errors import CorruptDataError, StorageError
+from jaxfeed.storage.cache import Cache
+from jaxfeed.storage.listing import Found
+from jaxfeed.storage.local_shards import OPEN_FILES
+from jaxfeed.storage.remote import RemoteStore
+from jaxfeed.storage.stores import storage_errors
+from jaxfeed.support.arrays import bounds_of, bucket, groups
+from jaxfeed.support.hashing import Ints, digest
+from jaxfeed.support.paths import is_url
+from jaxfeed.support.threads import concurrently
+
+MAGIC = bytes.fromhex("83af70d10d884a3f")
+_RANDOM_ACCESS = "readahead_buffer_size:0,max_parallelism:0"
+
+
+class _Reader:
+    def __init__(self, path: str) -> None:
+        from array_record.python.array_record_module import ArrayRecordReader
+
+        self._lock = threading.Lock()
+        self._reader = ArrayRecordReader(path, _RANDOM_ACCESS, file_reader_buffer_size=4096)
+        # The library opens a missing or cut file without complaint, as one with no records.
+        if not self._reader.ok():
+            raise RuntimeError("it is cut short, or is not an ArrayRecord file")
+        self.records = int(self._reader.num_records())
+
+    def read(self, records: list[int]) -> list[bytes]:
+        with self._lock:  # one at a time is faster than a list, unless they follow each other
+            if len(records) > 1 and records == list(range(records[0], records[-1] + 1)):
+                found = self._reader.read(records[0], records[-1] + 1)
+            else:
+                found = [data for record in records for data in self._reader.read([record])]
+        if len(found) != len(records):
+            raise RuntimeError("some records are missing")
+        return list(found)
+
+
+class ArrayRecords:
+    """Several files as one sequence. A remote file is fetched whole, into the cache."""
+
+    def __init__(
+        self, files: Sequence[Found], cache: Cache, counts: Sequence[int] | None = None
+    ) -> None:
+        self.files, self._cache = files, cache
+        self._counts: Sequence[int] | None = None
+        self._counts = (
+            concurrently(self._count, range(len(files)), 16) if counts is None else counts
+        )
+        self.bounds = bounds_of(list(self._counts))
+
+    def __del__(self, files: Any = OPEN_FILES) -> None:
+        files.forget(self, range(len(self.files)))
+
+    def __len__(self) -> int:
+        return int(self.bounds[-1])
+
+    def read(self, records: Ints) -> list[bytes]:
+        found = [b""] * len(records)
+
+        def from_shard(group: tuple[int, Ints]) -> None:
+            shard, where = group
+            blobs = self._from_shard(shard, (records[where] - self.bounds[shard]).tolist())
+            for at, blob in zip(where.tolist(), blobs, strict=True):
+                found[at] = blob
+
+        concurrently(
+            from_shard,
+            list(groups(bucket(self.bounds, records))),
+            4 if is_url(self.files[0].url) else 1,
+        )
+        return found
+
+    def _from_shard(self, shard: int, records: list[int], fresh: bool = False) -> list[bytes]:
+        url = self.files[shard].url
+        try:
+            reader = OPEN_FILES.get(self, shard, functools.partial(self._open, shard, fresh))
+            if self._counts and reader.records != self._counts[shard]:
+                raise RuntimeError(
+                    f"it has {reader.records} records instead of {self._counts[shard]}"
+                )
+            return list(reader.read(records))
+        except (RuntimeError, IndexError) as error:
+            OPEN_FILES.forget(self, [shard])  # after a failure, a reader fails for good
+            if "Input/output error" in str(error) or "Stale file" in str(error):
+                raise StorageError(f"Cannot read {url}: {error}") from error
+            if is_url(url) and not fresh:  # the cached copy may be at fault
+                return self._from_shard(shard, records, True)
+            raise _damaged(url, error) from error
+
+    def _open(self, shard: int, fresh: bool = False) -> _Reader:
+        file = self.files[shard]
+        if not is_url(file.url):
+            with storage_errors(f"read {file.url}"), open(file.url, "rb"):
+                return _Reader(file.url)
+        store = RemoteStore(file.folder)
+
+        def download(target: Any) -> None:
+            store.download(file.name, file.size, target)
+            if store.stat(file.name).stamp != file.stamp:
+                raise StorageError(
+                    f"{file.url} has been replaced since it was opened. Load it again."
+                )
+
+        with self._cache.open(digest(list(file)), file.size, download, fresh=fresh) as copy:
+            return _Reader(f"/dev/fd/{copy.fileno()}")
+
+    def _count(self, shard: int) -> int:
+        file = self.files[shard]
+        try:
+            return self._count_remotely(file) if is_url(file.url) else self._open(shard).records
+        except RuntimeError as error:
+            raise _damaged(file.url, error) from error
+
+    def _count_remotely(self, file: Found) -> int:
+        """The count is in the footer, so a sparse copy with just both ends is enough."""
+        store, tail = RemoteStore(file.folder), 1 << 18
+        with tempfile.NamedTemporaryFile() as sparse:
+            os.pwrite(sparse.fileno(), store.read_range(file.name, 0, 64), 0)
+            while True:
+                start = max(0, file.size - tail)
+                os.pwrite(
+                    sparse.fileno(), store.read_range(file.name, start, file.size - start), start
+                )
+                try:
+                    return _Reader(sparse.name).records
+                except RuntimeError:
+                    if not start or tail >= 1 << 28:
+                        raise
+                tail *= 4
+
+
+def _damaged(url: str, error: Exception) -> CorruptDataError:
+    return CorruptDataError(f"{url} is damaged: {str(error)[:300]}. Copy it again.")

@@ -1,0 +1,251 @@
+"""Records to bytes and back, a batch at a time. docs/format.md describes the bytes."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Container, Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxfeed import fields
+from jaxfeed.errors import CorruptDataError, InputError
+from jaxfeed.storage import json_values
+from jaxfeed.storage.columns import Column, Columns, Path, leaves
+from jaxfeed.support.arrays import starts_of
+from jaxfeed.support.hashing import Ints
+
+Buffer = NDArray[np.uint8]
+
+MAX_RECORD_BYTES = 2**30
+_NULL = 0xFFFFFFFF
+
+
+class Slot(NamedTuple):
+    """One field's place in a record."""
+
+    path: Path
+    column: Column
+    array: fields.Array | None
+
+    @property
+    def fixed(self) -> bool:
+        return self.array is not None and self.column.stacks
+
+    @property
+    def ragged(self) -> bool:
+        """Only the first axis varies, so any stretch of it can be read alone."""
+        shape = self.array.shape if self.array and not self.column.nullable else ()
+        return shape[:1] == (None,) and all(shape[1:])
+
+    def bytes_below(self, axis: int) -> int:
+        assert self.array is not None
+        return math.prod(n or 0 for n in self.array.shape[axis:]) * self.array.dtype.itemsize
+
+
+class Codec:
+    """A record is its fixed-size fields, a uint32 size for each other field, then those fields."""
+
+    def __init__(self, columns: Columns) -> None:
+        self.columns = columns
+        self.slots = {path: Slot(path, c, _array_of(c)) for path, c in leaves(columns)}
+        slots = [self.slots[path] for path in sorted(self.slots)]
+        self.fixed = [slot for slot in slots if slot.fixed]
+        # Ragged arrays come first, so that their places follow from the lengths in the index.
+        others = [slot for slot in slots if not slot.fixed]
+        self.varying = sorted(others, key=lambda slot: not (slot.ragged and _has_length(slot)))
+        widths = [slot.bytes_below(0) for slot in self.fixed]
+        self.offsets = dict(
+            zip((slot.path for slot in self.fixed), accumulate([0, *widths]), strict=False)
+        )
+        self._sizes_at = sum(widths)
+        self.header_bytes = self._sizes_at + 4 * len(self.varying)
+        self.measured = [slot for slot in self.varying if _has_length(slot)]
+        self._nested = {s.path: Codec(t) for s in slots if isinstance(t := s.column.type, dict)}
+
+    @property
+    def layout(self) -> list[Any]:
+        """Equal for two codecs exactly when they read each other's records."""
+        return [
+            (
+                slot.path,
+                slot.fixed,
+                slot in self.measured,
+                self._nested[slot.path].layout
+                if slot.path in self._nested
+                else slot.array or slot.column.type,
+            )
+            for slot in self.fixed + self.varying
+        ]
+
+    @property
+    def packable(self) -> bool:
+        arrays = [slot.array for slot in self.slots.values() if slot.array and len(slot.path) == 1]
+        return any(len(array.shape) == 1 and array.dtype.kind in "iu" for array in arrays)
+
+    def encode(self, values: dict[Path, Any], count: int) -> list[bytes]:
+        """`values` holds `count` values for each field, which must already fit its type."""
+        header = np.empty((count, self.header_bytes), np.uint8)
+        for slot in self.fixed:
+            assert slot.array is not None
+            at, width = self.offsets[slot.path], slot.bytes_below(0)
+            stacked = np.ascontiguousarray(values[slot.path], slot.array.dtype)
+            header[:, at : at + width] = stacked.reshape(-1).view(np.uint8).reshape(count, width)
+        parts = [self._encode_each(slot, values[slot.path]) for slot in self.varying]
+        sizes = np.array([[-1 if p is None else len(p) for p in part] for part in parts], np.int64)
+        sizes = sizes.reshape(len(parts), count).T
+        largest = self.header_bytes + int(np.maximum(sizes, 0).sum(axis=1).max(initial=0))
+        if largest > MAX_RECORD_BYTES:
+            raise InputError(
+                f"a record of {largest:,} bytes is over the limit of {MAX_RECORD_BYTES:,}. "
+                "Cut it into several records."
+            )
+        header[:, self._sizes_at :] = sizes.astype("<u4", order="C").view(np.uint8)
+        heads = split_rows(header)
+        if not parts:
+            return heads
+        if (sizes < 0).any():
+            parts = [[piece or b"" for piece in part] for part in parts]
+        return list(map(b"".join, zip(heads, *parts, strict=True)))
+
+    def _encode_each(self, slot: Slot, values: Sequence[Any]) -> list[Any]:
+        if slot.array is not None:
+            return [None if v is None else _encode_array(slot, slot.array, v) for v in values]
+        if slot.path in self._nested:
+            codec = self._nested[slot.path]
+            present = [value for value in values if value is not None]
+            by_path = {path: [pick(value, path) for value in present] for path in codec.slots}
+            records = iter(codec.encode(by_path, len(present)))
+            return [None if value is None else next(records) for value in values]
+        if isinstance(slot.column.type, fields.Text):
+            return [None if v is None else v.encode("utf-8", "surrogatepass") for v in values]
+        return list(values)  # bytes, media files, and JSON that is already encoded
+
+    def decode(self, data: Buffer, sizes: Ints, keep: Container[str]) -> dict[str, Any]:
+        """The top-level fields in `keep`, of records that lie end to end. Media stay encoded."""
+        try:
+            return self._decode(data, sizes, keep)
+        except (
+            ValueError,
+            TypeError,
+            LookupError,
+            OverflowError,
+            RecursionError,
+            struct.error,
+        ) as e:
+            raise CorruptDataError(f"A record does not match the dataset's schema: {e}") from e
+
+    def _decode(self, data: Buffer, sizes: Ints, keep: Container[str]) -> dict[str, Any]:
+        count = len(sizes)
+        places = {}
+        if not self.varying:
+            header = data.reshape(count, self.header_bytes)
+        else:
+            if (sizes < self.header_bytes).any():
+                raise ValueError("it is shorter than its header")
+            starts = starts_of(sizes)
+            shape = max(0, len(data) - self.header_bytes + 1), self.header_bytes
+            header = np.ndarray(shape, np.uint8, data, strides=(1, 1))[starts]
+            stated = header[:, self._sizes_at :].copy().view("<u4").astype(np.int64)
+            lengths = np.where(stated == _NULL, 0, stated)
+            ends = lengths.cumsum(axis=1) + (starts + self.header_bytes)[:, None]
+            if (ends[:, -1] != starts + sizes).any():
+                raise ValueError("its fields do not add up to its size")
+            begins = np.where(stated == _NULL, -1, ends - lengths)
+            places = {s.path: (begins[:, i], ends[:, i]) for i, s in enumerate(self.varying)}
+        batch: dict[str, Any] = {}
+        for slot in self.slots.values():
+            if slot.path[0] not in keep:
+                continue
+            values: Any
+            if slot.array and slot.fixed:
+                at = self.offsets[slot.path]
+                raw = np.ascontiguousarray(header[:, at : at + slot.bytes_below(0)]).reshape(-1)
+                values = np.require(raw.view(slot.array.dtype), requirements="A")
+                values = values.reshape(count, *slot.array.shape)
+            else:
+                view = data.data
+                spans = zip(*(side.tolist() for side in places[slot.path]), strict=True)
+                values = [None if a < 0 else self._decode_one(slot, view[a:b]) for a, b in spans]
+            place(batch, slot.path, values)
+        return batch
+
+    def _decode_one(self, slot: Slot, data: memoryview) -> Any:
+        kind = slot.column.type
+        if slot.array is not None:
+            return _decode_array(slot, slot.array, data)
+        if isinstance(kind, fields.Text):
+            return str(data, "utf-8", "surrogatepass")
+        if isinstance(kind, fields.Json):
+            return json_values.decode(data)
+        if isinstance(kind, dict):
+            record = np.frombuffer(bytearray(data), np.uint8)
+            return row_of(self._nested[slot.path]._decode(record, np.array([len(data)]), kind), 0)
+        return bytes(data)
+
+
+def _array_of(column: Column) -> fields.Array | None:
+    if isinstance(column.type, fields.Label):
+        return fields.Array(np.int64)
+    return column.type if isinstance(column.type, fields.Array) else None
+
+
+def _has_length(slot: Slot) -> bool:
+    if len(slot.path) > 1:
+        return False
+    if slot.array is not None:
+        return slot.array.shape[:1] == (None,)
+    return isinstance(slot.column.type, fields.Audio)
+
+
+def _encode_array(slot: Slot, kind: fields.Array, value: Any) -> bytes:
+    array = np.asarray(value, kind.dtype)
+    if kind.shape == (None,) or (None not in kind.shape) or (slot.ragged and array.size):
+        return array.tobytes()
+    if slot.ragged:
+        return b""
+    shape = array.shape + (0,) * (len(kind.shape) - array.ndim)  # [] has any rank
+    axes = [n for n, stated in zip(shape, kind.shape, strict=True) if stated is None]
+    return struct.pack(f"<{len(axes)}I", *axes) + array.tobytes()
+
+
+def _decode_array(slot: Slot, kind: fields.Array, data: memoryview) -> Any:
+    if kind.shape == (None,):
+        return np.frombuffer(bytearray(data), kind.dtype)
+    if slot.ragged:
+        axes, skip = iter([len(data) // slot.bytes_below(1)]), 0
+    else:
+        skip = 4 * kind.shape.count(None)
+        axes = iter(struct.unpack_from(f"<{skip // 4}I", data))
+    shape = [next(axes) if n is None else n for n in kind.shape]
+    return np.frombuffer(bytearray(data[skip:]), kind.dtype).reshape(shape)[()]
+
+
+def split_rows(matrix: Buffer) -> list[bytes]:
+    if not matrix.shape[1]:
+        return [b""] * len(matrix)
+    rows: list[bytes] = matrix.view(f"V{matrix.shape[1]}")[:, 0].tolist()
+    return rows
+
+
+def pick(tree: Any, path: Path) -> Any:
+    for name in path:
+        tree = tree[name]
+    return tree
+
+
+def place(tree: dict[str, Any], path: Path, value: Any) -> None:
+    for name in path[:-1]:
+        tree = tree.setdefault(name, {})
+    tree[path[-1]] = value
+
+
+def row_of(batch: dict[str, Any], index: Any) -> dict[str, Any]:
+    """One row of a batch, or with a slice a smaller batch."""
+    return {
+        name: row_of(values, index) if isinstance(values, dict) else values[index]
+        for name, values in batch.items()
+    }

@@ -1,0 +1,67 @@
+"""Where records lie in an ArrayRecord file written with `group_size:1,uncompressed`.
+
+Every 64 KiB block starts with a header that can interrupt anything. Offsets in the index, and
+everywhere outside this module, count as if those headers were not there.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxfeed.support.arrays import expand
+from jaxfeed.support.hashing import Ints
+
+WRITER_OPTIONS = "group_size:1,uncompressed,max_parallelism:1"
+
+_BLOCK_HEADER = 24
+_BLOCK_DATA = 65536 - _BLOCK_HEADER
+_FILE_HEADER = 40
+RECORD_HEADER = 42  # and the record's size as a varint
+
+
+class Ranges(NamedTuple):
+    """Stretches of shards."""
+
+    shard: Ints
+    start: Ints
+    size: Ints
+
+    def take(self, which: Ints | slice) -> Ranges:
+        return Ranges(self.shard[which], self.start[which], self.size[which])
+
+
+def record_offsets(sizes: Ints) -> Ints:
+    varint = 1 + sum(sizes >= 1 << bits for bits in (7, 14, 21, 28))
+    return np.asarray(_FILE_HEADER + np.cumsum(RECORD_HEADER + varint + sizes) - sizes)
+
+
+def in_file(ranges: Ranges) -> Ranges:
+    """The stretches of the real files that, joined, hold these ranges."""
+    shard, start, size = ranges
+    block = start // _BLOCK_DATA
+    crossings = (start + size - 1) // _BLOCK_DATA - block
+    if crossings.any():
+        which, further = expand(np.maximum(crossings, 0) + 1)
+        shard, block, end = shard[which], block[which] + further, (start + size)[which]
+        start = np.maximum(start[which], block * _BLOCK_DATA)
+        size = np.minimum(end, (block + 1) * _BLOCK_DATA) - start
+    return Ranges(shard, start + _BLOCK_HEADER * (block + 1), size)
+
+
+def coalesce(ranges: Ranges, gap: int, most: int) -> tuple[Ranges, Ints]:
+    """Joins near neighbours into reads of about `most` bytes. Also gives each range's read."""
+    order = np.lexsort((ranges.start, ranges.shard))
+    shard, start, size = ranges.take(order)
+    # One axis for all shards, on which no two of them are near each other.
+    begin = (shard << 40) + start
+    reach = np.maximum.accumulate(begin + size)
+    fresh = np.ones(len(order), bool)
+    fresh[1:] = begin[1:] > reach[:-1] + gap
+    lap = (begin - begin[fresh][fresh.cumsum() - 1]) // most
+    fresh[1:] |= lap[1:] != lap[:-1]
+    read = np.empty_like(order)
+    read[order] = fresh.cumsum() - 1
+    ends = np.maximum.reduceat(start + size, np.flatnonzero(fresh))
+    return Ranges(shard[fresh], start[fresh], ends - start[fresh]), read

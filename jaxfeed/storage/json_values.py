@@ -1,0 +1,99 @@
+"""The bytes of a `Json` field.
+
+Plain values are JSON text. A value that JSON cannot hold exactly starts with "$", and within it
+bytes, arrays, timestamps and dicts with other keys than text are `{"$": [kind, ...]}`.
+"""
+
+from __future__ import annotations
+
+import base64
+import datetime
+import decimal
+import json
+import uuid
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxfeed import fields
+from jaxfeed.storage.columns import MAX_DEPTH
+
+_SCALARS = {str, int, float, bool, type(None)}
+_dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
+
+
+class JsonObject(dict[Any, Any]):
+    """A dict that an input format wants kept as one value, not as nested fields."""
+
+
+def plain_scalar(value: Any) -> Any:
+    """Times as NumPy's (aware ones in UTC); decimals, times of day and UUIDs as exact text."""
+    if isinstance(value, datetime.datetime | datetime.timedelta) and hasattr(value, "to_numpy"):
+        return value.to_numpy()  # pandas keeps nanoseconds
+    if isinstance(value, datetime.datetime):
+        utc = value.astimezone(datetime.UTC).replace(tzinfo=None) if value.tzinfo else value
+        return np.datetime64(utc, "us")
+    if isinstance(value, datetime.date):
+        return np.datetime64(value, "D")
+    if isinstance(value, datetime.timedelta):
+        return np.timedelta64(value // datetime.timedelta(microseconds=1), "us")
+    if isinstance(value, decimal.Decimal):
+        return format(value, "f" if not value.is_finite() or abs(value.adjusted()) < 100 else "")
+    return str(value) if isinstance(value, datetime.time | uuid.UUID) else value
+
+
+def encode(value: Any) -> bytes:
+    tagged = False
+
+    def tag(*parts: Any) -> dict[str, Any]:
+        nonlocal tagged
+        tagged = True
+        return {"$": parts}
+
+    def walk(item: Any, depth: int) -> Any:
+        if type(item) in _SCALARS:
+            return item
+        if depth > MAX_DEPTH:
+            raise ValueError(f"it is nested deeper than the limit of {MAX_DEPTH} levels")
+        if isinstance(item, list | tuple):
+            return [x if type(x) in _SCALARS else walk(x, depth + 1) for x in item]
+        if isinstance(item, Mapping):
+            if "$" not in item and all(isinstance(key, str) for key in item):
+                return {key: walk(x, depth + 1) for key, x in item.items()}
+            if any(isinstance(key, tuple) for key in item):
+                raise ValueError("it has a tuple as a dict key")
+            return tag("dict", walk(list(item.items()), depth))
+        if isinstance(item, bytes | bytearray | memoryview):
+            return tag("bytes", base64.b64encode(item).decode())
+        item = plain_scalar(item)
+        if isinstance(item, np.ndarray | np.generic):
+            if item.dtype.kind in "USOT" or (not item.ndim and item.dtype.kind in "biuf"):
+                fields.Array(item.dtype if item.dtype.kind == "f" else bool)
+                return walk(item.tolist(), depth + 1)
+            dtype = fields.Array(item.dtype).dtype
+            data = base64.b64encode(item.astype(dtype).tobytes()).decode()
+            return tag("array", dtype.name, item.shape, data)
+        if isinstance(item, str | int | float):
+            return item
+        raise ValueError(f"it holds a {type(item).__name__}, which cannot be stored")
+
+    text = _dumps(walk(value, 0))
+    return ("$" + text if tagged else text).encode("utf-8", "surrogatepass")
+
+
+def decode(data: memoryview) -> Any:
+    text = str(data, "utf-8", "surrogatepass")
+    return json.loads(text[1:], object_hook=_untag) if text.startswith("$") else json.loads(text)
+
+
+def _untag(item: dict[str, Any]) -> Any:
+    if "$" not in item:
+        return item
+    kind, *parts = item["$"]
+    if kind == "dict":
+        return dict(parts[0])
+    data = base64.b64decode(parts[-1])
+    if kind == "bytes":
+        return data
+    return np.frombuffer(data, fields.Array(parts[0]).dtype).reshape(parts[1]).copy()[()]

@@ -1,0 +1,141 @@
+"""Gathers many small ranges of local files with one system call. Linux only.
+
+All shards of a dataset are mapped into one stretch of address space, so a batch needs no pass
+per shard and no descriptor stays open. The kernel, not this process, copies from the mappings.
+That releases the GIL once per batch, and a file that is cut short or unreadable gives an error
+code where touching the mapping would kill the process.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import mmap
+import os
+import resource
+import sys
+import threading
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxfeed.storage.codec import Buffer
+from jaxfeed.storage.framing import Ranges
+from jaxfeed.support.arrays import bounds_of
+
+_MAP_FIXED = 0x10
+_IOV_MAX = 1024
+_MAX_MAPPINGS = 20_000  # per process, of the 65,530 that Linux allows by default
+_LOCAL_FILE_SYSTEMS = {"ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "zfs", "tmpfs", "overlay"}
+
+_live: weakref.WeakSet[Mapping] = weakref.WeakSet()
+
+
+@functools.cache
+def _libc() -> Any:
+    """The C library, or None where a process may not gather from its own memory."""
+    if sys.platform != "linux" or not hasattr(libc := ctypes.CDLL(None), "process_vm_writev"):
+        return None
+    word, pointer = ctypes.c_long, ctypes.c_void_p
+    libc.process_vm_writev.argtypes = [word, pointer, word, pointer, word, word]
+    libc.process_vm_writev.restype = word
+    libc.mmap.argtypes, libc.mmap.restype = [pointer, word, word, word, word, word], pointer
+    byte = np.zeros(1, np.uint8)
+    trial = np.array([byte.ctypes.data, 1]).ctypes
+    return (
+        libc if libc.process_vm_writev(os.getpid(), trial.data, 1, trial.data, 1, 0) == 1 else None
+    )
+
+
+@functools.lru_cache(64)
+def _is_local(device: int) -> bool:
+    wanted = f"{os.major(device)}:{os.minor(device)}"
+    with open("/proc/self/mountinfo", errors="replace") as mounts:
+        kinds = [line.split(" - ")[1].split()[0] for line in mounts if line.split()[2] == wanted]
+    return bool(kinds) and kinds[0] in _LOCAL_FILE_SYSTEMS
+
+
+class Mapping:
+    def __init__(self, paths: Sequence[str], sizes: Sequence[int]) -> None:
+        self.paths, self._sizes = paths, sizes
+        self._offsets = bounds_of([-(-size // mmap.PAGESIZE) * mmap.PAGESIZE for size in sizes])
+        self._space = mmap.mmap(-1, int(self._offsets[-1]), mmap.MAP_PRIVATE, mmap.PROT_READ)
+        self._addresses = self._offsets + np.frombuffer(self._space, np.uint8).ctypes.data
+        self._absent = np.ones(len(paths), bool)
+        self._complete = False
+        self._lock = threading.Lock()
+        self._cold = False
+
+    @classmethod
+    def create(cls, paths: Sequence[str], sizes: Sequence[int]) -> Mapping | None:
+        """None where plain reads serve better: network mounts, and data far beyond the page
+        cache, whose page tables would grow with every record touched."""
+        try:
+            memory = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
+            count = len(paths) + sum(len(other.paths) for other in list(_live))
+            if not _libc() or sum(sizes) > memory // 2 or count > _MAX_MAPPINGS:
+                return None
+            mapping = cls(paths, sizes) if _is_local(os.stat(paths[0]).st_dev) else None
+        except OSError:
+            return None
+        if mapping:
+            _live.add(mapping)
+        return mapping
+
+    def gather(self, ranges: Ranges, total: int) -> Buffer | None:
+        """None if anything could not be read. A plain read then finds out why."""
+        if not self._complete and not self._map(ranges):
+            return None
+        blocks_read = resource.getrusage(resource.RUSAGE_THREAD).ru_inblock
+        if self._cold:
+            self._advise(ranges)
+        out = np.empty(total, np.uint8)
+        vectors = np.empty((len(ranges.size) + 1, 2), np.int64)
+        vectors[1:, 0] = self._addresses[ranges.shard] + ranges.start
+        vectors[1:, 1] = ranges.size
+        vectors[0] = out.__array_interface__["data"][0], total
+        table, copy, pid = (
+            vectors.__array_interface__["data"][0],
+            _libc().process_vm_writev,
+            os.getpid(),
+        )
+        for first in range(1, len(vectors), _IOV_MAX):
+            sizes = vectors[first : first + _IOV_MAX, 1]
+            done = copy(pid, table + 16 * first, len(sizes), table, 1, 0)
+            if done != sizes.sum():
+                return None
+            vectors[0] += done, -done
+        self._cold = resource.getrusage(resource.RUSAGE_THREAD).ru_inblock > blocks_read
+        return out
+
+    def _advise(self, ranges: Ranges) -> None:
+        """Asks the disk for everything at once, instead of one page fault after another."""
+        starts = self._offsets[ranges.shard] + ranges.start
+        slack = starts % mmap.PAGESIZE
+        for start, size in zip(
+            (starts - slack).tolist(), (ranges.size + slack).tolist(), strict=True
+        ):
+            if size and start < len(self._space):
+                self._space.madvise(mmap.MADV_WILLNEED, start, size)
+
+    def _map(self, ranges: Ranges) -> bool:
+        wanted = ranges.shard[self._absent[ranges.shard]]
+        if not len(wanted):
+            return True
+        with self._lock:
+            for shard in np.unique(wanted[self._absent[wanted]]).tolist():
+                address, size = int(self._addresses[shard]), self._sizes[shard]
+                try:
+                    with open(self.paths[shard], "rb", buffering=0) as file:
+                        flags = mmap.MAP_SHARED | _MAP_FIXED
+                        got = _libc().mmap(address, size, mmap.PROT_READ, flags, file.fileno(), 0)
+                    if got != address:
+                        return False
+                    self._space.madvise(mmap.MADV_RANDOM, int(self._offsets[shard]), size)
+                except OSError:
+                    return False
+                self._absent[shard] = False
+            self._complete = not self._absent.any()
+        return True

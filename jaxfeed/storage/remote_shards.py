@@ -1,0 +1,118 @@
+"""Reads ranges of remote shards: many requests at once, neighbours joined, perhaps cached."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from jaxfeed.errors import StorageError
+from jaxfeed.storage import framing
+from jaxfeed.storage.cache import Cache
+from jaxfeed.storage.codec import Buffer
+from jaxfeed.storage.framing import Ranges
+from jaxfeed.storage.remote import CONCURRENT_REQUESTS, RemoteStore
+from jaxfeed.storage.shards import cut, padded
+from jaxfeed.storage.stores import storage_errors
+from jaxfeed.support.arrays import expand, groups
+from jaxfeed.support.hashing import Ints, digest
+from jaxfeed.support.threads import concurrently
+
+_log = logging.getLogger("jaxfeed")
+
+_GAP_BYTES = 16 << 10  # fetching this much for nothing is cheaper than another request
+_REQUEST_BYTES = 8 << 20
+_WARM_REQUESTS = 16
+
+
+class RemoteShards:
+    def __init__(
+        self, root: str, names: Sequence[str], sizes: Sequence[int], cache: Cache, content: str
+    ) -> None:
+        self.store = RemoteStore(root)
+        self._names, self._sizes = names, np.array(sizes, np.int64)
+        self._cache, self._content = cache, content
+        self._warned = False
+
+    def read(self, ranges: Ranges, *, page: int = 0, fresh: bool = False) -> Buffer:
+        if not page:
+            reads, which = framing.coalesce(ranges, _GAP_BYTES, _REQUEST_BYTES)
+            listed = list(zip(*(part.tolist() for part in reads), strict=True))
+            blobs = concurrently(lambda read: self._get(*read), listed, CONCURRENT_REQUESTS)
+            return cut(blobs, which, ranges.start - reads.start[which], ranges.size)
+        pages, which, starts, sizes = self._pages(ranges, page)
+        keys = self._keys(pages)
+        blobs = [None if fresh else self._cache.get(key) for key in keys]
+        missing = [i for i, blob in enumerate(blobs) if len(blob or b"") != pages.size[i]]
+        self._fill(pages, keys, np.array(missing, np.int64), blobs, CONCURRENT_REQUESTS)
+        return cut(blobs, which, starts, sizes)
+
+    def warm(self, ranges: Ranges, page: int) -> None:
+        pages = self._pages(ranges, page)[0]
+        if (needed := 3 * int(pages.size.sum())) > self._cache.limit and not self._warned:
+            self._warned = True
+            _log.warning(
+                f'With shuffle="blocks", {self.store.root} needs a cache_size of about {needed:,} '
+                f"bytes. With {self._cache.limit:,}, the same bytes may be fetched many times."
+            )
+        keys = self._keys(pages)
+        with storage_errors(f"use the cache {self._cache.folder}"), self._cache.lock(digest(keys)):
+            missing = [i for i, key in enumerate(keys) if not self._cache.has(key)]
+            self._fill(pages, keys, np.array(missing, np.int64), None, _WARM_REQUESTS)
+
+    def size(self, shard: int) -> int:
+        try:
+            return self.store.stat(self._names[shard]).size
+        except FileNotFoundError as error:
+            raise self._missing(shard) from error
+
+    def _pages(self, ranges: Ranges, page: int) -> tuple[Ranges, Ints, Ints, Ints]:
+        """The pages under these ranges, and the parts of them that make up the ranges."""
+        first, end = ranges.start // page, ranges.start + ranges.size
+        part, number = expand(np.maximum((end - 1) // page - first, 0) + 1)
+        begin = (first[part] + number) * page
+        places, which = np.unique((ranges.shard[part] << 40) + begin, return_inverse=True)
+        shard, start = places >> 40, places & (2**40 - 1)
+        pages = Ranges(shard, start, np.clip(self._sizes[shard] - start, 0, page))
+        starts = np.maximum(ranges.start[part], begin)
+        return pages, which, starts - begin, np.minimum(end[part], begin + page) - starts
+
+    def _keys(self, pages: Ranges) -> list[str]:
+        # A shard's name holds a hash of its content, and `content` is the dataset's fingerprint.
+        return [
+            xxhash.xxh3_128_hexdigest(f"{self._content} {self._names[shard]} {at} {size}".encode())
+            for shard, at, size in zip(*(part.tolist() for part in pages), strict=True)
+        ]
+
+    def _fill(
+        self, pages: Ranges, keys: list[str], missing: Ints, blobs: list[Any] | None, most: int
+    ) -> None:
+        if not len(missing):
+            return
+        reads, which = framing.coalesce(pages.take(missing), _GAP_BYTES, _REQUEST_BYTES)
+
+        def fetch(group: tuple[int, Ints]) -> None:
+            shard, start, size = (int(part[group[0]]) for part in reads)
+            data, entries = memoryview(self._get(shard, start, size)), {}
+            for i in missing[group[1]].tolist():
+                entries[keys[i]] = data[pages.start[i] - start :][: pages.size[i]]
+                if blobs is not None:
+                    blobs[i] = entries[keys[i]]
+            self._cache.put(entries)
+
+        concurrently(fetch, list(groups(which)), most)
+
+    def _get(self, shard: int, start: int, size: int) -> Any:
+        try:
+            return padded(self.store.read_range(self._names[shard], start, size), size)
+        except FileNotFoundError as error:
+            raise self._missing(shard) from error
+
+    def _missing(self, shard: int) -> StorageError:
+        return StorageError(
+            f"{self.store.root}/{self._names[shard]} is missing. If the dataset was overwritten, "
+            "load it again; `jaxfeed verify` lists all that is missing."
+        )

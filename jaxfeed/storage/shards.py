@@ -1,0 +1,37 @@
+"""What local and remote readers of shards share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from jaxfeed.storage.codec import Buffer
+from jaxfeed.storage.framing import Ranges
+from jaxfeed.support.hashing import Ints
+
+
+class Shards(Protocol):
+    def read(self, ranges: Ranges, *, page: int = 0, fresh: bool = False) -> Buffer:
+        """The bytes of these stretches of files, joined. What a file lacks reads as zeros.
+
+        A reader that has a cache fills it `page` bytes at a time, and `fresh` distrusts it.
+        """
+
+    def warm(self, ranges: Ranges, page: int) -> None:
+        """Notes that these stretches will be read soon."""
+
+    def size(self, shard: int) -> int:
+        """The present size of a file."""
+
+
+def cut(blobs: Sequence[Any], which: Ints, starts: Ints, sizes: Ints) -> Buffer:
+    """Joins the given stretches of `blobs`."""
+    views = [memoryview(blob) for blob in blobs]
+    places = zip(which.tolist(), starts.tolist(), (starts + sizes).tolist(), strict=True)
+    return np.frombuffer(bytearray().join([views[i][a:b] for i, a, b in places]), np.uint8)
+
+
+def padded(blob: Any, size: int) -> Any:
+    return blob if len(blob) == size else bytes(blob)[:size].ljust(size, b"\0")

@@ -1,0 +1,128 @@
+"""`tf.train.Example` and `SequenceExample` records, without TensorFlow."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection, Iterable
+from typing import Any
+
+import numpy as np
+
+KINDS = ("example", "sequence_example", "bytes")
+_DTYPES = {"int64_list": np.int64, "float_list": np.float32}
+
+
+@functools.cache
+def _messages() -> dict[str, Any]:
+    """The message classes, in a pool of their own so that they cannot clash with TensorFlow's."""
+    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+    types = descriptor_pb2.FieldDescriptorProto
+    file = descriptor_pb2.FileDescriptorProto(name="jaxfeed_example.proto", syntax="proto3")
+    layouts: dict[str, list[tuple[str, Any, bool]]] = {
+        "Bytes": [("value", types.TYPE_BYTES, True)],
+        "Floats": [("value", types.TYPE_FLOAT, True)],
+        "Ints": [("value", types.TYPE_INT64, True)],
+        "Feature": [
+            ("bytes_list", "Bytes", False),
+            ("float_list", "Floats", False),
+            ("int64_list", "Ints", False),
+        ],
+        "Entry": [("key", types.TYPE_STRING, False), ("value", "Feature", False)],
+        "Features": [("entry", "Entry", True)],
+        "Steps": [("feature", "Feature", True)],
+        "StepsEntry": [("key", types.TYPE_STRING, False), ("value", "Steps", False)],
+        "AllSteps": [("entry", "StepsEntry", True)],
+        "example": [("features", "Features", False)],
+        "sequence_example": [("features", "Features", False), ("steps", "AllSteps", False)],
+    }
+    for name, layout in layouts.items():
+        message = file.message_type.add(name=name)
+        for number, (field_name, kind, repeated) in enumerate(layout, 1):
+            field = message.field.add(name=field_name, number=number)
+            field.label = types.LABEL_REPEATED if repeated else types.LABEL_OPTIONAL
+            if isinstance(kind, str):
+                field.type, field.type_name = types.TYPE_MESSAGE, f".{kind}"
+            else:
+                field.type = kind
+            if name == "Feature":
+                field.oneof_index = 0
+        if name == "Feature":
+            message.oneof_decl.add(name="kind")
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return {
+        kind: message_factory.GetMessageClass(pool.FindMessageTypeByName(kind))
+        for kind in KINDS[:2]
+    }
+
+
+def _message(record: bytes, kind: str) -> Any:
+    from google.protobuf.message import DecodeError
+
+    try:
+        return _messages()[kind].FromString(record)
+    except DecodeError as error:
+        raise ValueError(f"the record is not a tf.train {kind}: {error}") from None
+
+
+def kind_of(records: Iterable[bytes]) -> str:
+    """The first kind that explains every byte of all these records."""
+    records = list(records)
+
+    def fits(record: bytes, kind: str) -> bool:
+        try:
+            message = _message(record, kind)
+        except ValueError:
+            return False
+        size = message.ByteSize()
+        message.DiscardUnknownFields()
+        return bool(
+            message.ByteSize() == size and all(entry.key for entry in message.features.entry)
+        )
+
+    return next(
+        (k for k in KINDS[:2] if any(records) and all(fits(r, k) for r in records)), "bytes"
+    )
+
+
+def _values(feature: Any) -> Any:
+    """A NumPy array, a list of bytes, or an empty list if the feature has no kind."""
+    kind = feature.WhichOneof("kind")
+    if kind not in _DTYPES:
+        return list(feature.bytes_list.value)
+    return np.array(getattr(feature, kind).value, _DTYPES[kind])
+
+
+def features(record: bytes) -> dict[str, Any]:
+    return {entry.key: _values(entry.value) for entry in _message(record, "example").features.entry}
+
+
+def list_names(record: bytes, kind: str) -> set[str]:
+    """The features that do not hold exactly one value."""
+    entries = _message(record, kind).features.entry
+    kinds = [entry.value.WhichOneof("kind") for entry in entries]
+    return {
+        e.key
+        for e, k in zip(entries, kinds, strict=True)
+        if not k or len(getattr(e.value, k).value) != 1
+    }
+
+
+def decode(record: bytes, kind: str, lists: Collection[str]) -> dict[str, Any]:
+    """A feature's single value is unwrapped, unless it is one of `lists`."""
+    if kind == "bytes":
+        return {"bytes": record}
+    message, row = _message(record, kind), {}
+    if record and not message.ListFields():
+        raise ValueError(f"the record is not a tf.train {kind}")
+    for entry in sorted(message.features.entry, key=lambda entry: entry.key):
+        values = _values(entry.value)
+        row[entry.key] = values[0] if len(values) == 1 and entry.key not in lists else values
+    for entry in (
+        sorted(message.steps.entry, key=lambda e: e.key) if kind == "sequence_example" else ()
+    ):
+        if entry.key in row:
+            raise ValueError(f"{entry.key!r} is both a context feature and a feature list")
+        row[entry.key] = [_values(feature) for feature in entry.value.feature]
+    return row

@@ -1,0 +1,189 @@
+"""Decodes records as a TFDS `features.json` describes them.
+
+TFDS's own loader imports the Python classes that the file names. This reads only its data.
+"""
+
+from __future__ import annotations
+
+import json
+import zlib
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxfeed import fields
+from jaxfeed.errors import InputError
+from jaxfeed.media import images
+from jaxfeed.storage.codec import MAX_RECORD_BYTES
+from jaxfeed.storage.columns import Column, Shape
+
+Features = Mapping[str, Any]
+
+
+class Feature(NamedTuple):
+    column: Column
+    read: Callable[[Features], Any]
+
+
+class FeatureReader:
+    def __init__(self, side_file: Callable[[str], str | None], decode_frames: bool) -> None:
+        """`side_file` gives the text of a file beside features.json, if there is one."""
+        self._side_file, self._decode_frames = side_file, decode_frames
+
+    def feature(self, node: Any, key: str = "", axes: Shape = ()) -> Feature:
+        """`axes` are those of the sequences around it; TFDS stores a sequence field by field."""
+        if "jsonFeature" in node or "content" in node:
+            return self.feature(_from_old_form(node), key, axes)
+        if "featuresDict" in node:
+            children = {
+                name: self.feature(child, f"{key}/{name}" if key else name, axes)
+                for name, child in sorted(node["featuresDict"]["features"].items())
+            }
+            column = Column({name: child.column for name, child in children.items()})
+            return Feature(column, lambda found: {n: c.read(found) for n, c in children.items()})
+        if "sequence" in node:
+            return self.feature(
+                node["sequence"]["feature"], key, (*axes, _size(node["sequence"].get("length", -1)))
+            )
+        if "translation" in node:
+            text: dict[str, Any] = {"text": {}}
+            if node["translation"].get("variableLanguagesPerExample"):
+                parts = dict.fromkeys(("language", "translation"), {"sequence": {"feature": text}})
+            else:
+                parts = dict.fromkeys(node["translation"]["languages"], text)
+            return self.feature({"featuresDict": {"features": parts}}, key, axes)
+        if "video" in node:
+            frames, *shape = _shape(node["video"])
+            return self.feature({"image": {"shape": {"dimensions": shape}}}, key, (*axes, frames))
+        column, items = self._leaf(node, key, bool(axes))
+        if not axes:
+            return Feature(column, lambda found: _only(items(found, key), key, column))
+        kind = column.type
+        if isinstance(kind, fields.Array) and len(axes) == 1:
+            column = Column(fields.Array(kind.dtype, (*axes, *kind.shape)))
+        else:
+            column = Column(fields.Json())
+        return Feature(column, lambda found: _nested(found, key, len(axes), items))
+
+    def _leaf(
+        self, node: Any, key: str, in_sequence: bool
+    ) -> tuple[Column, Callable[[Features, str], Any]]:
+        """The column of one item, and how to get all items that are stored under a name."""
+        if "text" in node or node.get("tensor", {}).get("dtype") in ("string", "object", "str"):
+            shape = _shape(node.get("tensor", {}))
+            kind = fields.Text() if "text" in node else fields.Json() if shape else fields.Bytes()
+            convert: Any = bytes.decode if "text" in node else bytes
+            if shape and not in_sequence:
+                return Column(kind), lambda found, name: [list(found.get(name, ()))]
+            return Column(kind), lambda found, name: list(map(convert, found.get(name, ())))
+        if "classLabel" in node:
+            names = (self._side_file(f"{key.replace('/', '-')}.labels.txt") or "").splitlines()
+            count = int(node["classLabel"].get("numClasses", 0))
+            names = [n for n in names if n] or [
+                str(n) for n in range(count if count <= 2**20 else 0)
+            ]
+            label = fields.Label(names) if names and not in_sequence else fields.Array(np.int64)
+            return Column(label), lambda found, name: np.asarray(found.get(name, ()), np.int64)
+        if "image" in node:
+            return self._image(node["image"], in_sequence)
+        if "audio" in node and node["audio"].get("lazyDecode"):
+            return Column(fields.Audio(), decoded=(None, None)), lambda found, name: found.get(
+                name, []
+            )
+        spec = node.get("tensor") or node.get("audio")
+        if spec is None:
+            raise InputError(
+                f"The TFDS feature {key!r} is of a kind that jaxfeed cannot read: {list(node)}."
+            )
+        tensor = fields.Array(spec["dtype"], _shape(spec))
+        column = Column(tensor, nullable=bool(spec.get("optional")))
+        encoding = spec.get("encoding", "none").lower()
+        return column, lambda found, name: _tensors(found, name, tensor, encoding, in_sequence)
+
+    def _image(self, spec: Any, in_sequence: bool) -> tuple[Column, Callable[[Features, str], Any]]:
+        shape, dtype = _shape(spec) or (None, None, None), np.dtype(spec.get("dtype", "uint8"))
+        if dtype == np.uint8 and not in_sequence:
+            return Column(fields.Image(), decoded=shape), lambda found, name: found.get(name, [])
+        if dtype == np.uint8 and not self._decode_frames:
+            return Column(fields.Bytes()), lambda found, name: found.get(name, [])
+
+        def decode(found: Features, name: str) -> Any:
+            return _stacked(
+                [images.decode_as(data, dtype, shape[-1]) for data in found.get(name, ())]
+            )
+
+        return Column(fields.Array(dtype, shape)), decode
+
+
+def _size(value: Any) -> int | None:
+    return None if value is None or int(value) < 0 else int(value)
+
+
+def _shape(spec: Any) -> Shape:
+    return tuple(map(_size, spec.get("shape", {}).get("dimensions", ())))
+
+
+def _stacked(items: list[Any]) -> Any:
+    return np.stack(items) if items and len({item.shape for item in items}) == 1 else items
+
+
+def _tensors(found: Features, name: str, kind: fields.Array, encoding: str, many: bool) -> Any:
+    shape = [-1 if n is None else n for n in kind.shape]
+    if encoding == "none":
+        flat = np.asarray(found.get(name, ()))
+        flat = (
+            flat.view(np.uint64)
+            if kind.dtype == np.uint64 and flat.size
+            else flat.astype(kind.dtype)
+        )
+        if many or (not flat.size and -1 not in shape and 0 not in shape):
+            return flat.reshape(-1, *shape)
+        return flat.reshape(1, *shape)
+    blobs, shapes = found.get(name, ()), None
+    if shape.count(-1) > 1:
+        blobs, shapes = found[f"{name}/value"], found[f"{name}/shape"].reshape(-1, len(shape))
+    if encoding == "zlib":
+        blobs = [zlib.decompressobj().decompress(blob, MAX_RECORD_BYTES) for blob in blobs]
+    arrays = [np.frombuffer(bytearray(blob), kind.dtype) for blob in blobs]
+    return _stacked(
+        [a.reshape(shape if shapes is None else shapes[i]) for i, a in enumerate(arrays)]
+    )
+
+
+def _only(items: Any, key: str, column: Column) -> Any:
+    if len(items) != 1 and not (column.nullable and not len(items)):
+        raise ValueError(f"feature {key!r} has {len(items)} values instead of one")
+    return items[0] if len(items) else None
+
+
+def _nested(found: Features, key: str, depth: int, items: Callable[[Features, str], Any]) -> Any:
+    if depth == 1:
+        return items(found, key)
+    values = items(found, f"{key}/ragged_flat_values")
+    for level in reversed(range(depth - 1)):
+        ends = np.cumsum(
+            found.get(f"{key}/ragged_row_lengths_{level}", []), dtype=np.int64
+        ).tolist()
+        values = [values[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+    return values
+
+
+def _from_old_form(node: Any) -> Any:
+    """TFDS before 4.5 wrote each feature as a class name and its arguments."""
+    if "jsonFeature" in node:
+        node = {"type": node["pythonClassName"], "content": json.loads(node["jsonFeature"]["json"])}
+    kind, content = node["type"].rsplit(".", 1)[-1], node["content"]
+    if kind == "FeaturesDict":
+        return {"featuresDict": {"features": content}}
+    if kind in ("Sequence", "Dataset"):
+        return {"sequence": content}
+    if kind == "ClassLabel":
+        return {"classLabel": {"numClasses": content.get("num_classes") or 0}}
+    if kind == "BBoxFeature":
+        kind, content = "Tensor", {"shape": [4], "dtype": "float32"}
+    if kind in ("Image", "Video", "Tensor", "Scalar", "Audio"):
+        name = "tensor" if kind == "Scalar" else kind.lower()
+        spec = {"dtype": "int64"} if kind == "Audio" else {}
+        return {name: spec | content | {"shape": {"dimensions": content.get("shape", ())}}}
+    return {kind.lower(): content}

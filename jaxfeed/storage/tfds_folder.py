@@ -1,0 +1,116 @@
+"""A folder that TFDS has prepared: its splits, their shards and their features."""
+
+from __future__ import annotations
+
+import functools
+import json
+from typing import Any
+
+from jaxfeed.errors import InputError
+from jaxfeed.storage import tf_example
+from jaxfeed.storage.columns import Columns
+from jaxfeed.storage.stores import open_store
+from jaxfeed.storage.tfds_features import Feature, FeatureReader
+from jaxfeed.support import checks
+from jaxfeed.support.paths import natural
+
+_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
+
+
+class TfdsFolder:
+    def __init__(self, root: str, info: bytes) -> None:
+        self.root = root
+        try:
+            document = json.loads(info)
+            self.format = document.get("fileFormat", "tfrecord")
+            self.splits = {
+                split["name"]: self._shards(document["name"], split) for split in document["splits"]
+            }
+            self._features = json.loads(open_store(root).read("features.json"))
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+            raise InputError(
+                f"{root} is not a finished TFDS dataset ({error!r}). Prepare it again."
+            ) from error
+
+    @classmethod
+    def find(cls, root: str, depth: int = 3) -> TfdsFolder | None:
+        """At `root`, or below it in NAME/CONFIG/VERSION. Of several versions, the latest."""
+        store = open_store(root)
+        try:
+            return cls(root, store.read("dataset_info.json"))
+        except FileNotFoundError:
+            files, folders = store.list()
+        folders = [
+            name for name in folders if not name.startswith(".") and "incomplete" not in name
+        ]
+        if not depth or any(not file.name.startswith(".") for file in files) or len(folders) > 64:
+            return None
+        if folders and all(
+            name.replace(".", "").isdigit() and name.count(".") == 2 for name in folders
+        ):
+            folders = [max(folders, key=natural)]
+        found = [f for name in folders if (f := cls.find(f"{root}/{name}", depth - 1))]
+        if len(found) > 1:
+            raise InputError(
+                f"{root} holds several TFDS datasets. Choose one: "
+                f"{checks.listing(f.root for f in found)}."
+            )
+        return found[0] if found else None
+
+    def _shards(self, dataset: str, split: Any) -> list[tuple[str, int]]:
+        lengths = list(map(int, split.get("shardLengths", ())))
+        shards = []
+        for number, length in enumerate(lengths):
+            name = split.get("filepathTemplate") or _TEMPLATE
+            words = {
+                "DATASET": dataset,
+                "SPLIT": split["name"],
+                "FILEFORMAT": self.format,
+                "SHARD_X_OF_Y": f"{number:05}-of-{len(lengths):05}",
+                "SHARD_INDEX": f"{number:05}",
+                "NUM_SHARDS": f"{len(lengths):05}",
+            }
+            for word, value in words.items():
+                name = name.replace(f"{{{word}}}", value)
+            shards.append((name, length))
+        return shards
+
+    def decoder(self, decode_frames: bool) -> TfdsDecoder:
+        store, asked = open_store(self.root), dict[str, str | None]()
+
+        def side_file(name: str) -> str | None:
+            try:
+                asked[name] = store.read(name).decode()
+            except FileNotFoundError:
+                asked[name] = None
+            return asked[name]
+
+        try:
+            column = FeatureReader(side_file, decode_frames).feature(self._features).column
+        except InputError:
+            raise
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+            raise InputError(f"Cannot read {self.root}/features.json: {error!r}.") from error
+        if not isinstance(column.type, dict):
+            raise InputError(f"The records of {self.root} are not dicts of features.")
+        return TfdsDecoder(self._features, asked, decode_frames, column.type)
+
+
+class TfdsDecoder:
+    """From a record's bytes to a row, with single images and audio left as their files."""
+
+    def __init__(
+        self, features: Any, side_files: dict[str, str | None], frames: bool, columns: Columns
+    ) -> None:
+        self._arguments, self.columns = (features, side_files, frames, columns), columns
+
+    def __reduce__(self) -> Any:
+        return TfdsDecoder, self._arguments
+
+    @functools.cached_property
+    def _feature(self) -> Feature:
+        features, side_files, frames, _ = self._arguments
+        return FeatureReader(side_files.get, frames).feature(features)
+
+    def __call__(self, record: bytes) -> dict[str, Any]:
+        return dict(self._feature.read(tf_example.features(record)))

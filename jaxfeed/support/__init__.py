@@ -1,0 +1,1 @@
+"""Small tools that know nothing of datasets: option checks, hashing, progress and pools."""

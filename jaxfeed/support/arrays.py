@@ -1,0 +1,48 @@
+"""Vectorised idioms for runs and groups of integers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from jaxfeed.support.hashing import Ints
+
+
+def starts_of(counts: Ints) -> Ints:
+    """Where each run starts when runs of these lengths lie end to end."""
+    return np.cumsum(counts) - counts
+
+
+def bounds_of(counts: Ints | list[int]) -> Ints:
+    """`starts_of`, followed by the total."""
+    bounds = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=bounds[1:])
+    return bounds
+
+
+def expand(counts: Ints) -> tuple[Ints, Ints]:
+    """For runs of these lengths, each element's run and its place in that run."""
+    run = np.repeat(np.arange(len(counts)), counts)
+    return run, np.arange(len(run)) - starts_of(counts)[run]
+
+
+def bucket(bounds: Ints, values: Ints) -> Ints:
+    """The last `i` with `bounds[i] <= value`, so empty buckets are passed over."""
+    return bounds.searchsorted(values, side="right") - 1
+
+
+def groups(labels: Ints) -> Iterator[tuple[int, Ints]]:
+    """Each distinct label, with the places where it stands in ascending order."""
+    if not len(labels):
+        return
+    if labels[0] == labels[-1] and (labels == labels[0]).all():
+        yield int(labels[0]), np.arange(len(labels))
+        return
+    # NumPy sorts 16-bit keys by radix, several times faster than wider ones.
+    small = labels.min() >= 0 and labels.max() < 2**16
+    order = np.argsort(labels.astype(np.uint16) if small else labels, kind="stable")
+    ordered = labels[order]
+    edges = [0, *(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist(), len(labels)]
+    for start, stop in zip(edges, edges[1:], strict=False):
+        yield int(ordered[start]), order[start:stop]

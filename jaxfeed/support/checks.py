@@ -1,0 +1,93 @@
+"""Checks of options, with messages that name the option and the remedy."""
+
+from __future__ import annotations
+
+import difflib
+import importlib
+import numbers
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxfeed.errors import InputError
+
+_UNITS = {"": 1, "b": 1} | {
+    prefix + suffix: base**power
+    for power, prefix in enumerate("kmgt", 1)
+    for suffix, base in (("", 1000), ("b", 1000), ("ib", 1024))
+}
+
+
+def integer(name: str, value: object, least: int = 0, most: int = 2**63 - 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise InputError(f"{name} must be an integer, not {value!r}.")
+    if int(value) < least:
+        raise InputError(f"{name} must be at least {least}, not {value}.")
+    if int(value) > most:
+        raise InputError(f"{name} must be at most {most}, not {value}.")
+    return int(value)
+
+
+def flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def choice(name: str, value: object, allowed: Sequence[str]) -> str:
+    if not isinstance(value, str) or value not in allowed:
+        raise InputError(
+            f"{name} must be one of {listing(allowed, 20)}, not {value!r}.{suggest(value, allowed)}"
+        )
+    return value
+
+
+def byte_size(name: str, value: object) -> int:
+    """Reads a count of bytes, or a size such as "256MB" or "1.5 GiB"."""
+    if not isinstance(value, str):
+        return integer(name, value, 1)
+    found = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([a-z]*)\s*", value.lower())
+    if not found or found[2] not in _UNITS:
+        raise InputError(f'{name} must be a size such as "256MB" or "2GiB", not {value!r}.')
+    return integer(name, int(float(found[1]) * _UNITS[found[2]]), 1)
+
+
+def known_keys(what: str, given: Iterable[Any], allowed: Iterable[str]) -> None:
+    allowed = list(allowed)
+    for key in given:
+        if key not in allowed:
+            raise InputError(
+                f"{what} has no key {key!r}.{suggest(key, allowed)} "
+                f"It takes {listing(allowed, 20) or 'none'}."
+            )
+
+
+def no_field(name: object, fields: Iterable[str]) -> InputError:
+    fields = list(fields)
+    return InputError(
+        f"There is no field {name!r}.{suggest(name, fields)} The fields are {listing(fields)}."
+    )
+
+
+def suggest(word: object, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(str(word), [str(name) for name in known], n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""
+
+
+def listing(items: Iterable[Any], most: int = 12) -> str:
+    items = list(items)
+    rest = f" and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(map(repr, items[:most])) + rest
+
+
+def optional(module: str, extra: str) -> Any:
+    """Imports a module that comes with one of the package's extras."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"This needs {module}, which could not be imported ({error}). "
+            f"Install jaxfeed with its [{extra}] extra."
+        ) from error
