@@ -20,7 +20,9 @@ from jaxfeed.support import checks
 def function_of(fn: Any, method: str) -> tuple[Callable[..., Any], str]:
     """The callable in a function or in one of Grain's transform objects, and its stage's name."""
     function = getattr(fn, method, fn)
-    if isinstance(fn, type) or not callable(function):
+    if isinstance(fn, type) and function is not fn:
+        raise InputError(f"{method} takes an object, not the class: write {fn.__name__}().")
+    if not callable(function):
         other = {"map": "random_map", "random_map": "map"}.get(method)
         hint = f" It belongs in {other}." if other and hasattr(fn, other) else ""
         raise InputError(f"{method} takes a function, not {fn!r}.{hint}")

@@ -61,7 +61,9 @@ def _client(scheme: str, host: str, pid: int, settings: tuple[tuple[str, str], .
     if scheme == "gs":
         if emulator := env.get("STORAGE_EMULATOR_HOST"):
             base = emulator if "://" in emulator else f"http://{emulator}"
-            options |= {"base_url": base.rstrip("/"), "skip_signature": True}
+            # Even with `skip_signature`, a write would ask the metadata server for a token.
+            options["credential_provider"] = lambda: {"token": "", "expires_at": None}
+            options["base_url"] = base.rstrip("/")
         return stores.GCSStore(host, **options)
     return stores.S3Store(host, **options, **_aws_profile(env))
 

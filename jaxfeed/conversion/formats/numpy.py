@@ -139,7 +139,7 @@ def _cut(arrays: dict[str, _Array], context: Context) -> list[Piece]:
 
 
 def _npy(files: Sequence[File], options: Options, context: Context) -> Sequence[Piece]:
-    """Files whose names differ only in numbers follow each other; others are fields side by side."""
+    """Files whose names differ only in numbers follow each other. Others are fields."""
     parts: dict[str, list[_Array]] = {}
     for file in files:
         stem = re.sub(r"([-_.]?(\d+|of))*\.npy.*$", "", file.name, flags=re.IGNORECASE)

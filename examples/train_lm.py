@@ -1,0 +1,86 @@
+"""Trains a language model on a packed mix, and resumes from its checkpoints on any hosts.
+
+Run the same command on every host of a pod:
+
+    python train_lm.py --data gs://bucket/data --checkpoints gs://bucket/run
+"""
+
+import argparse
+import functools
+
+import jax
+import jax.numpy as jnp
+import model
+import optax
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+from orbax.checkpoint import v1 as ocp
+
+import jaxfeed as jf
+
+optimizer = optax.adam(3e-3)
+
+
+def init_state():
+    params = model.init(jax.random.key(0))
+    return {"params": params, "optimizer": optimizer.init(params)}
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def train_step(state, batch):
+    loss, grads = jax.value_and_grad(model.loss)(state["params"], batch)
+    updates, optimizer_state = optimizer.update(grads, state["optimizer"])
+    params = optax.apply_updates(state["params"], updates)
+    return {"params": params, "optimizer": optimizer_state}, loss
+
+
+@jax.jit
+def checksum(batch):
+    """Logged with the loss, it shows that two runs saw the same global batch."""
+    words = jnp.stack([field.astype(jnp.uint32) for field in jax.tree.leaves(batch)]).ravel()
+    return (words * (jnp.arange(1, words.size + 1, dtype=jnp.uint32) * 0x2545F491)).sum()
+
+
+def main(args):
+    if not jax.distributed.is_initialized():
+        jax.distributed.initialize()
+    mesh = Mesh(jax.devices(), ("data",))
+
+    sources = {
+        name: jf.load(f"{args.data}/{name}").pack(args.length, targets=True)
+        for name in ("code", "prose")
+    }
+    feed = jf.Feed(
+        jf.mix(sources, weights={"code": 0.7, "prose": 0.3}),
+        batch_size=args.batch_size,
+        shuffle=True,
+        seed=0,
+        sharding=NamedSharding(mesh, P("data")),
+    )
+    state = jax.jit(init_state, out_shardings=NamedSharding(mesh, P()))()
+
+    with feed, ocp.training.Checkpointer(args.checkpoints) as checkpointer:
+        if checkpointer.latest is not None:
+            restored = checkpointer.load_checkpointables(None, {"state": state, "feed": feed})
+            state = restored["state"]
+
+        batches = iter(feed)
+        while (step := feed.step) < args.steps:
+            batch = next(batches)
+            state, loss = train_step(state, batch)
+            line = f"step {step} loss {loss:.4f} batch {checksum(batch):08x}"
+            if jax.process_index() == 0:
+                print(line, flush=True)
+            if feed.step % args.save_every == 0:
+                checkpointer.save_checkpointables_async(feed.step, {"state": state, "feed": feed})
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", required=True, help="holds the datasets code/ and prose/")
+    parser.add_argument("--checkpoints", required=True, help="an absolute path or a URL")
+    parser.add_argument("--steps", type=int, default=120)
+    parser.add_argument("--save-every", type=int, default=40)
+    parser.add_argument("--batch-size", type=int, default=24)
+    parser.add_argument("--length", type=int, default=64)
+    main(parser.parse_args())

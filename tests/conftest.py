@@ -1,0 +1,50 @@
+import os
+import pathlib
+
+import hypothesis
+import pytest
+
+from tests import helpers
+
+# Set before any library reads them. Child processes inherit them.
+for name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_"))]:
+    if name != "AWS_CA_BUNDLE":
+        del os.environ[name]
+os.environ.update(helpers.OFFLINE)
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _private_cache(tmp_path_factory):
+    os.environ.setdefault("HF_HOME", os.path.expanduser("~/.cache/huggingface"))
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real public files."""
+    folder = os.environ.get("JAXFEED_TEST_DATA")
+    if not folder:
+        pytest.skip("JAXFEED_TEST_DATA is not set")
+    return pathlib.Path(folder)
+
+
+@pytest.fixture(scope="session")
+def store(tmp_path_factory):
+    """Converts rows into a new folder."""
+    import jaxfeed as jf
+
+    return lambda rows, **options: jf.convert(rows, tmp_path_factory.mktemp("data"), **options)
+
+
+@pytest.fixture(scope="session")
+def hundred(store):
+    return store(helpers.numbered(100), shard_records=30)

@@ -1,0 +1,102 @@
+import jax
+import numpy as np
+import pytest
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+import jaxfeed as jf
+from tests import helpers
+from tests.helpers import documents, feed, take
+
+MESHES = """
+    import sys
+    import jax
+    import numpy as np
+    from jax.experimental import multihost_utils
+    from jax.sharding import Mesh, NamedSharding, PartitionSpec as P
+    import jaxfeed as jf
+
+    data = jf.load(sys.argv[1]).pack(12).map(lambda row: row | {"first": row["tokens"][0]})
+    expected = list(jf.Feed(data, 12, shuffle=True, host=(0, 1)))
+    devices, axes = np.array(jax.devices()), ("data", "model")
+    grid = Mesh(devices.reshape(2, -1), axes)
+    explicit = jax.make_mesh((len(devices),), ("data",))
+    cases = [
+        (NamedSharding(grid, P("data")), {4: [6] * 4, 3: [6, 12, 6]}),
+        (NamedSharding(Mesh(devices.reshape(-1, 2).T, axes), P("data")), {4: [6] * 4, 3: [12] * 3}),
+        (NamedSharding(Mesh(devices.reshape(1, -1), axes), P("data")), {4: [12] * 4, 3: [12] * 3}),
+        (NamedSharding(grid, P("data", "model")), {4: [6] * 4, 3: [6, 12, 6]}),
+        (NamedSharding(grid, P(("model", "data"))), {4: [3] * 4, 3: [4] * 3}),
+        ({"tokens": NamedSharding(grid, P("data", "model"))}, {4: [6] * 4, 3: [6, 12, 6]}),
+        (NamedSharding(explicit, P("data")), {4: [3] * 4, 3: [4] * 3}),
+    ]
+    for sharding, rows in cases:
+        with jf.Feed(data, 12, shuffle=True, sharding=sharding) as feed:
+            for step, (batch, wanted) in enumerate(zip(feed, expected, strict=True)):
+                if step == 0:
+                    read = feed.stats()["rows_per_source"][""]
+                    assert read == rows[jax.process_count()][jax.process_index()], (sharding, read)
+                for name, array in batch.items():
+                    assert array.shape == wanted[name].shape
+                    for shard in array.addressable_shards:
+                        np.testing.assert_array_equal(shard.data, wanted[name][shard.index])
+        gathered = multihost_utils.process_allgather(batch["tokens"], tiled=True)
+        np.testing.assert_array_equal(gathered, wanted["tokens"])
+
+    import grain
+
+    stored = jf.load(sys.argv[1]).pad("tokens", 20)
+    loader = grain.DataLoader(
+        data_source=stored,
+        sampler=jf.Sampler(stored, 12, shuffle=True),
+        shard_options=grain.sharding.ShardByJaxProcess(),
+        operations=[grain.transforms.Batch(12 // jax.process_count())],
+    )
+    feed = jf.Feed(stored, 12, shuffle=True, remainder="drop")
+    for theirs, ours in zip(loader, feed, strict=True):
+        np.testing.assert_array_equal(theirs["tokens"], ours["tokens"])
+    print("checked")
+"""
+
+
+@pytest.fixture
+def rows():
+    return NamedSharding(Mesh(jax.devices(), ("data",)), P("data"))
+
+
+@pytest.mark.parametrize(("hosts", "devices"), [(4, 1), (3, 2)])
+def test_real_hosts_on_any_mesh_make_the_one_host_batch(store, tmp_path, hosts, devices):
+    data = store(documents(np.arange(50) % 19 + 1))
+    printed = helpers.hosts(hosts, helpers.script(tmp_path, MESHES), f"{data}/..", devices=devices)
+    assert printed.count("checked") == hosts
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_kept_device_batches_hold_their_values(store, rows, workers):
+    data = store([{"x": np.full(4096, n, np.float32)} for n in range(400)])
+    with jf.Feed(data, 4, sharding=rows, workers=workers, repeat=True) as batches:
+        kept = take(batches, 20)
+        take(batches, 200)
+    assert all(isinstance(batch["x"], jax.Array) and batch["x"].sharding == rows for batch in kept)
+    assert (np.concatenate([batch["x"] for batch in kept]) == np.arange(80)[:, None]).all()
+
+
+def test_wide_numbers_narrow_unless_they_would_wrap(store, rows):
+    data = store([{"real": 0.5, "count": n} for n in (1, 2**31)])
+    batches = jf.Feed(data, 1, sharding=rows)
+    assert [batches.batch_at(0)[name].dtype for name in ("real", "count")] == ["f4", "i4"]
+    with pytest.raises(jf.InputError, match="'count' holds 2147483648"):
+        list(batches)
+    assert batches.step == 1
+    with jax.enable_x64():
+        assert take(jf.Feed(data, 1, sharding=rows), 2)[1]["count"].tolist() == [2**31]
+
+
+def test_what_cannot_go_onto_devices_is_refused(store, rows):
+    data = store([row | {"text": "a"} for row in documents([1, 2])])
+    for refused in (data.keep("text"), data.keep("tokens"), data.keep("tokens").map(dict)):
+        for size in (1, 2):
+            with pytest.raises(jf.InputError, match="keep.*pad|pad.*keep"):
+                list(jf.Feed(refused, size, sharding=rows))
+    with pytest.raises(jf.InputError, match="not both"):
+        feed(data, 2, sharding=rows)

@@ -1,0 +1,65 @@
+"""The examples and their configs, run as their own first lines say."""
+
+import json
+import re
+import shutil
+
+import pytest
+
+import jaxfeed as jf
+from tests import helpers
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    for folder in ("examples", "configs"):
+        shutil.copytree(helpers.ROOT / folder, tmp_path / folder)
+    monkeypatch.chdir(tmp_path)
+
+
+def numbers(name, printed):
+    return [float(text) for text in re.findall(rf"\b{name} (-?[\d.]+)", printed)]
+
+
+def test_the_demo():
+    assert (
+        "batches equal those of the unbroken run"
+        in helpers.python(helpers.ROOT / "examples/demo.py").stdout
+    )
+
+
+def test_the_mixture_and_an_exact_evaluation(project):
+    helpers.python("examples/prepare_stdlib.py", "data")
+    assert jf.Feed.from_config("configs/pretrain.yaml").batch_at(0)["tokens"].shape == (48, 512)
+    held_out = jf.load("data/prose").split({"train": 0.9, "val": 0.1})["val"].lengths("tokens")
+    printed = helpers.hosts(3, "examples/evaluate.py", "configs/evaluate.yaml")
+    assert numbers("targets", printed) == [(held_out - 1).sum()]
+
+
+def test_the_fine_tune_predicts_only_answers(project, shared, tmp_path):
+    lines = (shared / "jsonl/gsm8k_test.jsonl").read_bytes().splitlines(keepends=True)[:40]
+    (tmp_path / "qa.jsonl").write_bytes(b"".join(lines))
+    printed = helpers.python("examples/finetune.py", "qa.jsonl", "data/qa", "--length=256").stdout
+    answers = sum(len(json.loads(line)["answer"].encode()) + 1 for line in lines)
+    assert numbers("targets", printed) == [answers] * 2
+    assert numbers("loss", printed)[1] < numbers("loss", printed)[0]
+    convert = (
+        "convert qa.jsonl -o data/qa --transform examples/finetune.py:tokenize --mode overwrite"
+    )
+    helpers.python("-m", "jaxfeed", *convert.split())
+    assert (
+        sum(b["loss_mask"].sum() for b in jf.Feed.from_config("configs/finetune.yaml")) == answers
+    )
+
+
+def test_image_training_evaluates_each_image_once(project, shared):
+    jf.convert(shared / "images/clothing", "data/photos")
+    configs = ["configs/images.yaml", "configs/images_evaluate.yaml"]
+    printed = helpers.python("examples/train_images.py", *configs, "--epochs=2").stdout
+    assert numbers("of", printed) == [40, 40]
+
+
+def test_audio_training_learns(project, shared):
+    arguments = [shared / "audio/librivox", "data/pairs", "configs/audio.yaml", "--steps=30"]
+    errors = numbers("error", helpers.python("examples/train_audio.py", *arguments).stdout)
+    assert errors[-1] < errors[0] - 1

@@ -1,0 +1,41 @@
+import ast
+
+from tests import helpers
+
+# A module may import from its own layer and from those after it.
+LAYERS = [
+    {"__init__", "__main__", "cli"},
+    {"feed"},
+    {"conversion"},
+    {"datasets"},
+    {"storage"},
+    {"order"},
+    {"checkpoint", "image", "audio"},
+    {"media", "fields"},
+    {"support"},
+    {"errors"},
+]
+
+
+def imports_of(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{path} has a relative import"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (f"{alias.name}.__init__" for alias in node.names)
+
+
+def test_imports_point_one_way():
+    layer = {name: number for number, names in enumerate(LAYERS) for name in names}
+    package = helpers.ROOT / "jaxfeed"
+    for path in package.rglob("*.py"):
+        own = layer[path.relative_to(package).parts[0].removesuffix(".py")]
+        for name in imports_of(path):
+            top, inner, *_ = name.split(".")
+            assert top != "jaxfeed" or layer[inner] >= own, f"{path} imports {name}"
+
+
+def test_importing_loads_nothing_heavy():
+    loaded = helpers.python("-c", "import sys, jaxfeed; print(*sys.modules)").stdout.split()
+    assert not {"jax", "grain", "orbax", "tensorflow_datasets", "pyarrow", "PIL"} & set(loaded)

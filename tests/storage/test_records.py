@@ -1,0 +1,131 @@
+import os
+import pathlib
+import pickle
+import shutil
+
+import numpy as np
+import pytest
+from array_record.python.array_record_module import ArrayRecordReader
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+import jaxfeed as jf
+from jaxfeed.storage.records import RecordReader, split
+from tests import helpers
+from tests.helpers import assert_same, feed, flip, shards_of
+
+SIZES = st.one_of(
+    st.integers(0, 200),
+    st.integers(16_370, 16_390),  # where the size's varint grows
+    st.integers(65_380, 65_560),  # where a block header falls into the framing
+    st.sampled_from([131_000, 2**21 - 5, 2**21 - 4, 3_000_000]),
+)
+
+
+@settings(max_examples=40)
+@given(st.lists(SIZES, min_size=1, max_size=12), st.integers(1, 12))
+@example([0] * 2000, 2000)
+@example(list(range(65_400, 65_440)), 1)
+def test_direct_reads_equal_the_librarys(store, sizes, per_shard):
+    rng = np.random.default_rng(0)
+    rows = [{"data": rng.bytes(size)} for size in sizes]
+    data = store(rows, shard_records=per_shard)
+    expected = [r for shard in shards_of(data) for r in ArrayRecordReader(str(shard)).read_all()]
+    order = rng.integers(len(rows), size=2 * len(rows))
+    for mapped in (True, False):
+        reader = RecordReader(str(data), data.manifest, data._files._arguments[2], mapped)
+        assert list(map(bytes, split(*reader.read(order)))) == [expected[i] for i in order]
+    assert list(data) == rows
+
+
+@pytest.fixture
+def blobs(tmp_path):
+    rows = [{"id": n, "data": bytes([n]) * 3000} for n in range(50)]
+    return rows, jf.convert(rows, tmp_path / "data", shard_records=10)
+
+
+def test_damaged_shards_never_give_wrong_bytes(blobs, tmp_path):
+    rows, data = blobs
+    cut, flipped, swapped, other, _ = shards_of(data)
+    os.truncate(cut, 10_000)
+    flip(flipped, 5000)
+    shutil.copy(other, swapped)
+    failed = []
+    for number, row in enumerate(rows):
+        try:
+            assert data[number] == row
+        except jf.CorruptDataError as error:
+            assert f"Record {number} " in str(error) and shards_of(data)[number // 10].name in str(
+                error
+            )
+            failed.append(number)
+    assert failed == [*range(3, 10), 11, *range(20, 30)]
+
+    done = helpers.python("-m", "jaxfeed", "verify", tmp_path / "data", check=False)
+    assert done.returncode == 1
+    assert [shard.name in done.stdout for shard in shards_of(data)] == [True] * 3 + [False] * 2
+
+
+def test_a_shard_that_is_cut_while_it_is_mapped_does_not_kill_the_process(blobs):
+    rows, data = blobs
+    assert list(data) == rows
+    os.truncate(shards_of(data)[0], 0)
+    with pytest.raises(jf.CorruptDataError, match="has 0 bytes"):
+        data[3]
+
+
+def test_a_missing_shard_is_never_skipped(blobs):
+    shards_of(blobs[1])[1].unlink()
+    with pytest.raises(jf.StorageError, match="array_record"):
+        list(feed(blobs[1], 10, on_error="skip"))
+
+
+def test_a_damaged_index_never_gives_another_record(tmp_path):
+    rows = helpers.documents([5, 3000, 7, 1, 2500])
+    data = jf.convert(rows, tmp_path)
+    expected, (index,) = list(data.pack(700)), pathlib.Path(str(data)).glob("*.index")
+    refused = 0
+    for offset in range(index.stat().st_size):
+        flip(index, offset)
+        try:
+            assert_same(list(jf.load(tmp_path)), rows)
+            assert_same(list(jf.load(tmp_path).pack(700)), expected)
+        except jf.CorruptDataError:
+            refused += 1
+        flip(index, offset)
+    assert refused > index.stat().st_size // 2
+
+
+def test_a_packed_row_reads_only_its_part_of_a_long_document(tmp_path):
+    data = jf.convert(helpers.documents([1_000_000]), tmp_path)
+    flip(shards_of(data)[0], 2_000_000)
+    rows = data.pack(1000)
+    assert rows[10]["tokens"][0] == 10_001 and rows[990]["tokens"][0] == 990_001
+    with pytest.raises(jf.CorruptDataError):
+        rows[499]
+
+
+def test_a_dataset_pickles_without_its_open_files(blobs):
+    rows, data = blobs
+    assert data[0] == rows[0]
+    assert list(pickle.loads(pickle.dumps(data))) == rows
+
+
+def test_two_thousand_shards_under_a_limit_of_256_descriptors(tmp_path):
+    source = """
+        import resource, sys
+        import numpy as np
+        import jaxfeed as jf
+        from jaxfeed.storage.mapping import Mapping
+
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+        jf.convert(({"id": n} for n in range(4000)), sys.argv[1], shard_records=2)
+        for _ in ("mapped", "plain reads, as on a network mount"):
+            feed = jf.Feed(jf.load(sys.argv[1]), 400, shuffle=True, threads=16, host=(0, 1))
+            for epoch in range(2):
+                assert sorted(np.concatenate([b["id"] for b in feed])) == list(range(4000))
+            Mapping.create = lambda *arguments: None
+    """
+    helpers.python(helpers.script(tmp_path, source), tmp_path / "data")
+    assert len(shards_of(jf.load(tmp_path / "data"))) == 2000
+    shutil.rmtree(tmp_path / "data")  # a shard takes at least 128 KiB
