@@ -80,7 +80,11 @@ class Feed:
         """Builds a feed from a YAML file. `overrides` replace the file's feed options."""
         from jaxfeed.feed.config import feed_arguments
 
-        return cls(**feed_arguments(path, overrides))
+        arguments = feed_arguments(path, overrides)
+        try:
+            return cls(**arguments)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from error
 
     def _start(self, state: states.State) -> None:
         self._turn = 0  # only the iterator of the present turn may advance

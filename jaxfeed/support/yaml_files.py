@@ -59,7 +59,8 @@ def read_yaml(path: str) -> Any:
         return node and loader.construct_document(node)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{path}{line}: this is not valid YAML: {error.problem}.") from None
+        hint = " The file has no-break spaces; make them plain ones." * (b"\xc2\xa0" in data)
+        raise InputError(f"{path}{line}: this is not valid YAML: {error.problem}.{hint}") from None
     except InputError:
         raise
     except (yaml.YAMLError, ValueError, RecursionError) as error:

@@ -69,10 +69,16 @@ def test_tables_as_spreadsheets_save_them(read, text):
     assert read("rows.csv", text) == ROWS
 
 
-def test_a_column_is_numeric_only_if_every_cell_is_a_plain_number(read):
+def test_spaces_after_delimiters_go_only_if_they_are_everywhere(read):
+    assert read("a.csv", 'a, b\n1,"x,y"\n2, "z"\n') == [{"a": 1, "b": "x,y"}, {"a": 2, "b": "z"}]
+    assert read("a.csv", "a,b\n1, x\n") == [{"a": 1, "b": " x"}]
+
+
+def test_a_column_is_numeric_only_if_every_cell_is_a_plain_number(read, caplog):
     rows = read("rows.csv", "zip,note,size\n" + "10115,1,1\n" * 9000 + "01067,NA,\n")
     assert rows[0] == {"zip": "10115", "note": "1", "size": 1}
     assert rows[-1] == {"zip": "01067", "note": "NA", "size": None}
+    assert "line 9002: 'NA' is not a plain number" in caplog.text
 
 
 @pytest.mark.parametrize(

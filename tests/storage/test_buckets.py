@@ -1,14 +1,17 @@
 """Buckets on a SeaweedFS server on loopback.
 
-Cloud Storage's XML API follows S3's, so a second gateway that checks no keys serves gs://.
+Cloud Storage's XML API follows S3's, so the same server stands in for gs://.
 """
 
 import contextlib
 import json
-import os
+import re
+import select
 import shutil
 import socket
+import socketserver
 import subprocess
+import threading
 
 import boto3
 import botocore.config
@@ -28,12 +31,24 @@ def free_ports(count):
         return [each.getsockname()[1] for each in sockets]
 
 
-@contextlib.contextmanager
-def weed(folder, arguments, port):
-    """Gives a client, once the server takes writes."""
-    keyless = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
+@pytest.fixture(scope="module")
+def seaweed(tmp_path_factory):
+    if not shutil.which("weed"):
+        pytest.skip("SeaweedFS is not installed")
+    folder, keys = tmp_path_factory.mktemp("seaweed"), {"accessKey": "test", "secretKey": "test"}
+    user = {"name": "test", "credentials": [keys], "actions": ["Admin"]}
+    anyone = {"name": "anonymous", "actions": ["Read", "Write", "List"]}
+    (folder / "s3.json").write_text(json.dumps({"identities": [user, anyone]}))
+    ports = free_ports(8)
+    command = (
+        "weed server -dir=. -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false "
+        "-s3 -s3.port={} -s3.port.grpc={} -s3.port.iceberg=0 -s3.config=s3.json "
+        "-master.port={} -master.port.grpc={} -master.volumeSizeLimitMB=64 "
+        "-volume.port={} -volume.port.grpc={} -volume.max=30 -volume.minFreeSpace=0 "
+        "-filer.port={} -filer.port.grpc={} -filer.localSocket=filer.sock -s3.localSocket=s3.sock"
+    ).format(*ports)
     impatient = botocore.config.Config(retries={"max_attempts": 0})
-    client = boto3.client("s3", endpoint_url=f"http://127.0.0.1:{port}", config=impatient)
+    client = boto3.client("s3", endpoint_url=f"http://127.0.0.1:{ports[0]}", config=impatient)
 
     def is_ready():
         with contextlib.suppress(BotoCoreError, ClientError):
@@ -41,45 +56,36 @@ def weed(folder, arguments, port):
                 client.create_bucket(Bucket="bucket")
             return client.put_object(Bucket="bucket", Key="ready", Body=bytes(2000))
 
-    command = ["weed", *arguments.split(), "-ip.bind=127.0.0.1"]
-    with open(folder / "log", "a") as log:
-        with subprocess.Popen(command, cwd=folder, env=keyless, stdout=log, stderr=log) as server:
+    with open(folder / "log", "w") as log:
+        with subprocess.Popen(command.split(), cwd=folder, stdout=log, stderr=log) as server:
             try:
                 wait_for(is_ready, 120)
-                yield client
+                yield client, ports[0]
             finally:
                 server.kill()
 
 
-@pytest.fixture(scope="module")
-def seaweed(tmp_path_factory):
-    if not shutil.which("weed"):
-        pytest.skip("SeaweedFS is not installed")
-    folder, keys = tmp_path_factory.mktemp("seaweed"), {"accessKey": "test", "secretKey": "test"}
-    user = {"name": "test", "credentials": [keys], "actions": ["Admin"]}
-    (folder / "s3.json").write_text(json.dumps({"identities": [user]}))
-    (folder / "open.json").write_text("{}")
-    ports = free_ports(10)
-    server = (
-        "server -dir=. -ip=127.0.0.1 -master.telemetry=false -master.volumeSizeLimitMB=64 "
-        "-master.port={} -master.port.grpc={} -volume.port={} -volume.port.grpc={} "
-        "-volume.max=30 -volume.minFreeSpace=0 -filer.port={} -filer.port.grpc={} "
-        "-filer.localSocket=filer.sock -s3 -s3.config=s3.json -s3.port={} -s3.port.grpc={} "
-        "-s3.port.iceberg=0 -s3.localSocket=s3.sock"
-    ).format(*ports)
-    gateway = (
-        "s3 -filer=127.0.0.1:{4}.{5} -port={8} -port.grpc={9} -port.iceberg=0 "
-        "-localSocket=open.sock -config=open.json"
-    ).format(*ports)
-    with weed(folder, server, ports[6]) as signed, weed(folder, gateway, ports[8]) as unsigned:
-        yield signed, unsigned
+class Relay(socketserver.BaseRequestHandler):
+    """Passes requests on without their bearer token, which SeaweedFS would try to check."""
+
+    def handle(self):
+        with socket.create_connection(("127.0.0.1", self.server.target)) as onward:
+            other = {self.request: onward, onward: self.request}
+            with contextlib.suppress(ConnectionError):
+                while data := (ready := select.select(list(other), [], [])[0][0]).recv(1 << 20):
+                    other[ready].sendall(re.sub(rb"authorization: Bearer *\r\n", b"", data))
 
 
 @pytest.fixture
 def s3(seaweed, monkeypatch):
-    monkeypatch.setenv("AWS_ENDPOINT_URL", seaweed[0].meta.endpoint_url)
-    monkeypatch.setenv("STORAGE_EMULATOR_HOST", seaweed[1].meta.endpoint_url)
-    return seaweed[0]
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay) as relay:
+        relay.daemon_threads, (client, relay.target) = True, seaweed
+        relay.socket.listen(256)
+        threading.Thread(target=relay.serve_forever, args=[0.02], daemon=True).start()
+        monkeypatch.setenv("AWS_ENDPOINT_URL", client.meta.endpoint_url)
+        monkeypatch.setenv("STORAGE_EMULATOR_HOST", f"127.0.0.1:{relay.server_address[1]}")
+        yield client
+        relay.shutdown()
 
 
 @pytest.mark.parametrize("scheme", ["s3", "gs"])

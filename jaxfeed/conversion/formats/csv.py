@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import functools
 import itertools
+import logging
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -30,11 +31,14 @@ from jaxfeed.storage.codec import MAX_RECORD_BYTES
 from jaxfeed.support import checks
 from jaxfeed.support.progress import progress
 
+_log = logging.getLogger("jaxfeed")
+
 # No sign but "-" and no leading zero: "+49" and "007" are text that a number would change.
 _INTEGER = r"(?:0|-?[1-9][0-9]{0,18})"
 _REAL = r"-?(?:(?:0|[1-9][0-9]*+)(?:{0}[0-9]++)?|{0}[0-9]++)(?:[eE][-+]?[0-9]{{1,3}})?"
 _PATTERNS = {"integer": _INTEGER, "point": _REAL.format(r"\."), "comma": _REAL.format(",")}
 _ALL = {kind: re.compile(f"(?:{pattern}\n)*+") for kind, pattern in _PATTERNS.items()}
+_NUMBER = re.compile("|".join(_PATTERNS.values()))
 _THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2},[0-9]{3}")
 _SCAN_ROWS = 4096
 
@@ -117,7 +121,8 @@ class _Evidence:
     def __init__(self) -> None:
         self.kinds = set(_PATTERNS)
         self.filled = self.plainly_decimal = False
-        self.comma_at = ""
+        self.numbers = 0
+        self.comma_at = self.spoilt_at = ""
 
     def add(self, cells: Sequence[str | None], piece: Piece, rows: list[Item]) -> None:
         filled: list[str] = list(filter(None, cells))
@@ -127,6 +132,10 @@ class _Evidence:
         joined = "\n".join(filled) + "\n"
         whole = joined.count("\n") == len(filled)
         self.kinds = {kind for kind in self.kinds if whole and _ALL[kind].fullmatch(joined)}
+        odd = [] if self.kinds else [cell for cell in filled if not _NUMBER.fullmatch(cell)]
+        if odd and 2 * len(odd) < self.numbers + len(filled):
+            self.spoilt_at = f"{piece.where(rows[cells.index(odd[0])][0])}: {odd[0][:40]!r}"
+        self.numbers += len(filled)
         for cell in filled if self.kinds else ():
             if len(cell) > 15 and cell.lstrip("-").isdigit():
                 self.kinds -= (
@@ -253,6 +262,9 @@ def _pieces(
                 ):
                     layout = find_layout(text, {**options, "quoting": False}, usual)
                 pieces += _scan(_Rows(text, layout), evidence, context.piece_bytes, bar.update)
+    for name, seen in evidence.items():
+        if seen.spoilt_at and name not in context.declared:
+            _log.warning(f'{seen.spoilt_at} is not a plain number, so column "{name}" stays text.')
     for piece in pieces:
         columns = []
         for at, name in enumerate(_names(piece.layout)):

@@ -63,8 +63,7 @@ def find_layout(text: TextFile, options: Options, usual: str) -> Layout:
     header = options.get("header")
     if "skip_rows" not in options and header in (None, True):
         rows = _without_title(rows, name, delimiter)
-    spaced = [cell.startswith(" ") for row in rows for cell in row.cells[1:] if cell]
-    if spaced and all(spaced):
+    if _is_spaced(lines[rows[0].start : rows[-1].end], delimiter):
         dialect["skipinitialspace"] = True
         rows = _sample(lines, rows[0].start, dialect)
     if header is None:
@@ -88,6 +87,13 @@ def _sample(lines: list[str], skip: int, dialect: dict[str, Any]) -> list[_Row]:
             if len(rows) == _SAMPLE_ROWS:
                 break
     return rows
+
+
+def _is_spaced(lines: list[str], delimiter: str) -> bool:
+    """Whether a space follows the delimiter before every cell that is not quoted or empty."""
+    bare = re.sub(r'"[^"]*"', "", "\n".join(lines))
+    starts = re.findall(f"{re.escape(delimiter)}([^\\r\\n{re.escape(delimiter)}])", bare)
+    return set(starts) == {" "}
 
 
 def _width(rows: list[_Row]) -> int:

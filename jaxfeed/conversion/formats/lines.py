@@ -34,7 +34,7 @@ class TextFile(NamedTuple):
             head, compressed = file.head(), file.is_compressed()
         encoding = _encoding(head, options.get("encoding"))
         text = head.decode(encoding, "replace")
-        if "\0" in text[:1024] and text.count("\0") > len(text) // 100:
+        if "\0" in text[:1024] and text.count("\0") > max(4, len(text) // 100):
             raise InputError(
                 f"{file.url} is not text: it is full of NUL bytes. Name its format or encoding."
             )

@@ -1,0 +1,35 @@
+"""Runs the benchmarks, and prints their tables as Markdown."""
+
+import argparse
+import importlib
+import os
+
+from benchmarks import data
+
+SECTIONS = {
+    "rows": "loaders",
+    "tokens": "loaders",
+    "jpeg": "loaders",
+    "flac": "loaders",
+    "converting": "converting",
+    "packing": "packing",
+    "scale": "scale",
+    "remote": "remote",
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("sections", nargs="*", help=f"of {', '.join(SECTIONS)} (default: all)")
+    parser.add_argument("--seconds", type=float, default=2.0, help="of each timing")
+    parser.add_argument("--rounds", type=int, default=5, help="timings of each contender")
+    shared = os.environ.get("JAXFEED_TEST_DATA")
+    parser.add_argument("--photos", default=shared and f"{shared}/images/clothing", help="JPEGs")
+    parser.add_argument("--audio", default=shared and f"{shared}/audio", help="WAV or FLAC files")
+    options = parser.parse_args()
+    if unknown := set(options.sections) - set(SECTIONS):
+        parser.error(f"there is no section {unknown.pop()}")
+    for name in options.sections or SECTIONS:
+        try:
+            getattr(importlib.import_module(f"benchmarks.{SECTIONS[name]}"), name)(options)
+        except data.Missing as missing:
+            print(f"\nSkipping {name}: {missing}")

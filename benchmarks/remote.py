@@ -1,0 +1,94 @@
+"""Reading from a loopback server that adds 20 ms to each request."""
+
+import os
+import tempfile
+import time
+
+import grain  # noqa: F401 (its import takes seconds, whatever the store)
+import numpy as np
+
+import jaxfeed as jf
+from benchmarks import data
+from benchmarks.timing import apart, in_turn, rate, spread, table
+from tests.web_server import WebServer
+
+HOSTS, BATCH, CLASSES = 16, 256, 10
+
+
+def _latency(options):
+    rng = np.random.default_rng(0)
+    rows = ({"data": rng.bytes(30_000)} for _ in range(20_000))
+    folder = data.made("30kb", lambda folder: jf.convert(rows, folder))
+
+    def measure():
+        with tempfile.TemporaryDirectory() as cache:
+            os.environ["XDG_CACHE_HOME"] = cache  # so that the index is fetched each time
+            started = time.perf_counter()
+            batches = iter(jf.Feed(jf.load(server.url), 64, shuffle=True, repeat=True, host=(0, 1)))
+            next(batches)
+            return time.perf_counter() - started, 64 * rate(batches, options.seconds)
+
+    with WebServer(folder, delay=0.02) as server:
+        firsts, speeds = zip(*in_turn({"": measure}, options.rounds)[""], strict=True)
+    table(
+        "Shuffled records of 30 KB",
+        ["Records/s", "First batch (s)"],
+        [[spread(speeds), spread(firsts)]],
+    )
+
+
+def _by_class(folder):
+    images, labels = data.fashion()
+    order = np.tile(np.arange(len(labels)), 4)
+    order = order[np.argsort(labels[order], kind="stable")]
+    jf.convert(({"image": images[i], "label": labels[i]} for i in order), folder)
+
+
+def _blocks():
+    """One epoch of data that is stored sorted by class, which is the worst case for mixing."""
+    folder, lines = data.made("fashion-sorted", _by_class), []
+    size = sum(path.stat().st_size for path in folder.rglob("*.array_record"))
+
+    def read(shuffle, host):
+        with tempfile.TemporaryDirectory() as cache:
+            stored = jf.load(server.url, cache_dir=cache if shuffle == "blocks" else None)
+            feed = jf.Feed(stored, BATCH, shuffle=shuffle, host=(host, HOSTS), remainder="drop")
+            for _ in feed.to_iter_dataset():
+                pass
+
+    def mixing(shuffle):
+        feed = jf.Feed(jf.load(folder), BATCH, shuffle=shuffle, host=(0, 1), remainder="drop")
+        shares = np.array([np.bincount(b["label"], minlength=CLASSES) / BATCH for b in feed])
+        windows = shares[: len(shares) // 32 * 32].reshape(-1, 32, CLASSES).mean(axis=1)
+        return [
+            f"{np.abs(part - 1 / CLASSES).sum(axis=1).mean() / 2:.3f}" for part in (shares, windows)
+        ]
+
+    with WebServer(folder) as server:
+        for shuffle in (True, "blocks"):
+            requests, most = server.requests, 0
+            for host in range(HOSTS):
+                before = server.bytes
+                apart(read, shuffle, host)
+                most = max(most, (server.bytes - before) * HOSTS / size)
+            lines.append(
+                [
+                    repr(shuffle),
+                    f"{server.requests - requests:,}",
+                    f"{most:.2f}x",
+                    *apart(mixing, shuffle),
+                ]
+            )
+    header = [
+        "shuffle",
+        "Requests",
+        "Most that a host fetches, of its share",
+        "Class skew of a batch",
+        "Of 32 batches",
+    ]
+    table(f"One epoch of 240,000 rows on {HOSTS} hosts", header, lines)
+
+
+def remote(options):
+    _latency(options)
+    _blocks()
