@@ -29,7 +29,10 @@ def rows(options):
         return ({"image": images[some], "label": labels[some]} for some in order)
 
     race = Race("rows", "28x28 rows and a label, batch 256 (rows/s)", 256, 256, folder, lambda d: d)
-    race.run(list(map(bytes, matrix)), {"NumPy gather in RAM": gather}, options)
+    typed = {"Hugging Face, typed columns": peers.HuggingFaceTyped(decoders.rows)}
+    race.run(
+        list(map(bytes, matrix)), {"NumPy gather in RAM": gather}, options, peers.PEERS | typed
+    )
 
 
 def tokens(options):
@@ -38,7 +41,15 @@ def tokens(options):
     records = list(map(bytes, np.pad(stream, (0, -len(stream) % 2048)).reshape(-1, 2048)))
     title = "Packed rows of 2048, batch 32 (tokens/s)"
     race = Race("tokens", title, 32, 32 * 2048, folder, lambda d: d.pack(2048))
-    race.run(records, {}, options, peers.PEERS | {"LitData, token layout": peers.LitDataTokens})
+    longer = [{"tokens": part} for part in np.array_split(stream, len(stream) // 1000)]
+    longer = data.made("tokens-1000", functools.partial(jf.convert, longer))
+    regrouped = functools.cache(Race("tokens", title, 32, 0, longer, race.prepare).ours)
+    layouts = {
+        "Hugging Face, typed columns": peers.HuggingFaceTyped(decoders.tokens),
+        "LitData, token layout": peers.LitDataTokens,
+    }
+    also = {"jaxfeed, documents of 1,000 tokens": lambda: regrouped()()}
+    race.run(records, also, options, peers.PEERS | layouts)
 
 
 def jpeg(options):
@@ -99,23 +110,25 @@ class Race:
         def timed(start):
             return lambda: rate(endless(start()), options.seconds)
 
-        best = {"jaxfeed": ("defaults", self.ours, self.folder)}
+        best = {"jaxfeed": ("defaults", self.ours)}
+        simplest = {"jaxfeed": (self.ours, self.folder)}  # a cold run is too short to start workers
         for name, peer in contenders.items():
             folder = data.made(
                 _named(peer.__name__, records), functools.partial(peer.write, records)
             )
             settings = peer.settings(folder, self.size, self.decode)
             speeds = {setting: apart(timed(start)) for setting, start in settings.items()}
-            best[name] = (setting := max(speeds, key=speeds.get)), settings[setting], folder
-        self.check(records, [start for _, start, _ in best.values()])
+            best[name] = (setting := max(speeds, key=speeds.get)), settings[setting]
+            simplest[name] = next(iter(settings.values())), folder
+        self.check(records, [start for _, start in best.values()])
 
-        measures = {name: timed(start) for name, (_, start, _) in best.items()}
+        measures = {name: timed(start) for name, (_, start) in best.items()}
         measures |= {name: timed(lambda epoch=epoch: epoch) for name, epoch in references.items()}
         warm = in_turn(measures, options.rounds)
         cold = in_turn(
             {
                 n: functools.partial(self.cold, s, f, options.seconds)
-                for n, (_, s, f) in best.items()
+                for n, (s, f) in simplest.items()
             },
             3,
         )

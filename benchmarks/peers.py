@@ -1,7 +1,8 @@
 """The other loaders, each with the settings that are tried for it.
 
-All store a record as one opaque value and decode a whole batch in one call, which measured
-faster for each of them than typed columns. A setting gives one shuffled epoch per call.
+Each stores a record as one opaque value and decodes a whole batch in one call, which spares it
+all work on single fields. A setting gives a function that gives one shuffled epoch, and the first
+setting is one without worker processes.
 """
 
 import functools
@@ -13,6 +14,7 @@ import datasets
 import grain
 import litdata
 import numpy as np
+import pyarrow
 import torch
 from array_record.python.array_record_module import ArrayRecordWriter
 
@@ -88,6 +90,29 @@ class HuggingFace:
 
         load = functools.partial(datasets.load_from_disk, folder)
         return {"Arrow format": gathering} | _torch_loaders(load, size, collate, shuffle=True)
+
+
+class HuggingFaceTyped:
+    """As it is mostly used: a column for each field, read in NumPy format."""
+
+    def __init__(self, decode):
+        self.__name__, self._decode = "HuggingFaceTyped", decode
+
+    def write(self, records, folder):
+        batch = self._decode(records)
+        flat = {name: values.reshape(len(values), -1) for name, values in batch.items()}
+        columns = {
+            n: pyarrow.FixedSizeListArray.from_arrays(v.ravel(), v.shape[1])
+            for n, v in flat.items()
+        }
+        datasets.Dataset(pyarrow.table(columns), fingerprint="none").save_to_disk(folder)
+
+    def settings(self, folder, size, decode):
+        def loader():
+            data = datasets.load_from_disk(folder).with_format("numpy")
+            return lambda: data.shuffle(keep_in_memory=True).iter(size)
+
+        return {"NumPy format": loader}
 
 
 class LitData:

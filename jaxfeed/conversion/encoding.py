@@ -78,7 +78,8 @@ class Encoder:
         """The rows, with the item that each came from."""
         if not self.transform and BadRow not in map(type, items):
             try:
-                rows = list(map(parse, items)) if parse else items
+                rows = parse.many(items) if hasattr(parse, "many") else None
+                rows = rows or (list(map(parse, items)) if parse else items)
                 if set(map(type, rows)) == {dict}:
                     return rows, range(len(rows)), []
             except BadRow:

@@ -18,11 +18,16 @@ from jaxfeed.errors import InputError
 from jaxfeed.order.packing import ConcatPlan, Pieces, Plan, SinglePlan, WholePlan
 from jaxfeed.storage.columns import Column, Columns
 from jaxfeed.support import checks
-from jaxfeed.support.hashing import digest
+from jaxfeed.support.hashing import Ints, digest
 
 _log = logging.getLogger("jaxfeed")
 
 _INT32 = np.iinfo(np.int32)
+
+
+@functools.lru_cache(4)
+def _ramp(bits: int) -> NDArray[np.int32]:
+    return np.arange(1 << bits, dtype=np.int32)
 
 
 class Pack(Dataset):
@@ -172,15 +177,18 @@ class Pack(Dataset):
         pieces = self._plan.pieces(request.keys, keys)
         if not pieces.size.all():  # an empty document with a row of its own
             pieces = Pieces(*(part[pieces.size > 0] for part in pieces))
-        count = pieces.size
+        row, document, start, size, length = pieces
         if self._targets:  # the last token of a piece predicts the first of the next
-            count = np.minimum(count + 1, pieces.length - pieces.start)
-        documents = request.take(pieces.row).at(self._parent._keys(pieces.document))
-        return pieces, documents, Spans(self._read, pieces.start, count)
+            cut = np.flatnonzero(start + size < length)
+            row, document = np.append(row, row[cut]), np.append(document, document[cut])
+            start, size = np.append(start, (start + size)[cut]), np.append(size, np.ones_like(cut))
+        documents = request.take(row).at(self._parent._keys(document))
+        return pieces, documents, Spans(self._read, start, size)
 
     def _locate(self, request: Request, spans: Spans | None = None) -> Iterator[Place]:
         pieces, documents, spans = self._pieces(request)
-        for place in self._parent._locate(documents, spans):
+        own = slice(len(pieces.row))
+        for place in self._parent._locate(documents.take(own), spans.take(own)):
             yield place._replace(rows=pieces.row[place.rows])
 
     def _batch(self, request: Request) -> Batch:
@@ -189,45 +197,43 @@ class Pack(Dataset):
         values = self._parent._spans(documents, spans) if len(pieces.row) else self._nothing()
         request.trace.enter("pack")
         values[self._field] = self._as_tokens(values[self._field])
-        ends = pieces.size.cumsum()
-        flat = self._with_targets(values, pieces, spans) if self._targets else values
+        ends, count = pieces.size.cumsum(), int(pieces.size.sum())
         number = np.arange(1, len(ends) + 1) - pieces.row.searchsorted(pieces.row)
-        positions = np.arange(len(flat[self._field]), dtype=np.int32)
-        positions -= np.repeat((ends - pieces.size).astype(np.int32), pieces.size)
-        made = {
-            "segment_ids": np.repeat(number.astype(np.int32), pieces.size),
+        positions = (pieces.size - ends).astype(np.int32).repeat(pieces.size)
+        positions += _ramp(count.bit_length())[:count]
+        flat = {
+            self._field: values[self._field][:count],
+            "segment_ids": number.astype(np.int32).repeat(pieces.size),
             "positions": positions,
+            **(self._predictions(values, pieces, ends) if self._targets else {}),
+            **{name: values[name][:count] for name in self._extra},
         }
-        names = [self._field, *made, *["targets", "loss_mask"] * self._targets, *self._extra]
-        flat |= made
         shape = len(request.keys), self._width
-        if len(positions) == shape[0] * shape[1]:
-            return {name: flat[name].reshape(*shape, *flat[name].shape[1:]) for name in names}
+        if count == shape[0] * shape[1]:
+            return {name: array.reshape(*shape, *array.shape[1:]) for name, array in flat.items()}
         filled = np.bincount(pieces.row, pieces.size, shape[0]).astype(np.int32)
-        real = np.arange(self._width, dtype=np.int32) < filled[:, None]
+        real = _ramp(self._width.bit_length())[: self._width] < filled[:, None]
         batch = {}
-        for name in names:
+        for name, array in flat.items():
             is_token = name == self._field or (self._targets and name == "targets")
-            batch[name] = np.full(
-                (*shape, *flat[name].shape[1:]), self._pad_id * is_token, flat[name].dtype
-            )
-            batch[name][real] = flat[name]
+            batch[name] = np.full((*shape, *array.shape[1:]), self._pad_id * is_token, array.dtype)
+            batch[name][real] = array
         return batch
 
-    def _with_targets(self, values: dict[str, Any], pieces: Pieces, spans: Spans) -> dict[str, Any]:
+    def _predictions(self, values: dict[str, Any], pieces: Pieces, ends: Ints) -> dict[str, Any]:
+        """After the pieces' own values come those that follow each piece that was cut off."""
+        count, cut = int(pieces.size.sum()), pieces.start + pieces.size < pieces.length
+
+        def shifted(array: Any, at_the_end: Any) -> Any:
+            following = np.empty(count, array.dtype)
+            following[:-1] = array[1:count]
+            following[ends - 1] = at_the_end
+            following[ends[cut] - 1] = array[count:]
+            return following
+
         tokens = values[self._field]
-        targets, loss_mask = np.empty_like(tokens), np.ones(len(tokens), bool)
-        targets[:-1] = tokens[1:]
-        if self._mask is not None:
-            loss_mask[:-1] = values[self._mask][1:] != 0
-        last = spans.size.cumsum() - 1
-        targets[last], loss_mask[last] = self._pad_id, False
-        flat = {**values, "targets": targets, "loss_mask": loss_mask}
-        if not len(ahead := last[spans.size > pieces.size]):
-            return flat
-        own = np.ones(len(tokens), bool)
-        own[ahead] = False
-        return {name: array[own] for name, array in flat.items()}
+        predicted = np.ones(len(tokens), bool) if self._mask is None else values[self._mask] != 0
+        return {"targets": shifted(tokens, self._pad_id), "loss_mask": shifted(predicted, False)}
 
     def _nothing(self) -> dict[str, NDArray[Any]]:
         """No tokens, in arrays of the right types."""

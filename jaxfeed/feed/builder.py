@@ -63,6 +63,9 @@ class Builder:
         self._first_source = bounds_of(list(map(len, names)))
         self._warms = settings.shuffle == "blocks" and "remote" in self._traits.has
         self._warmed: dict[int, threading.Lock] = {}
+        # Once glibc has seen a block this large freed, it reuses smaller ones instead of mapping
+        # and faulting in each batch anew. The block is never touched, so it costs nothing.
+        np.empty(30 << 20, np.uint8)
 
     def __reduce__(self) -> Any:
         return Builder, (self._stream, self._skip, self._max_errors)

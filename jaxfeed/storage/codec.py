@@ -104,7 +104,7 @@ class Codec:
                 "Cut it into several records."
             )
         header[:, self._sizes_at :] = sizes.astype("<u4", order="C").view(np.uint8)
-        heads = split_rows(header)
+        heads = _split_rows(header)
         if not parts:
             return heads
         if (sizes < 0).any():
@@ -224,7 +224,7 @@ def _decode_array(slot: Slot, kind: fields.Array, data: memoryview) -> Any:
     return np.frombuffer(bytearray(data[skip:]), kind.dtype).reshape(shape)[()]
 
 
-def split_rows(matrix: Buffer) -> list[bytes]:
+def _split_rows(matrix: Buffer) -> list[bytes]:
     if not matrix.shape[1]:
         return [b""] * len(matrix)
     rows: list[bytes] = matrix.view(f"V{matrix.shape[1]}")[:, 0].tolist()

@@ -50,6 +50,13 @@ def in_file(ranges: Ranges) -> Ranges:
     return Ranges(shard, start + _BLOCK_HEADER * (block + 1), size)
 
 
+def file_starts(ranges: Ranges) -> tuple[Ints, Ints]:
+    """Where these ranges start in the real files, and which of them a header interrupts."""
+    blocks = ranges.start // _BLOCK_DATA + 1
+    broken = np.flatnonzero(ranges.start + ranges.size > blocks * _BLOCK_DATA)
+    return ranges.start + _BLOCK_HEADER * blocks, broken
+
+
 def coalesce(ranges: Ranges, gap: int, most: int) -> tuple[Ranges, Ints]:
     """Joins near neighbours into reads of about `most` bytes. Also gives each range's read."""
     order = np.lexsort((ranges.start, ranges.shard))

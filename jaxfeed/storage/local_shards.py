@@ -74,13 +74,23 @@ class LocalShards:
         files.forget(self, range(len(self._paths)))
 
     def read(self, ranges: Ranges, *, page: int = 0, fresh: bool = False) -> Buffer:
-        total = int(ranges.size.sum())
-        if self._mapping and not fresh and total <= _MAPPED_UP_TO * len(ranges.size):
-            data = self._mapping.gather(ranges, total)
+        if self._mapping and not fresh and ranges.size.sum() <= _MAPPED_UP_TO * len(ranges.size):
+            data = self._mapping.gather(ranges)
             if data is not None:
                 return data
         reads, which = framing.coalesce(ranges, gap=4096, most=64 << 20)
         return cut(self._pread(reads), which, ranges.start - reads.start[which], ranges.size)
+
+    def read_alike(self, records: Ranges) -> Buffer | None:
+        size = int(records.size[0])
+        if not self._mapping or not 0 < size <= _MAPPED_UP_TO:
+            return None
+        starts, broken = framing.file_starts(records)
+        data = self._mapping.gather_alike(records._replace(start=starts))
+        if data is not None and len(broken):
+            mended = self.read(framing.in_file(records.take(broken)))
+            data.reshape(-1, size)[broken] = mended.reshape(-1, size)
+        return data
 
     def warm(self, ranges: Ranges, page: int) -> None:
         """Local reads need no notice."""

@@ -1,13 +1,14 @@
 """Gathers many small ranges of local files with one system call. Linux only.
 
 All shards of a dataset are mapped into one stretch of address space, so a batch needs no pass
-per shard and no descriptor stays open. The kernel, not this process, copies from the mappings.
+per shard and no descriptor stays open. Mostly the kernel copies from the mappings.
 That releases the GIL once per batch, and a file that is cut short or unreadable gives an error
 code where touching the mapping would kill the process.
 """
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import mmap
@@ -16,7 +17,7 @@ import resource
 import sys
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,9 +25,11 @@ import numpy as np
 from jaxfeed.storage.codec import Buffer
 from jaxfeed.storage.framing import Ranges
 from jaxfeed.support.arrays import bounds_of
+from jaxfeed.support.hashing import Ints
 
 _MAP_FIXED = 0x10
 _IOV_MAX = 1024
+_SMALL_BYTES = 512 << 20
 _MAX_MAPPINGS = 20_000  # per process, of the 65,530 that Linux allows by default
 _LOCAL_FILE_SYSTEMS = {"ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "zfs", "tmpfs", "overlay"}
 
@@ -57,16 +60,45 @@ def _is_local(device: int) -> bool:
     return bool(kinds) and kinds[0] in _LOCAL_FILE_SYSTEMS
 
 
+def join(addresses: Ints, sizes: Ints) -> Buffer | None:
+    """These stretches of this process's memory, end to end. None if one cannot be read."""
+    if (libc := _libc()) is None:
+        return None
+    out, vectors = np.empty(sizes.sum(), np.uint8), np.empty((len(sizes) + 1, 2), np.int64)
+    vectors[0], vectors[1:, 0], vectors[1:, 1] = (address_of(out), len(out)), addresses, sizes
+    table, pid = address_of(vectors), os.getpid()
+    for first in range(0, len(sizes), _IOV_MAX):
+        some = sizes[first : first + _IOV_MAX]
+        done = libc.process_vm_writev(pid, table + 16 * (first + 1), len(some), table, 1, 0)
+        if done != some.sum():
+            return None
+        vectors[0] += done, -done
+    return out
+
+
+def _read_through(paths: Sequence[str]) -> None:
+    scratch = bytearray(4 << 20)
+    with contextlib.suppress(OSError):
+        for path in paths:
+            with open(path, "rb", buffering=0) as file:
+                while file.readinto(scratch):
+                    pass
+
+
+def address_of(array: Any) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
 class Mapping:
     def __init__(self, paths: Sequence[str], sizes: Sequence[int]) -> None:
-        self.paths, self._sizes = paths, sizes
+        self.paths, self._sizes = paths, np.array(sizes, np.int64)
         self._offsets = bounds_of([-(-size // mmap.PAGESIZE) * mmap.PAGESIZE for size in sizes])
         self._space = mmap.mmap(-1, int(self._offsets[-1]), mmap.MAP_PRIVATE, mmap.PROT_READ)
-        self._addresses = self._offsets + np.frombuffer(self._space, np.uint8).ctypes.data
+        self._addresses = self._offsets + address_of(np.frombuffer(self._space, np.uint8))
         self._absent = np.ones(len(paths), bool)
         self._complete = False
         self._lock = threading.Lock()
-        self._cold = False
+        self._cold, self._unread = False, sum(sizes) <= _SMALL_BYTES
 
     @classmethod
     def create(cls, paths: Sequence[str], sizes: Sequence[int]) -> Mapping | None:
@@ -84,34 +116,46 @@ class Mapping:
             _live.add(mapping)
         return mapping
 
-    def gather(self, ranges: Ranges, total: int) -> Buffer | None:
+    def gather(self, ranges: Ranges) -> Buffer | None:
         """None if anything could not be read. A plain read then finds out why."""
-        if not self._complete and not self._map(ranges):
+        return self._read(
+            ranges, lambda: join(self._addresses[ranges.shard] + ranges.start, ranges.size)
+        )
+
+    def gather_alike(self, ranges: Ranges) -> Buffer | None:
+        """For ranges of one size, which NumPy copies three times as fast as the kernel."""
+
+        def copy() -> Buffer | None:
+            # The kernel first tries each file's last byte, since NumPy would not survive a cut one.
+            shards = np.flatnonzero(np.bincount(ranges.shard))
+            if (
+                join(self._addresses[shards] + self._sizes[shards] - 1, np.ones_like(shards))
+                is None
+            ):
+                return None
+            size, starts = int(ranges.size[0]), self._offsets[ranges.shard] + ranges.start
+            if (ranges.start + size > self._sizes[ranges.shard]).any():
+                return None
+            windows = np.ndarray(len(self._space) - size + 1, f"V{size}", self._space, strides=1)
+            return windows[starts].view(np.uint8)
+
+        return self.gather(ranges) if self._cold else self._read(ranges, copy)
+
+    def _read(self, ranges: Ranges, copy: Callable[[], Buffer | None]) -> Buffer | None:
+        if not self._complete and not self._map(ranges.shard):
             return None
         blocks_read = resource.getrusage(resource.RUSAGE_THREAD).ru_inblock
         if self._cold:
             self._advise(ranges)
-        out = np.empty(total, np.uint8)
-        vectors = np.empty((len(ranges.size) + 1, 2), np.int64)
-        vectors[1:, 0] = self._addresses[ranges.shard] + ranges.start
-        vectors[1:, 1] = ranges.size
-        vectors[0] = out.__array_interface__["data"][0], total
-        table, copy, pid = (
-            vectors.__array_interface__["data"][0],
-            _libc().process_vm_writev,
-            os.getpid(),
-        )
-        for first in range(1, len(vectors), _IOV_MAX):
-            sizes = vectors[first : first + _IOV_MAX, 1]
-            done = copy(pid, table + 16 * first, len(sizes), table, 1, 0)
-            if done != sizes.sum():
-                return None
-            vectors[0] += done, -done
+        data = copy()
         self._cold = resource.getrusage(resource.RUSAGE_THREAD).ru_inblock > blocks_read
-        return out
+        return data
 
     def _advise(self, ranges: Ranges) -> None:
         """Asks the disk for everything at once, instead of one page fault after another."""
+        if self._unread:  # a small dataset is read whole far sooner than record by record
+            self._unread = False
+            threading.Thread(target=_read_through, args=[self.paths], daemon=True).start()
         starts = self._offsets[ranges.shard] + ranges.start
         slack = starts % mmap.PAGESIZE
         for start, size in zip(
@@ -120,13 +164,13 @@ class Mapping:
             if size and start < len(self._space):
                 self._space.madvise(mmap.MADV_WILLNEED, start, size)
 
-    def _map(self, ranges: Ranges) -> bool:
-        wanted = ranges.shard[self._absent[ranges.shard]]
+    def _map(self, shards: Ints) -> bool:
+        wanted = shards[self._absent[shards]]
         if not len(wanted):
             return True
         with self._lock:
             for shard in np.unique(wanted[self._absent[wanted]]).tolist():
-                address, size = int(self._addresses[shard]), self._sizes[shard]
+                address, size = int(self._addresses[shard]), int(self._sizes[shard])
                 try:
                     with open(self.paths[shard], "rb", buffering=0) as file:
                         flags = mmap.MAP_SHARED | _MAP_FIXED

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import functools
+import io
+from collections.abc import Iterable
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from xxhash import xxh3_64_intdigest, xxh3_128
 
 from jaxfeed.errors import CorruptDataError
-from jaxfeed.storage import compression, framing
+from jaxfeed.storage import compression, framing, mapping
 from jaxfeed.storage.cache import Cache
-from jaxfeed.storage.codec import Buffer, split_rows
+from jaxfeed.storage.codec import Buffer
 from jaxfeed.storage.framing import Ranges
 from jaxfeed.storage.index import PIECE_BYTES, Index, file_checksum, index_bytes
 from jaxfeed.storage.local_shards import LocalShards
@@ -25,20 +27,25 @@ from jaxfeed.support.hashing import Ints, Words
 from jaxfeed.support.paths import is_url
 
 _SMALLEST_PAGE, _LARGEST_PAGE = 16 << 10, 256 << 10
+_MANY = 64  # from this many records on, a way with more set-up and less work on each pays
 
 
 def split(data: Buffer, sizes: Ints) -> list[Any]:
     """Records that lie end to end, each as a bytes-like object."""
-    if len(sizes) and sizes[0] <= PIECE_BYTES and (sizes == sizes[0]).all():
-        return split_rows(data.reshape(len(sizes), sizes[0]))
-    # Slices of bytes are the quicker to make; views save copying large records.
-    view = data.tobytes() if len(data) <= 1024 * len(sizes) else data.data
-    ends = sizes.cumsum().tolist()
+    view, ends = data.data, sizes.cumsum().tolist()
     return [view[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 
 
 def checksums_of(records: list[Any]) -> Words:
     return np.fromiter(map(xxh3_64_intdigest, records), np.uint64, len(records))
+
+
+def checksums_in(data: Buffer, sizes: Ints) -> Words:
+    """Of records that lie end to end. Small ones are quicker to copy than to make a view of."""
+    if len(data) > 2048 * len(sizes):
+        return checksums_of(split(data, sizes))
+    records: Iterable[bytes] = map(io.BytesIO(data.data).read, sizes.tolist())
+    return np.fromiter(map(xxh3_64_intdigest, records), np.uint64, len(sizes))
 
 
 class _Cells(NamedTuple):
@@ -70,7 +77,11 @@ class RecordReader:
         page = self._page_for(nearby, _SMALLEST_PAGE)
         cells, first_cell, skip = self._covering(records, starts, sizes)
         data, cell_sizes = self._checked(cells, page)
-        return cut([data], np.zeros_like(sizes), starts_of(cell_sizes)[first_cell] + skip, sizes)
+        starts = starts_of(cell_sizes)[first_cell] + skip
+        if (starts + sizes > len(data)).any():
+            raise self._bad_index()
+        parts = mapping.join(mapping.address_of(data) + starts, sizes)
+        return cut([data], np.zeros_like(sizes), starts, sizes) if parts is None else parts
 
     def warm(self, records: Ints, starts: Ints | None = None, sizes: Ints | None = None) -> None:
         if starts is None or sizes is None:
@@ -90,6 +101,9 @@ class RecordReader:
             state.update(self.shards.read(Ranges(*stretch), fresh=True).data)
         return state.hexdigest()
 
+    def _bad_index(self) -> CorruptDataError:
+        return CorruptDataError(f"The index of {self._root} is damaged. Run `jaxfeed verify`.")
+
     def _page_for(self, nearby: bool, page: int) -> int:
         return page if nearby or self._cache.keeps_records else 0
 
@@ -103,7 +117,7 @@ class RecordReader:
         if self.compressed:
             return _Cells(records, Ranges(shard, offset, size), checksums), slice(None), starts
         if (starts + sizes > size).any():
-            raise CorruptDataError(f"The index of {self._root} is damaged. Run `jaxfeed verify`.")
+            raise self._bad_index()
         if size.max(initial=0) <= PIECE_BYTES:
             return _Cells(records, Ranges(shard, offset, size), checksums), slice(None), starts
         first = starts // PIECE_BYTES
@@ -122,17 +136,18 @@ class RecordReader:
         sizes = cells.ranges.size
         if not len(sizes):
             return np.empty(0, np.uint8), sizes, cells.checksums
-        data = self.shards.read(framing.in_file(cells.ranges), page=page, fresh=fresh)
-        parts = split(data, sizes)
-        if self.compressed:
-            which = np.flatnonzero(self._zstd[cells.ranges.shard]).tolist()
-            for at, record in zip(
-                which, compression.decompress([parts[i] for i in which]), strict=True
-            ):
-                parts[at] = record
-            data = np.frombuffer(bytearray().join(parts), np.uint8)
-            sizes = np.fromiter(map(len, parts), np.int64, len(parts))
-        return data, sizes, checksums_of(parts)
+        alike = len(sizes) >= _MANY and not fresh and (sizes == sizes[0]).all()
+        data = self.shards.read_alike(cells.ranges) if alike else None
+        if data is None:
+            data = self.shards.read(framing.in_file(cells.ranges), page=page, fresh=fresh)
+        if not self.compressed:
+            return data, sizes, checksums_in(data, sizes)
+        parts, which = split(data, sizes), np.flatnonzero(self._zstd[cells.ranges.shard]).tolist()
+        records = compression.decompress([parts[at] for at in which])
+        for at, record in zip(which, records, strict=True):
+            parts[at] = record
+        sizes = np.fromiter(map(len, parts), np.int64, len(parts))
+        return np.frombuffer(bytearray().join(parts), np.uint8), sizes, checksums_of(parts)
 
     def _checked(self, cells: _Cells, page: int) -> tuple[Buffer, Ints]:
         # Only damage that a second, uncached read confirms is the same for every host.

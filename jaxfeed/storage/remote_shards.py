@@ -50,6 +50,9 @@ class RemoteShards:
         self._fill(pages, keys, np.array(missing, np.int64), blobs, CONCURRENT_REQUESTS)
         return cut(blobs, which, starts, sizes)
 
+    def read_alike(self, records: Ranges) -> None:
+        return None
+
     def warm(self, ranges: Ranges, page: int) -> None:
         pages = self._pages(ranges, page)[0]
         if (needed := 3 * int(pages.size.sum())) > self._cache.limit and not self._warned:

@@ -19,6 +19,9 @@ class Shards(Protocol):
         A reader that has a cache fills it `page` bytes at a time, and `fresh` distrusts it.
         """
 
+    def read_alike(self, records: Ranges) -> Buffer | None:
+        """Records of one size, at the index's offsets, if there is a quicker way for those."""
+
     def warm(self, ranges: Ranges, page: int) -> None:
         """Notes that these stretches will be read soon."""
 

@@ -15,7 +15,7 @@ from jaxfeed.storage.framing import Ranges
 from jaxfeed.storage.index import PIECE_BYTES, Summary, file_checksum, piece_counts
 from jaxfeed.storage.local_shards import LocalShards
 from jaxfeed.storage.manifest import Shard
-from jaxfeed.storage.records import checksums_of, split
+from jaxfeed.storage.records import checksums_in, checksums_of
 from jaxfeed.storage.stores import Store
 from jaxfeed.support.arrays import bounds_of
 from jaxfeed.support.hashing import Ints, Words
@@ -113,7 +113,7 @@ class ShardWriter:
             np.arange(len(sizes)), np.flatnonzero(np.diff(ranges.start // _CHECK_BYTES)) + 1
         ):
             data = shards.read(framing.in_file(ranges.take(these)))
-            if (checksums_of(split(data, sizes[these])) != checksums[these]).any():
+            if (checksums_in(data, sizes[these]) != checksums[these]).any():
                 raise RuntimeError(
                     "its records are not where they should be. Unless the disk is faulty, this "
                     "release of array-record has another layout; install an earlier one"

@@ -12,6 +12,7 @@ import pytest
 from PIL import Image
 
 import jaxfeed as jf
+from tests.helpers import flip
 
 ROWS = [{"name": "Zoë", "count": 3, "price": 1.5}, {"name": "a b", "count": 10, "price": 22.25}]
 CLEAN = {
@@ -109,6 +110,18 @@ def test_files_cut_short_are_refused(read, shared):
         content = path.read_bytes()
         with pytest.raises(jf.InputError, match=path.name):
             read(path.name, content[: len(content) // 2 + 1])
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_an_npz_is_read_in_parts_and_its_damage_is_found(store, tmp_path, save):
+    values = np.random.default_rng(0).random((3000, 40))
+    save(path := tmp_path / "rows.npz", x=values, y=np.asfortranarray(values))
+    for keys in (["x"], ["x", "y"]):
+        data = store(path, shard_size="20KB", format_options={"keys": keys})
+        assert all(np.array_equal(data.column(key), values) for key in keys)
+    flip(path, 500_000)
+    with pytest.raises(jf.InputError, match="rows.npz is damaged"):
+        store(path, format_options={"keys": ["x"]})
 
 
 def test_files_come_in_natural_order_and_strays_are_left_out(store, tmp_path):

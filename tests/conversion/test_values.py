@@ -136,6 +136,8 @@ def test_declared_types(store):
         ('{"x": 300}', {"x": fields.Array("u1")}, 'field "x" is 300'),
         ('{"x": 1.5}', {"x": fields.Array("i4")}, "1.5 would become 1"),
         ('{"x": 1, "x": 2}', None, 'field "x" appears twice'),
+        ('{"y" : 1, "x": 1, "x": 2}', None, 'field "x" appears twice'),
+        ('{"x": 1, "y": [{"a": 1, "a": "\\u0022:"}]}', None, 'field "a" appears twice'),
         ('{"x": 1', None, "not valid JSON"),
         ("[1]", None, "must be a dict"),
         ('{"y":' * 40 + "1" + "}" * 40, None, "limit of 32 levels"),

@@ -49,7 +49,8 @@ class Piece(abc.ABC):
     size: int
     folder = ""  # where relative media paths in its rows start
     portable = True  # whether another process can read it
-    # Turns an item into a row, or raises `BadRow`. It may run in another process.
+    # Turns an item into a row, or raises `BadRow`. It may run in another process. If it has a
+    # method `many`, that is first given a whole list of items, and may decline with None.
     parse: Callable[[Any], Any] | None = None
 
     @abc.abstractmethod

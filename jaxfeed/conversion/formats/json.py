@@ -30,6 +30,9 @@ from jaxfeed.storage.codec import MAX_RECORD_BYTES
 from jaxfeed.storage.columns import MAX_DEPTH
 
 _quick = msgspec.json.Decoder().decode
+_NOT_BLANK = re.compile(rb"[^ \t\r\x1a]")
+_SPACED_MARK = re.compile(rb'"[ \t\r\n]+:')
+_ESCAPED_MARK = re.compile(rb"\\u00(?:22|3[aA])")
 _SPACE = re.compile(r"[ \t\r\n\x1a\ufeff]*")
 
 
@@ -59,28 +62,45 @@ def _reason(error: Exception) -> str:
     return str(error)
 
 
-def parse_json(line: bytes) -> Any:
+def _parse_quickly(lines: list[bytes]) -> list[Any] | None:
+    """None if these lines need the careful parser, which sees a key that is repeated.
+
+    No key is, if the values have as many keys as the text has quotes before a colon.
+    """
     try:
-        row = _quick(line)
-        # With no more key endings in the text than keys in the result, none was repeated.
-        if type(row) is dict and line.count(b'":') == len(row):
-            return row
-    except (msgspec.DecodeError, ValueError, RecursionError):
-        pass
+        values, text = list(map(_quick, lines)), b"".join(lines)
+        marks = text.count(b'":')
+        if set(map(type, values)) != {dict} or sum(map(len, values)) != marks:
+            if _ESCAPED_MARK.search(text) or msgspec.json.encode(values).count(b'":') != marks:
+                return None
+    except (msgspec.DecodeError, ValueError, OverflowError, RecursionError):
+        return None
+    return None if _SPACED_MARK.search(text) else values
+
+
+def parse_json(line: bytes) -> Any:
+    if values := _parse_quickly([line]):
+        return values[0]
     try:
         return _careful.decode(decode(line).lstrip("\ufeff"))
     except (ValueError, RecursionError) as error:
         raise BadRow(_reason(error)) from None
 
 
+class _LineParser:
+    __call__ = staticmethod(parse_json)
+    many = staticmethod(_parse_quickly)
+
+
 class _Lines(LinePiece):
-    parse = staticmethod(parse_json)
+    parse = _LineParser()
 
     def read(self, report: Report) -> Iterator[Item]:
-        lines = itertools.chain.from_iterable(self.text.lines(report, self.start, self.stop))
-        for number, line in enumerate(lines, 1):
-            if len(line) > 2 and line[0] == 123 or line.strip(b" \t\r\x1a"):
-                yield number, line, len(line)
+        first = 1
+        for lines in self.text.lines(report, self.start, self.stop):
+            items = zip(itertools.count(first), lines, map(len, lines))
+            yield from itertools.compress(items, map(_NOT_BLANK.search, lines))
+            first += len(lines)
 
 
 class _Scanner:

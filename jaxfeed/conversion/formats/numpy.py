@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import re
+import struct
 import zipfile
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -177,8 +178,24 @@ def _npz(files: Sequence[File], options: Options, context: Context) -> Sequence[
         keys = options.get("keys", members)
         keys = [keys] if isinstance(keys, str) else keys
         checks.known_keys(file.url, keys, members)
-        pieces += _cut({key: _Array.of(file, members[key], False) for key in keys}, context)
+        pieces += _cut({key: _member(file, members[key]) for key in keys}, context)
     return pieces
+
+
+def _member(file: File, member: str) -> _Array:
+    """An array that is stored plainly is read in place, so that tasks can share it."""
+    array = _Array.of(file, member, False)
+    with read_errors(file.url), file.stream() as content, zipfile.ZipFile(content) as archive:
+        entry, size = archive.getinfo(member), array.offset + array.shape[0] * array.row_bytes
+        plain = entry.compress_type == zipfile.ZIP_STORED and entry.file_size == size
+        if not plain or array.fortran or file.is_compressed():
+            return array
+        with archive.open(member) as inner:
+            while inner.read(_READ_BYTES):  # only a whole read checks its CRC
+                pass
+        content.seek(entry.header_offset + 26)
+        start = entry.header_offset + 30 + sum(struct.unpack("<HH", content.read(4)))
+    return array._replace(member=None, offset=start + array.offset, seekable=True)
 
 
 NPY = Format(
