@@ -136,7 +136,11 @@ def _waiting():
     def share(make):
         batches = iter(make())
         next(batches)
-        waited = sum(time.sleep(0.02) or seconds_for(lambda: next(batches)) for _ in range(250))
+        waited, held = 0, []
+        for _ in range(250):
+            time.sleep(0.02)
+            held.clear()
+            waited += seconds_for(lambda: held.append(next(batches)))
         return waited / (waited + 250 * 0.02)
 
     def on_devices():

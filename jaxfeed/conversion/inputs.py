@@ -53,6 +53,10 @@ def _of_object(data: Any) -> Splits:
         return {None: from_dataset(data)}
     if (splits := huggingface.from_object(data)) is not None:
         return splits
+    if hasattr(data, "columns"):  # iterating a table gives its columns
+        raise InputError(
+            f"Cannot convert a {type(data).__name__}. Save it as Parquet, or give it as dicts."
+        )
     if isinstance(data, Mapping | bytes) or not (
         isinstance(data, Iterable) or hasattr(data, "__getitem__")
     ):

@@ -94,6 +94,28 @@ def merge(parts: Sequence[Batch], places: Sequence[Ints], columns: Columns | Non
     return batch
 
 
+def merge_lazily(parts: Iterator[tuple[Batch, Ints]], count: int, columns: Columns | None) -> Batch:
+    """`merge`. Where `columns` allow it, a part is copied while it is still in the CPU's cache."""
+    kinds = {name: c.type for name, c in (columns or {}).items() if c.stacks}
+    batch: Batch = {}
+    filled: list[Ints] = []
+    for part, where in parts:
+        if not kinds or not all(_is_as_stated(v, kinds.get(name)) for name, v in part.items()):
+            every = [*((take(batch, rows), rows) for rows in filled), (part, where), *parts]
+            return merge([b for b, _ in every], [rows for _, rows in every], columns)
+        batch = batch or {n: np.empty((count, *v.shape[1:]), v.dtype) for n, v in part.items()}
+        for name, values in part.items():
+            batch[name][where] = values
+        filled.append(where)
+    return batch
+
+
+def _is_as_stated(values: Any, kind: Any) -> bool:
+    if not isinstance(values, np.ndarray) or not isinstance(kind, fields.Array):
+        return False
+    return bool(values.dtype == kind.dtype and values.shape[1:] == kind.shape)
+
+
 def each(values: Any, count: int) -> Iterator[Any]:
     """The rows of a batch, or of one of its fields."""
     if not isinstance(values, dict):

@@ -77,6 +77,20 @@ def joint_traits(sources: Sequence[Dataset], names: Sequence[str]) -> Traits:
     )
 
 
+def read_merged(
+    reads: Iterable[tuple[Dataset, Ints, Request]], count: int, traits: Traits
+) -> Batch:
+    """One batch from several sources, each with the places of its rows."""
+
+    def parts() -> Iterator[tuple[Batch, Ints]]:
+        for source, where, request in reads:
+            part = source._batch(request)
+            request.trace.enter("stack")
+            yield part, where
+
+    return batches.merge_lazily(parts(), count, traits.columns)
+
+
 class _Combination(Dataset):
     """A row's key counts through the sources one after the other."""
 
@@ -102,9 +116,7 @@ class _Combination(Dataset):
             yield source, where, Request(keys, request.passes[where], order, request.trace)
 
     def _batch(self, request: Request) -> Batch:
-        parts = [(source._batch(part), where) for source, where, part in self._dispatch(request)]
-        request.trace.enter("stack")
-        return batches.merge([b for b, _ in parts], [w for _, w in parts], self._traits.columns)
+        return read_merged(self._dispatch(request), len(request.keys), self._traits)
 
     def _rows(self, request: Request) -> Iterator[Row]:
         streams = np.empty(len(request.keys), object)

@@ -14,6 +14,7 @@ import numpy as np
 
 from jaxfeed.datasets import batches
 from jaxfeed.datasets.batches import Batch
+from jaxfeed.datasets.combine import read_merged
 from jaxfeed.datasets.request import Draw, Request, Trace, join_names
 from jaxfeed.errors import CorruptDataError, InputError, JaxfeedError
 from jaxfeed.feed.stream import Plan, Stream
@@ -134,11 +135,7 @@ class Builder:
             return self._stream.parts[0][1]._batch(
                 Request(rows.keys, rows.passes, self._orders[0], trace)
             )
-        parts = [
-            (data._batch(request), where) for data, where, request in self._requests(rows, trace)
-        ]
-        trace.enter("stack")
-        return batches.merge([b for b, _ in parts], [w for _, w in parts], self._traits.columns)
+        return read_merged(self._requests(rows, trace), len(rows.keys), self._traits)
 
     def _sources(self, rows: Draw) -> Ints:
         if len(self.source_names) == len(self._orders):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import copy
 import logging
 import math
@@ -26,6 +27,7 @@ from jaxfeed.feed.prefetch import Lanes, Prefetcher, pick_threads
 from jaxfeed.feed.sampler import check_fills_a_batch
 from jaxfeed.feed.stream import Settings, Stream
 from jaxfeed.support import checks
+from jaxfeed.support.hashing import Ints
 
 _log = logging.getLogger("jaxfeed")
 
@@ -90,8 +92,9 @@ class Feed:
         self._turn = 0  # only the iterator of the present turn may advance
         self._errors_skipped = self._batches = 0
         self._form: Any = None
+        self._rows: collections.Counter[str] = collections.Counter()
+        self._uncounted: list[Ints] = []
         self._follow(state)
-        self._rows = np.zeros(len(self._source_names), np.int64)
 
     def _follow(self, state: states.State) -> None:
         self._state, self._step = state, state.step
@@ -173,11 +176,20 @@ class Feed:
         self._check_form(built.batch)
         if built.skipped:
             self._count_skipped(built)
-        self._rows += np.bincount(built.sources, minlength=len(self._rows))
+        self._uncounted.append(built.sources)
+        if len(self._uncounted) >= 64:
+            self._count_rows()
         self._batches += 1
         self._prefetcher.advance()
         self._step += 1
         return built.batch
+
+    def _count_rows(self) -> None:
+        """Now and then, since the training loop waits for whatever `_next` does."""
+        sources, self._uncounted = self._uncounted, []
+        if sources:
+            counts = np.bincount(np.concatenate(sources)).tolist()
+            self._rows.update(dict(zip(self._source_names, counts, strict=False)))
 
     def _count_skipped(self, built: Built) -> None:
         if self._errors_skipped + len(built.skipped) > self._max_errors:
@@ -245,11 +257,12 @@ class Feed:
 
     def stats(self) -> dict[str, Any]:
         """What this host has handed over, how long it waited, and where the work went."""
+        self._count_rows()
         return {
             "batches": self._batches,
             "wait_seconds": self._prefetcher.waited,
             "stage_seconds": dict(self._prefetcher.seconds),
-            "rows_per_source": dict(zip(self._source_names, self._rows.tolist(), strict=True)),
+            "rows_per_source": {name: self._rows[name] for name in self._source_names},
             "errors_skipped": self._errors_skipped,
             "workers": self._lanes.workers,
             "threads": self._lanes.threads,

@@ -21,8 +21,8 @@ from jaxfeed.support.threads import InlinePool, Pool, ThreadPool, cores
 _log = logging.getLogger("jaxfeed")
 
 STALL_SECONDS = 30.0
-_JOB_BYTES = 12 << 20  # for each source, up to three
-_MOST_STEPS_PER_JOB = 128
+_JOB_BYTES = 12 << 20  # for each source, up to six
+_MOST_STEPS_PER_JOB = 256
 _MOST_THREADS = 16
 _REMOTE_THREADS = 4
 
@@ -45,11 +45,13 @@ class Lanes(NamedTuple):
 
 
 def pick_threads(data: Dataset, workers: int) -> int:
-    """Decoding uses every core. Plain reads hold the GIL too often for more than two threads."""
+    """Decoding uses every core. Plain reads need the GIL often, and more so for many sources."""
     has = data._traits.has
     if "serial" in has:
         return 1
-    threads = min(cores() // max(1, workers), _MOST_THREADS if has & {"decode", "code"} else 2)
+    sources = sum(len(part._source_names()) for _, part in data._parts())
+    useful = _MOST_THREADS if has & {"decode", "code"} else 2 if sources <= 4 else 1
+    threads = min(cores() // max(1, workers), useful)
     return max(threads, _REMOTE_THREADS if "remote" in has else 1)
 
 
@@ -66,7 +68,7 @@ class Prefetcher:
         self._step = self._unplanned = 0  # the steps of `_ready[0]`, and of the next job
         # Where the user's code runs or reads cost money, nothing is read beyond `prefetch`.
         plain = not data._traits.has & {"code", "decode", "remote"} and lanes.prefetch > 0
-        self._job_bytes = _JOB_BYTES * min(len(builder.source_names), 3) if plain else 0
+        self._job_bytes = _JOB_BYTES * min(len(builder.source_names), 6) if plain else 0
         self._steps_per_job = 1
         self.seconds: collections.Counter[str] = collections.Counter()
         self.waited = 0.0

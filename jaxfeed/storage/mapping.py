@@ -137,7 +137,7 @@ class Mapping:
             if (ranges.start + size > self._sizes[ranges.shard]).any():
                 return None
             windows = np.ndarray(len(self._space) - size + 1, f"V{size}", self._space, strides=1)
-            return windows[starts].view(np.uint8)
+            return np.asarray(windows[starts]).view(np.uint8)
 
         return self.gather(ranges) if self._cold else self._read(ranges, copy)
 

@@ -26,7 +26,7 @@ from jaxfeed.support.arrays import expand, starts_of
 from jaxfeed.support.hashing import Ints, Words
 from jaxfeed.support.paths import is_url
 
-_SMALLEST_PAGE, _LARGEST_PAGE = 16 << 10, 256 << 10
+_SMALLEST_PAGE, _LARGEST_PAGE = 8 << 10, 256 << 10
 _MANY = 64  # from this many records on, a way with more set-up and less work on each pays
 
 

@@ -99,3 +99,11 @@ def test_a_mix_is_endless(hundred):
 def test_sources_must_end_in_the_same_fields(store, hundred):
     with pytest.raises(jf.InputError, match="'id'.*'other'"):
         feed(jf.mix({"a": hundred, "b": store([{"other": 1}])}), 4)
+
+
+def test_a_mix_has_one_dtype_whichever_sources_a_batch_holds(store):
+    sources = {"a": store([{"x": np.int32(-1)}]), "b": store([{"x": np.uint8(200)}])}
+    for size in (1, 4):
+        found = take(feed(jf.mix(sources), size), 4)
+        assert {batch["x"].dtype.name for batch in found} == {"int32"}
+        assert set(real(found, "x")) == {-1, 200}

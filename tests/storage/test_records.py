@@ -74,6 +74,17 @@ def test_a_shard_that_is_cut_while_it_is_mapped_does_not_kill_the_process(blobs)
         data[3]
 
 
+def test_many_records_of_one_size_take_the_quick_path_safely(tmp_path):
+    values = np.random.default_rng(0).integers(256, size=(3000, 785), dtype="u1")
+    data = jf.convert([{"x": row} for row in values], tmp_path, shard_records=1000)
+    batches = feed(data, 500, shuffle=True)
+    order = [origin.records[0] for origin in batches.explain(0)]
+    assert_same(batches.batch_at(0)["x"], values[order])
+    os.truncate(shards_of(data)[1], 4096)
+    with pytest.raises(jf.CorruptDataError, match="4,096 bytes"):
+        batches.batch_at(0)
+
+
 def test_a_missing_shard_is_never_skipped(blobs):
     shards_of(blobs[1])[1].unlink()
     with pytest.raises(jf.StorageError, match="array_record"):
