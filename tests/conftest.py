@@ -48,3 +48,13 @@ def store(tmp_path_factory):
 @pytest.fixture(scope="session")
 def hundred(store):
     return store(helpers.numbered(100), shard_records=30)
+
+
+@pytest.fixture(scope="session")
+def gpt2_file():
+    import huggingface_hub
+
+    try:
+        return huggingface_hub.hf_hub_download("openai-community/gpt2", "tokenizer.json")
+    except OSError:
+        pytest.skip("the model hub cannot be reached")

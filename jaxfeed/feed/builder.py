@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import itertools
-import threading
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -15,12 +12,12 @@ import numpy as np
 from jaxfeed.datasets import batches
 from jaxfeed.datasets.batches import Batch
 from jaxfeed.datasets.combine import read_merged
-from jaxfeed.datasets.request import Draw, Request, Trace, join_names
-from jaxfeed.errors import CorruptDataError, InputError, JaxfeedError
-from jaxfeed.feed.stream import Plan, Stream
-from jaxfeed.order.blocks import WINDOW_STEPS
+from jaxfeed.datasets.request import Draw, Trace, join_names
+from jaxfeed.errors import InputError, JaxfeedError
+from jaxfeed.feed.stream import Stream
+from jaxfeed.feed.warming import Warmer
 from jaxfeed.storage.codec import row_of
-from jaxfeed.support.arrays import bounds_of, groups
+from jaxfeed.support.arrays import bounds_of
 from jaxfeed.support.hashing import Ints
 from jaxfeed.support.threads import ACTIVITY
 
@@ -58,18 +55,22 @@ class Builder:
         self._stream, self._skip, self._max_errors = stream, skip, max_errors
         settings, self._traits = stream.settings, stream.data._traits
         self._masked = skip or (not settings.repeat and settings.remainder == "pad")
-        self._orders = [stream.order.inside(name) for name, _ in stream.parts]
         names = [[join_names(name, n) for n in part._source_names()] for name, part in stream.parts]
         self.source_names = list(itertools.chain(*names))
         self._first_source = bounds_of(list(map(len, names)))
-        self._warms = settings.shuffle == "blocks" and "remote" in self._traits.has
-        self._warmed: dict[int, threading.Lock] = {}
+        warms = settings.shuffle == "blocks" and "remote" in self._traits.has
+        self._warmer = Warmer(stream) if warms else None
         # Once glibc has seen a block this large freed, it reuses smaller ones instead of mapping
         # and faulting in each batch anew. The block is never touched, so it costs nothing.
         np.empty(30 << 20, np.uint8)
 
     def __reduce__(self) -> Any:
         return Builder, (self._stream, self._skip, self._max_errors)
+
+    def stop(self) -> None:
+        """Ends what it does in the background. It can be called again afterwards."""
+        if self._warmer:
+            self._warmer.stop()
 
     def __call__(self, job: Job) -> Result:
         trace = ACTIVITY[job] = Trace()
@@ -101,9 +102,9 @@ class Builder:
         real, rows = plan.real[these], Draw(*(part[these].ravel() for part in plan.rows))
         if len(self._stream.timeline.stages) > 1 and (rows.part < 0).any():
             raise self._stream.removed_source(step, rows)
-        if self._warms:
+        if self._warmer:
             trace.enter("read")
-            self._warm_around(step, plan, slots)
+            self._warmer.around(step, plan, slots)
         skipped: list[JaxfeedError] = []
         try:
             batch = self._read(rows, trace)
@@ -125,23 +126,18 @@ class Builder:
             for i in range(len(real))
         ]
 
-    def _requests(self, rows: Draw, trace: Trace) -> Iterator[tuple[Any, Ints, Request]]:
-        for number, where in groups(rows.part):
-            request = Request(rows.keys[where], rows.passes[where], self._orders[number], trace)
-            yield self._stream.parts[number][1], where, request
-
     def _read(self, rows: Draw, trace: Trace) -> Batch:
-        if len(self._orders) == 1:
-            return self._stream.parts[0][1]._batch(
-                Request(rows.keys, rows.passes, self._orders[0], trace)
-            )
-        return read_merged(self._requests(rows, trace), len(rows.keys), self._traits)
+        requests = self._stream.requests(rows, trace)
+        if len(self._stream.parts) > 1:
+            return read_merged(requests, len(rows.keys), self._traits)
+        data, _, request = next(requests)
+        return data._batch(request)
 
     def _sources(self, rows: Draw) -> Ints:
-        if len(self.source_names) == len(self._orders):
+        if len(self.source_names) == len(self._stream.parts):
             return rows.part
         sources = self._first_source[rows.part]
-        for data, where, request in self._requests(rows, Trace()):
+        for data, where, request in self._stream.requests(rows, Trace()):
             sources[where] += data._source_of(request.keys)
         return sources
 
@@ -184,36 +180,6 @@ class Builder:
                     outcome.add_note(f"None of the {tried} rows in and around step {step} loads.")
                     raise outcome
         raise AssertionError("unreachable")
-
-    def _warm_around(self, step: int, plan: Plan, slots: Ints) -> None:
-        """Fetches this window's blocks in a few large requests, and the next one's meanwhile."""
-        self._warm(plan)
-        following = plan.first + len(plan.real)
-        if (
-            step - plan.first >= min(WINDOW_STEPS, len(plan.real)) // 2
-            and following not in self._warmed
-        ):
-
-            def ahead() -> None:
-                with contextlib.suppress(JaxfeedError):  # the step that needs it will say so
-                    self._warm(self._stream.plan(following, slots))
-
-            threading.Thread(target=ahead, name="jaxfeed-warm", daemon=True).start()
-
-    def _warm(self, plan: Plan) -> None:
-        mine = threading.Lock()
-        with mine:
-            theirs = self._warmed.setdefault(plan.first, mine)
-            if theirs is mine:
-                for stale in list(self._warmed)[:-3]:
-                    self._warmed.pop(stale, None)
-                rows = plan.rows.take(plan.rows.part >= 0)
-                for data, _, request in self._requests(rows, Trace()):
-                    with contextlib.suppress(CorruptDataError):  # the read will name the row
-                        for place in data._locate(request):
-                            place.dataset._warm(place.records, place.spans)
-        with theirs:  # waits for whoever fetches it
-            pass
 
 
 def _bytes_of(batch: Batch) -> int:

@@ -11,9 +11,8 @@ from jaxfeed.datasets.combine import Interleave
 from jaxfeed.datasets.dataset import Dataset, View
 from jaxfeed.datasets.mix import Mix
 from jaxfeed.datasets.pack import Pack
-from jaxfeed.datasets.request import Request, Trace, join_names
+from jaxfeed.datasets.request import Trace, join_names
 from jaxfeed.feed.stream import Stream
-from jaxfeed.support.arrays import groups
 
 
 @dataclass
@@ -31,10 +30,8 @@ def explain(stream: Stream, step: int) -> list[Origin]:
     if (rows.part < 0).any():
         raise stream.removed_source(step, rows)
     origins = [Origin("") for _ in range(stream.timeline.stretch(step).batch_size)]
-    for number, where in groups(rows.part):
-        name, data = stream.parts[number]
-        request = Request(rows.keys[where], rows.passes[where], stream.order.inside(name), Trace())
-        names = data._source_names()
+    for data, where, request in stream.requests(rows, Trace()):
+        name, names = request.order.source, data._source_names()
         for row, source in zip(where.tolist(), data._source_of(request.keys).tolist(), strict=True):
             origins[row].source = join_names(name, names[source])
         for place in data._locate(request):

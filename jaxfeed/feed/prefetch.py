@@ -116,6 +116,7 @@ class Prefetcher:
         pool, self._pool = self._pool, None
         if pool:
             pool.close()
+        self._builder.stop()
 
     def _restart(self, step: int) -> None:
         while self._jobs:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxfeed.datasets.dataset import Dataset
 from jaxfeed.datasets.mix import Mix
-from jaxfeed.datasets.request import Draw, Order
+from jaxfeed.datasets.request import Draw, Order, Request, Trace
 from jaxfeed.errors import InputError
 from jaxfeed.feed.timeline import Blend, Stage, Stretch, Timeline
 from jaxfeed.order.blend import Scheduled
@@ -101,6 +102,13 @@ class Stream:
         blocks = self.settings.shuffle == "blocks"
         plan = self.plan(step, slots) if blocks else self._make(stretch, step, step + 1, slots)
         return plan.rows.take((step - plan.first, plan.real[step - plan.first]))
+
+    def requests(self, rows: Draw, trace: Trace) -> Iterator[tuple[Dataset, Ints, Request]]:
+        """For each dataset that these rows come from, their places and what to ask it for."""
+        for number, where in groups(rows.part):
+            name, data = self.parts[number]
+            order = self.order.inside(name)
+            yield data, where, Request(rows.keys[where], rows.passes[where], order, trace)
 
     def _make(self, stretch: Stretch, first: int, last: int, slots: Ints) -> Plan:
         start, size = stretch.position_of(first), stretch.batch_size

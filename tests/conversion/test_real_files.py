@@ -4,6 +4,7 @@ import csv
 import datetime
 import decimal
 import gzip
+import io
 import json
 import struct
 
@@ -217,8 +218,6 @@ def test_nested_tfds_episodes(store, shared):
 
 
 def pixels(content):
-    import io
-
     return np.atleast_3d(Image.open(io.BytesIO(content)))
 
 

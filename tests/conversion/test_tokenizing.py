@@ -12,16 +12,6 @@ ROWS = [{"text": text, "n": n} for n, text in enumerate(["Hello world", "", "Hel
 
 
 @pytest.fixture(scope="module")
-def gpt2_file():
-    import huggingface_hub
-
-    try:
-        return huggingface_hub.hf_hub_download(GPT2, "tokenizer.json")
-    except OSError:
-        pytest.skip("the model hub cannot be reached")
-
-
-@pytest.fixture(scope="module")
 def pieces_file(tmp_path_factory):
     lines = iter(jf.convert.__doc__.splitlines())
     sentencepiece.SentencePieceTrainer.train(

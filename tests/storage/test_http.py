@@ -1,5 +1,6 @@
 import os
 import shutil
+import threading
 
 import numpy as np
 import pytest
@@ -121,3 +122,12 @@ def test_under_blocks_each_host_fetches_little_more_than_its_share(server, tmp_p
         assert_same(take(batches, 430), take(feed(build(tmp_path / "data"), **options), 430))
     share = 8192 * 2050 / 4
     assert server.requests < 100 and server.bytes < (1.6 if form == "mixed" else 1.3) * share
+
+
+def test_closing_a_feed_stops_fetching_ahead(server, tmp_path):
+    jf.convert(blobs(40_000, 100), tmp_path / "data")
+    server.delay = 0.02
+    data = jf.load(f"{server.url}/data", cache_dir=tmp_path / "cache")
+    with feed(data, 128, shuffle="blocks", threads=0) as batches:
+        take(batches, 65)
+    assert not any(thread.name == "jaxfeed-warm" for thread in threading.enumerate())
