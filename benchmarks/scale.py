@@ -90,7 +90,9 @@ def _speeds(options):
     }
     lines = []
     for name, feeds in pairs.items():
-        found = in_turn({f: lambda f=f: rate(iter(f()), options.seconds) for f in feeds}, 3)
+        found = in_turn(
+            {f: lambda f=f: rate(iter(f()), options.seconds) for f in feeds}, options.rounds
+        )
         lines.append([name, *map(spread, found.values()), f"{ratio(*found.values()):.2f}x"])
     table("Scale (batches/s)", ["Case", "Scaled", "Base", "Ratio"], lines)
 

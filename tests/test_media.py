@@ -7,7 +7,7 @@ import soundfile
 from PIL import Image, ImageOps
 
 import jaxfeed as jf
-from tests.helpers import assert_same, feed
+from tests.helpers import assert_same, descriptors, feed
 
 
 def reference(path):
@@ -97,3 +97,12 @@ def test_a_crop_has_one_offset_and_is_the_same_from_files_and_arrays(store):
     assert_same(batch["a"], -batch["b"])
     assert batch["a"].shape == (8, 100, 1) and len(set(batch["a"][:, 0, 0])) == 8
     assert_same(feed(data.map(dict).random_map(crop), 8).batch_at(0), batch)
+
+
+def test_bad_audio_is_named_and_leaks_no_descriptor():
+    broken = jf.from_source([{"audio": b"not audio"}], "noise").map(jf.audio.resample())
+    before = descriptors()
+    for _ in range(50):
+        with pytest.raises(jf.RecordError, match="record 0.*not sound audio"):
+            broken[0]
+    assert descriptors() < before + 10

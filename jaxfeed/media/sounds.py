@@ -28,22 +28,29 @@ class AudioFile(bytes):
 @contextlib.contextmanager
 def _open(data: bytes) -> Iterator[Any]:
     soundfile = optional("soundfile", "audio")
-    with contextlib.ExitStack() as stack:
-        source: Any
-        if hasattr(os, "memfd_create"):
-            # Reading a Python file object would take the GIL for every few kilobytes.
-            memory = stack.enter_context(open(os.memfd_create("jaxfeed"), "wb"))
-            memory.write(data)
-            memory.seek(0)
-            source = os.dup(memory.fileno())  # libsndfile closes it, even when opening fails
-        else:
-            source = io.BytesIO(data)
-        try:
-            yield stack.enter_context(soundfile.SoundFile(source))
-        except soundfile.LibsndfileError as error:
-            raise ValueError(
-                f"these {len(data):,} bytes are not sound audio: {error.error_string}"
-            ) from None
+    try:
+        with soundfile.SoundFile(_as_file(data)) as sound:
+            yield sound
+    except soundfile.LibsndfileError as error:
+        raise ValueError(
+            f"these {len(data):,} bytes are not sound audio: {error.error_string}"
+        ) from None
+
+
+def _as_file(data: bytes) -> int | io.BytesIO:
+    """A descriptor, which libsndfile closes even when opening fails.
+
+    Reading a Python file object would take the GIL for every few kilobytes.
+    """
+    if not hasattr(os, "memfd_create"):
+        return io.BytesIO(data)
+    descriptor, written = os.memfd_create("jaxfeed"), 0
+    with contextlib.suppress(OSError):
+        written = os.pwrite(descriptor, data, 0)
+    if written == len(data):
+        return descriptor
+    os.close(descriptor)
+    return io.BytesIO(data)
 
 
 def _read(sound: Any, frames: int) -> Samples:

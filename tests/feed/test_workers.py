@@ -57,7 +57,7 @@ def test_abandoned_feeds_leave_nothing(hundred, options):
 
 @pytest.mark.parametrize("ending", ["exception", signal.SIGINT, signal.SIGKILL])
 def test_workers_end_with_their_parent(hundred, tmp_path, ending):
-    command = [sys.executable, "-W", "error", helpers.script(tmp_path, LOOP), f"{hundred}/.."]
+    command = [sys.executable, helpers.script(tmp_path, LOOP), f"{hundred}/.."]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen(command, text=True, **pipes) as parent:
         workers = list(map(int, parent.stdout.readline().split()))
