@@ -87,10 +87,8 @@ class _RandomCrop:
             if isinstance(value, bytes):
                 length, _, row[f"{field}_rate"] = sounds.probe(value)
             lengths.append(length)
-        if (
-            len(rates := {int(row[name]) for field in values if (name := f"{field}_rate") in row})
-            > 1
-        ):
+        rates = {int(row[name]) for field in values if (name := f"{field}_rate") in row}
+        if len(rates) > 1:
             raise ValueError(
                 f"the fields have the rates {sorted(rates)}, so one offset cannot align them; "
                 "resample first"

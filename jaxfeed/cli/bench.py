@@ -56,8 +56,7 @@ def run(arguments: argparse.Namespace) -> None:
         return common.print_json(report)
     print(
         f"{report['rows_per_second']:,.0f} rows/s, {report['batches_per_second']:,.1f} batches/s "
-        "with "
-        f"workers={stats['workers']} and threads={stats['threads']}. "
+        f"with workers={stats['workers']} and threads={stats['threads']}. "
         f"The first batch took {report['first_batch_seconds']:.2f} s.\n"
     )
     common.print_table(report["stages"])
@@ -84,8 +83,8 @@ def _advice(feed: Feed, stage: str, busy_cores: float) -> str:
                 f"cores busy. Try workers: {cores()}."
             )
         return (
-            f"Most time goes to {stage}, on all cores. Crop first in the chain, or store smaller "
-            "files."
+            f"Most time goes to {stage}, on all cores. "
+            "Crop first in the chain, or store smaller files."
         )
     if lanes.workers:
         return (

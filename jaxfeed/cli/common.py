@@ -59,12 +59,8 @@ def print_table(rows: Sequence[Mapping[str, Any]]) -> None:
 
 
 def _cell(value: Any) -> str:
+    if isinstance(value, float) and value < 1000:
+        return f"{value:.4g}"
     if isinstance(value, int | float):
-        return (
-            f"{value:,}"
-            if isinstance(value, int)
-            else f"{value:,.4g}"
-            if value < 1000
-            else f"{value:,.0f}"
-        )
+        return f"{round(value):,}"
     return "-" if value is None or value == "" else str(value)

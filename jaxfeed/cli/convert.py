@@ -101,8 +101,8 @@ def run(arguments: argparse.Namespace) -> None:
     )
     if arguments.part:
         print(
-            f"Part {arguments.part} is done. When all are, run this with --commit instead of "
-            "--part."
+            f"Part {arguments.part} is done. "
+            "When all are, run this with --commit instead of --part."
         )
     else:
         print(
@@ -111,16 +111,12 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _engine(arguments: argparse.Namespace) -> Any:
-    if arguments.beam_options is None:
-        return (
-            f"part:{arguments.part}"
-            if arguments.part
-            else "commit"
-            if arguments.commit
-            else arguments.engine
-        )
-    if arguments.engine != "beam":
+    if arguments.beam_options is not None and arguments.engine != "beam":
         raise InputError("--beam-options needs --engine beam.")
+    if arguments.part:
+        return f"part:{arguments.part}"
+    if arguments.beam_options is None:
+        return "commit" if arguments.commit else arguments.engine
     options = checks.optional("apache_beam.options.pipeline_options", "beam")
     return options.PipelineOptions(shlex.split(arguments.beam_options))
 

@@ -41,9 +41,8 @@ class Engine(NamedTuple):
         found = re.fullmatch(r"part:(\d+)/(\d+)", engine) if isinstance(engine, str) else None
         if not found or int(found[1]) >= int(found[2]):
             raise InputError(
-                'engine must be "beam", Beam\'s PipelineOptions, "part:I/N" with I from 0 to N - '
-                "1, "
-                f'or "commit", not {engine!r}.'
+                'engine must be "beam", Beam\'s PipelineOptions, "commit", or "part:I/N" with I '
+                f"from 0 to N - 1, not {engine!r}."
             )
         return cls("part", (int(found[1]), int(found[2])))
 

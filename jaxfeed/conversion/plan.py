@@ -116,9 +116,8 @@ def claim(
             else "and this input or transform cannot be compared with it"
         )
         raise InputError(
-            f"{store.root} already holds a dataset, made {why}. "
-            'Pass mode="overwrite" to replace it or mode="append" to add to it, or use a new '
-            "folder."
+            f'{store.root} already holds a dataset, made {why}. Pass mode="overwrite" to replace '
+            'it or mode="append" to add to it, or use a new folder.'
         )
     base = versions[-1].number if versions else 0
     replaces = [version.run for version in versions] if mode == "overwrite" else []
@@ -134,9 +133,8 @@ def claim(
         _log.warning(f"Discarding an unfinished conversion with other inputs in {store.root}.")
         run.clean_up()
         run = None
-    return run or Run.begin(
-        store, identity, base, replaces, shared
-    ), versions if mode == "append" else []
+    run = run or Run.begin(store, identity, base, replaces, shared)
+    return run, versions if mode == "append" else []
 
 
 def unfinished(run: Run, tasks: Sequence[Task]) -> list[Task]:

@@ -132,12 +132,8 @@ class _Shards:
     """Cuts a task's records into shards, and leaves a receipt for each."""
 
     def __init__(self, converter: Converter, task: int, number: int) -> None:
-        self._converter, self._run, self._task, self._number = (
-            converter,
-            converter.run,
-            task,
-            number,
-        )
+        self._converter, self._run = converter, converter.run
+        self._task, self._number = task, number
         self._writer: ShardWriter | None = None
         self._layouts: list[tuple[int, Column]] = []
         self._cursor = 0, 0

@@ -146,13 +146,9 @@ class Tokenizer:
         if not isinstance(text, str | bytes):
             return Misfit(f"is {type(text).__name__}, but the tokenizer needs text", path)
         try:
-            return (
-                text.decode()
-                if isinstance(text, bytes)
-                else text
-                if text.isascii()
-                else text.encode().decode()
-            )
+            if isinstance(text, bytes):
+                return text.decode()
+            return text if text.isascii() else text.encode().decode()  # refuses lone surrogates
         except UnicodeError as error:
             return Misfit(f"is not valid Unicode, which the tokenizer needs: {error}", path)
 

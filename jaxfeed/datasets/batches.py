@@ -29,14 +29,12 @@ def flatten(batch: Batch, prefix: Path = ()) -> Iterator[tuple[Path, Any]]:
 
 
 def take(batch: Batch, rows: Ints) -> Batch:
-    return {
-        name: take(values, rows)
-        if isinstance(values, dict)
-        else values[rows]
-        if isinstance(values, np.ndarray)
-        else [values[row] for row in rows.tolist()]
-        for name, values in batch.items()
-    }
+    def of_field(values: Any) -> Any:
+        if isinstance(values, dict):
+            return take(values, rows)
+        return values[rows] if isinstance(values, np.ndarray) else [values[row] for row in rows]
+
+    return {name: of_field(values) for name, values in batch.items()}
 
 
 def collate(rows: Sequence[Mapping[str, Any]], columns: Columns | None = None) -> Batch:

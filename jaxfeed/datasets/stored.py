@@ -133,23 +133,15 @@ class Stored(FileDataset):
         for slot in self._codec.varying:
             name = slot.path[0]
             offsets[name] = at
-            if (
-                len(slots) == 1
-                and name in spans.fields
-                or not slot.ragged
-                or name not in self._measured
-            ):
+            if spans.fields == (name,) or not slot.ragged or name not in self._measured:
                 break
             before, after = self._files.reader.index.bounds(self._measured[name], records)
             lengths[name] = after - before
             at = at + lengths[name] * slot.bytes_below(1)
         for name in spans.fields[1:]:
-            if len(
-                uneven := records[
-                    np.broadcast_to(lengths[name] != lengths[spans.fields[0]], records.shape)
-                ]
-            ):
-                raise uneven_fields(spans.fields, uneven[0])
+            uneven = np.broadcast_to(lengths[name] != lengths[spans.fields[0]], records.shape)
+            if uneven.any():
+                raise uneven_fields(spans.fields, records[uneven][0])
         widths = [slot.bytes_below(1) for slot in slots if slot]
         starts = [
             offsets[name] + spans.start * width

@@ -24,6 +24,7 @@ _FEED_KEYS = (
     *("data", "batch_size", "shuffle", "seed", "repeat", "remainder", "workers", "threads"),
     *("prefetch", "on_error", "max_errors", "on_change", "timeout"),
 )
+_COMBINERS: dict[str, Any] = {"concat": concat, "interleave": interleave, "mix": mix}
 _KINDS = {
     "path": ("split", "decode", "version", "cache_dir", "cache_size"),
     "concat": (),
@@ -104,9 +105,8 @@ def feed_arguments(path: Any, overrides: Mapping[str, Any]) -> dict[str, Any]:
             config, _FEED_KEYS, [key for key in ("data", "batch_size") if key not in overrides]
         )
     if "data" not in overrides:
-        builder.dataset(
-            config["data"], "data"
-        )  # every misspelling first, since reading can be slow
+        # Every misspelling is found first, since reading can be slow.
+        builder.dataset(config["data"], "data")
         config["data"] = _Builder(file, reads=True).dataset(config["data"], "data")
     return dict(config) | dict(overrides)
 
@@ -156,16 +156,11 @@ class _Builder:
         data = None
         with self.at(place):
             if self._reads and kind == "path":
-                options |= (
-                    {"cache_dir": self._resolve(options["cache_dir"])}
-                    if options.get("cache_dir")
-                    else {}
-                )
+                if options.get("cache_dir"):
+                    options["cache_dir"] = self._resolve(options["cache_dir"])
                 data = load(self._resolve(source), **options)
             elif self._reads:
-                data = {"concat": concat, "interleave": interleave, "mix": mix}[kind](
-                    source, **options
-                )  # type: ignore[operator]
+                data = _COMBINERS[kind](source, **options)
         for number, step in enumerate(steps):
             with self.at(f"{place}.steps[{number}]"):
                 data = self._step(data, {step: {}} if isinstance(step, str) else step)
@@ -186,13 +181,9 @@ class _Builder:
         function, method = _STEPS[name]
         parameters = list(inspect.signature(function).parameters.values())[method is None :]
         # `pack: 2048` is short for `pack: {length: 2048}`.
-        arguments = (
-            given
-            if isinstance(given, dict)
-            else {}
-            if given is None
-            else {parameters[0].name: given}
-        )
+        arguments = {} if given is None else given
+        if not isinstance(arguments, dict):
+            arguments = {parameters[0].name: given}
         _check_keys(
             arguments,
             [p.name for p in parameters],

@@ -40,9 +40,8 @@ class Block(NamedTuple):
         rows, rest = divmod(batch_size, self.hosts)
         if rest:
             raise InputError(
-                f"batch_size {batch_size} does not divide evenly among {self.hosts} hosts. It is "
-                "the "
-                f"global size; use a multiple of {self.hosts}, such as {(rows + 1) * self.hosts}."
+                f"batch_size {batch_size} does not divide evenly among {self.hosts} hosts. "
+                f"It is the global size; use a multiple, such as {(rows + 1) * self.hosts}."
             )
         return np.arange(self.number * rows, (self.number + 1) * rows)
 

@@ -148,15 +148,11 @@ def _same_mix(old: Blend | None, new: Blend | None) -> bool:
 
 
 def _shares(blend: Blend) -> str:
-    phases = [
-        "{"
-        + ", ".join(
-            f"{n!r}: {w / sum(weights):.9g}" for n, w in zip(blend.sources, weights, strict=True)
-        )
-        + "}"
-        + f" from row {start}" * (len(blend.weights) > 1)
-        for start, weights in blend.weights
-    ]
+    phases = []
+    for start, weights in blend.weights:
+        pairs = zip(blend.sources, weights, strict=True)
+        shares = ", ".join(f"{name!r}: {weight / sum(weights):.9g}" for name, weight in pairs)
+        phases.append(f"{{{shares}}}" + f" from row {start}" * (len(blend.weights) > 1))
     text = ", ".join(phases)
     return text if len(text) <= 600 else text[:600] + "..."
 

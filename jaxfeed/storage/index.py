@@ -6,7 +6,6 @@ damaged or misplaced index gives an error instead of another record.
 
 from __future__ import annotations
 
-import mmap
 from collections.abc import Callable, Iterable, Sequence
 from typing import BinaryIO, NamedTuple
 
@@ -17,6 +16,7 @@ from jaxfeed.errors import CorruptDataError
 from jaxfeed.storage import framing
 from jaxfeed.storage.framing import Ranges
 from jaxfeed.storage.manifest import Segment
+from jaxfeed.storage.mapping import map_file
 from jaxfeed.support.arrays import bounds_of, bucket, groups, starts_of
 from jaxfeed.support.hashing import GOLDEN, Ints, Words, key, scramble, subkeys
 
@@ -113,7 +113,7 @@ class _SegmentIndex:
         size, records = file.seek(0, 2), segment.records
         if size != index_bytes(segment):
             raise self.damage(f"it has {size:,} bytes instead of {index_bytes(segment):,}")
-        words = np.frombuffer(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ), np.int64)
+        words = np.frombuffer(map_file(file, size), np.int64)
         rows, runs, pieces = np.split(words, [records * _ROW_WORDS, len(words) - segment.pieces])
         self._rows = rows.reshape(records, _ROW_WORDS)
         self.runs = runs.reshape(len(segment.totals), 2, records + 1)
@@ -181,9 +181,6 @@ class Index:
             if len(table := self._part(number).pieces):
                 checksums[where] = table.take(pieces[where], mode="clip")
         return checksums
-
-    def total(self, field: int) -> int:
-        return int(self._first_unit[field][-1])
 
     def bounds(self, field: int, records: Ints) -> tuple[Ints, Ints]:
         """The field's running length before and after each record."""

@@ -18,7 +18,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -83,6 +83,20 @@ def _read_through(paths: Sequence[str]) -> None:
             with open(path, "rb", buffering=0) as file:
                 while file.readinto(scratch):
                     pass
+
+
+def map_file(file: BinaryIO, size: int) -> mmap.mmap:
+    """Unlike Python's own mapping it keeps no descriptor, of which a large mix would run out."""
+    if _libc():
+        space = mmap.mmap(-1, size, mmap.MAP_PRIVATE, mmap.PROT_READ)
+        if _map_at(address_of(np.frombuffer(space, np.uint8)), size, file):
+            return space
+    return mmap.mmap(file.fileno(), size, prot=mmap.PROT_READ)
+
+
+def _map_at(address: int, size: int, file: BinaryIO) -> bool:
+    flags = mmap.MAP_SHARED | _MAP_FIXED
+    return bool(_libc().mmap(address, size, mmap.PROT_READ, flags, file.fileno(), 0) == address)
 
 
 def address_of(array: Any) -> int:
@@ -173,10 +187,8 @@ class Mapping:
                 address, size = int(self._addresses[shard]), int(self._sizes[shard])
                 try:
                     with open(self.paths[shard], "rb", buffering=0) as file:
-                        flags = mmap.MAP_SHARED | _MAP_FIXED
-                        got = _libc().mmap(address, size, mmap.PROT_READ, flags, file.fileno(), 0)
-                    if got != address:
-                        return False
+                        if not _map_at(address, size, file):
+                            return False
                     self._space.madvise(mmap.MADV_RANDOM, int(self._offsets[shard]), size)
                 except OSError:
                     return False

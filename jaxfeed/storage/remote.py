@@ -182,9 +182,8 @@ class RemoteStore:
                 text = _summary(error)
                 if _is_lasting(text) or time.monotonic() + pause > deadline:
                     raise StorageError(f"Cannot {action} {url}: {text}") from error
-            time.sleep(
-                pause * random.SystemRandom().uniform(0.5, 1)
-            )  # hosts must not retry in step
+            jitter = random.SystemRandom().uniform(0.5, 1)  # hosts must not retry in step
+            time.sleep(pause * jitter)
             pause = min(2 * pause, 4.0)
 
 

@@ -31,9 +31,8 @@ class _Loader(yaml.SafeLoader):
 
     def construct_integer(self, node: Any) -> Any:
         text = node.value.replace("_", "")
-        return (
-            text if ":" in text else int(text, 10 if text.lstrip("+-").isdigit() else 0)
-        )  # 010 is ten
+        base = 10 if text.lstrip("+-").isdigit() else 0  # 010 is ten
+        return text if ":" in text else int(text, base)
 
 
 _Loader.add_constructor(f"{_TAG}int", _Loader.construct_integer)

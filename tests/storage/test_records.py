@@ -140,3 +140,11 @@ def test_two_thousand_shards_under_a_limit_of_256_descriptors(tmp_path):
     helpers.python(helpers.script(tmp_path, source), tmp_path / "data")
     assert len(shards_of(jf.load(tmp_path / "data"))) == 2000
     shutil.rmtree(tmp_path / "data")  # a shard takes at least 128 KiB
+
+
+def test_a_mix_of_a_thousand_stored_sources_keeps_few_descriptors(hundred):
+    before = helpers.descriptors()
+    sources = {str(number): jf.load(f"{hundred}/..") for number in range(1000)}
+    with feed(jf.mix(sources), 2000) as batches:
+        assert sorted(batches.batch_at(0)["id"]) == [0] * 1000 + [1] * 1000
+        assert helpers.descriptors() < before + 50

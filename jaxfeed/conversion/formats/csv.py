@@ -163,9 +163,9 @@ class _Evidence:
             return None
         if decimal is None and not (delimiter == ";" and self.plainly_decimal):
             raise InputError(
-                f'{self.comma_at} in column "{name}" may have a decimal comma. To read it as a '
-                "number, "
-                'pass format_options={"decimal": ","}; to keep it as text, {"decimal": "."}.'
+                f'{self.comma_at} in column "{name}" may have a decimal comma. '
+                'To read it as a number, pass format_options={"decimal": ","}; '
+                'to keep it as text, {"decimal": "."}.'
             )
         return _with_comma
 

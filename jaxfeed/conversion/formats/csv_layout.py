@@ -139,8 +139,8 @@ def _without_title(rows: list[_Row], name: str, delimiter: str) -> list[_Row]:
     lone = all(row.filled == 1 for row in rows[:at]) and width > 2
     if worded and (set_apart or lone or _numeric_columns(rows[at + 1 :], width)):
         _log.warning(
-            f"{name}: line {header.start + 1} is the header. The title {title!r} above it is left "
-            "out."
+            f"{name}: line {header.start + 1} is the header. "
+            f"The title {title!r} above it is left out."
         )
         return rows[at:]
     raise InputError(

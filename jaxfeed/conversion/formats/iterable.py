@@ -42,9 +42,8 @@ def _snapshot(value: Any, depth: int) -> tuple[Any, int]:
             return value.copy(), 8 * len(value)
         parts = [_snapshot(item, depth + 1) for item in value]
         return [item for item, _ in parts], sum(size for _, size in parts)
-    return value, getattr(value, "nbytes", 64) + getattr(value, "width", 0) * getattr(
-        value, "height", 0
-    )
+    pixels = getattr(value, "width", 0) * getattr(value, "height", 0)
+    return value, getattr(value, "nbytes", 64) + pixels
 
 
 class _Iterable(Piece):
@@ -93,11 +92,8 @@ def _types(columns: Columns) -> Columns:
 
 class DatasetRows(Piece):
     def __init__(self, data: Dataset, start: int, stop: int, name: str = "the dataset") -> None:
-        self._data, self._start, self._stop = (
-            data._encoded(list(data._traits.columns or ())),
-            start,
-            stop,
-        )
+        self._data = data._encoded(list(data._traits.columns or ()))
+        self._start, self._stop = start, stop
         self.name, self.size = name, (stop - start) * data._row_bytes()
         self.portable = "code" not in data._traits.has
 

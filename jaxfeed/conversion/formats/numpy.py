@@ -128,9 +128,9 @@ def _cut(arrays: dict[str, _Array], context: Context) -> list[Piece]:
     if len(set(lengths.values())) > 1:
         where = checks.listing(dict.fromkeys(array.file.url for array in arrays.values()))
         raise InputError(
-            f"The arrays in {where} differ in length: {lengths}. A record's fields need as "
-            'many rows each. Convert them apart, choosing from an npz with format_options={"keys": '
-            "[...]}."
+            f"The arrays in {where} differ in length: {lengths}. "
+            "A record's fields need as many rows each. Convert them apart, "
+            'choosing from an npz with format_options={"keys": [...]}.'
         )
     rows = step = max(lengths.values(), default=0)
     if all(array.seekable for array in arrays.values()):
@@ -155,10 +155,9 @@ def _npy(files: Sequence[File], options: Options, context: Context) -> Sequence[
         or len({a[0].shape[0] for a in parts.values()}) > 1
     ):
         raise InputError(
-            f"The npy files {checks.listing(parts)} have different numbers of rows, so they are "
-            "not "
-            "the fields of one dataset. To put them one after the other, pass "
-            'format_options={"field": "data"}.'
+            f"The npy files {checks.listing(parts)} have different numbers of rows, "
+            "so they are not the fields of one dataset. "
+            'To put them one after the other, pass format_options={"field": "data"}.'
         )
     rounds = zip(*parts.values(), strict=True)
     return [

@@ -24,9 +24,7 @@ def prepare(name: str, data_dir: Any) -> str:
     try:
         builder = tfds.builder(name, data_dir=data_dir)
         if not builder.is_prepared():
-            builder.download_and_prepare(
-                file_format="array_record"
-            )  # the format that needs no TensorFlow
+            builder.download_and_prepare(file_format="array_record")  # it needs no TensorFlow
     except Exception as error:
         reason = " ".join(str(error).split())
         raise InputError(
