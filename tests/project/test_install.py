@@ -17,6 +17,8 @@ print(sum(int(batch["n"].sum()) for batch in jf.Feed(jf.load("out"), 2, workers=
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_an_installed_copy_converts_and_feeds(tmp_path, origin):
+    if origin == "git" and not shutil.which("git"):
+        pytest.skip("git is not installed")
     source, target = tmp_path / "source", tmp_path / "installed"
     shutil.copytree(helpers.ROOT / "jaxfeed", source / "jaxfeed")
     for name in ("pyproject.toml", "README.md", ".gitignore"):
