@@ -76,15 +76,6 @@ def join(addresses: Ints, sizes: Ints) -> Buffer | None:
     return out
 
 
-def _read_through(paths: Sequence[str]) -> None:
-    scratch = bytearray(4 << 20)
-    with contextlib.suppress(OSError):
-        for path in paths:
-            with open(path, "rb", buffering=0) as file:
-                while file.readinto(scratch):
-                    pass
-
-
 def map_file(file: BinaryIO, size: int) -> mmap.mmap:
     """Unlike Python's own mapping it keeps no descriptor, of which a large mix would run out."""
     if _libc():
@@ -112,7 +103,7 @@ class Mapping:
         self._absent = np.ones(len(paths), bool)
         self._complete = False
         self._lock = threading.Lock()
-        self._cold, self._unread = False, sum(sizes) <= _SMALL_BYTES
+        self._cold = self._was_cold = False
 
     @classmethod
     def create(cls, paths: Sequence[str], sizes: Sequence[int]) -> Mapping | None:
@@ -167,9 +158,11 @@ class Mapping:
 
     def _advise(self, ranges: Ranges) -> None:
         """Asks the disk for everything at once, instead of one page fault after another."""
-        if self._unread:  # a small dataset is read whole far sooner than record by record
-            self._unread = False
-            threading.Thread(target=_read_through, args=[self.paths], daemon=True).start()
+        if not self._was_cold:
+            self._was_cold = True
+            # Little data is read whole far sooner than record by record. A mix counts as one.
+            if sum(len(each._space) for each in list(_live)) <= _SMALL_BYTES:
+                threading.Thread(target=self._read_through, daemon=True).start()
         starts = self._offsets[ranges.shard] + ranges.start
         slack = starts % mmap.PAGESIZE
         for start, size in zip(
@@ -177,6 +170,14 @@ class Mapping:
         ):
             if size and start < len(self._space):
                 self._space.madvise(mmap.MADV_WILLNEED, start, size)
+
+    def _read_through(self) -> None:
+        scratch = bytearray(4 << 20)
+        with contextlib.suppress(OSError):
+            for path in self.paths:
+                with open(path, "rb", buffering=0) as file:
+                    while file.readinto(scratch):
+                        pass
 
     def _map(self, shards: Ints) -> bool:
         wanted = shards[self._absent[shards]]

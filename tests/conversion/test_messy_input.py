@@ -72,7 +72,8 @@ def test_tables_as_spreadsheets_save_them(read, text):
 
 def test_spaces_after_delimiters_go_only_if_they_are_everywhere(read):
     assert read("a.csv", 'a, b\n1,"x,y"\n2, "z"\n') == [{"a": 1, "b": "x,y"}, {"a": 2, "b": "z"}]
-    assert read("a.csv", "a,b\n1, x\n") == [{"a": 1, "b": " x"}]
+    for header in ("a,b", '"a","b"'):
+        assert read("a.csv", f"{header}\n1, x\n") == [{"a": 1, "b": " x"}]
 
 
 def test_a_column_is_numeric_only_if_every_cell_is_a_plain_number(read, caplog):

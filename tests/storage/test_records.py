@@ -2,6 +2,7 @@ import os
 import pathlib
 import pickle
 import shutil
+import weakref
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import jaxfeed as jf
+from jaxfeed.storage import mapping
 from jaxfeed.storage.records import RecordReader, split
 from tests import helpers
 from tests.helpers import assert_same, feed, flip, shards_of
@@ -148,3 +150,16 @@ def test_a_mix_of_a_thousand_stored_sources_keeps_few_descriptors(hundred):
     with feed(jf.mix(sources), 2000) as batches:
         assert sorted(batches.batch_at(0)["id"]) == [0] * 1000 + [1] * 1000
         assert helpers.descriptors() < before + 50
+
+
+def test_cold_datasets_are_read_through_only_while_all_together_are_small(store, monkeypatch):
+    read, sources = [], [store(helpers.numbered(3)) for _ in range(3)]
+    monkeypatch.setattr(mapping, "_live", weakref.WeakSet())
+    monkeypatch.setattr(mapping, "_SMALL_BYTES", shards_of(sources[0])[0].stat().st_size)
+    monkeypatch.setattr(mapping.Mapping, "_read_through", lambda self: read.append(self))
+    for data in sources:
+        if (mapped := data._files.reader.shards._mapping) is None:
+            pytest.skip("shards are not mapped on this file system")
+        mapped._cold = True
+        assert data[1] == {"id": 1}
+    assert len(helpers.wait_for(lambda: read)) == 1

@@ -90,7 +90,9 @@ def _sample(lines: list[str], skip: int, dialect: dict[str, Any]) -> list[_Row]:
 
 
 def _is_spaced(lines: list[str], delimiter: str) -> bool:
-    """Whether a space follows the delimiter before every cell that is not quoted or empty."""
+    """Whether a space comes before each unquoted cell, in the first line too."""
+    if f"{delimiter} " not in lines[0]:
+        return False
     bare = re.sub(r'"[^"]*"', "", "\n".join(lines))
     starts = re.findall(f"{re.escape(delimiter)}([^\\r\\n{re.escape(delimiter)}])", bare)
     return set(starts) == {" "}
