@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import difflib
+import functools
 import importlib
+import itertools
 import numbers
 import re
 from collections.abc import Iterable, Sequence
@@ -82,9 +84,13 @@ def listing(items: Iterable[Any], most: int = 12) -> str:
     return ", ".join(map(repr, items[:most])) + rest
 
 
+@functools.cache
 def optional(module: str, extra: str) -> Any:
     """Imports a module that comes with one of the package's extras."""
     try:
+        # Python hands out a submodule while another thread is halfway through its package.
+        for package in itertools.accumulate(module.split(".")[:-1], "{}.{}".format):
+            importlib.import_module(package)
         return importlib.import_module(module)
     except ImportError as error:
         raise InputError(
