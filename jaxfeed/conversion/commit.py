@@ -195,10 +195,11 @@ def _rewrite(converter: Converter, job: _Rewrite) -> Shard:
 def _index(converter: Converter, shards: list[Shard], columns: Columns, before: int) -> Segment:
     run, codec, store = converter.run, Codec(columns), converter.run.store
     name, path = f"{run.name}-{secrets.token_hex(4)}.index", store.scratch(f"{FOLDER}/index")
+    sectors = codec.packable and not converter.encoder.zstd
     try:
         with storage_errors(f"write the index {run.root}/{name}"), open(path, "w+b") as file:
             writer = IndexWriter(
-                file, name, sum(s.records for s in shards), len(codec.measured), before
+                file, name, sum(s.records for s in shards), len(codec.measured), before, sectors
             )
             for shard in shards:
                 writer.add(run.summary(shard))
@@ -208,7 +209,7 @@ def _index(converter: Converter, shards: list[Shard], columns: Columns, before: 
         with contextlib.suppress(OSError):
             os.unlink(path)
     kind = "zstd" if converter.encoder.zstd else None
-    return Segment(name, checksum, writer.pieces, kind, writer.totals, writer.content, shards)
+    return Segment(name, checksum, sectors, kind, writer.totals, writer.content, shards)
 
 
 def _report_skipped(converter: Converter, skipped: list[dict[str, str]]) -> None:

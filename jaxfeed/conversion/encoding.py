@@ -171,7 +171,7 @@ class Encoder:
             lengths[:, number] = [
                 0 if v is None else v.frames if audio else len(v) for v in values[slot.path]
             ]
-        return Encoded.of(records, lengths, codec.packable, self.zstd), column
+        return Encoded.of(records, lengths, self.zstd), column
 
     def again(self, records: list[Any], compressed: bool, old: Column, new: Column) -> Encoded:
         """Records that were encoded under `old`, under the wider `new`."""

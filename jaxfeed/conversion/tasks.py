@@ -146,7 +146,7 @@ class _Shards:
         while start < total:
             writer = self._writer or ShardWriter(self._run.store, f"{FOLDER}/shard")
             self._writer = writer
-            ends = np.cumsum(encoded.summary.sizes[start:] + RECORD_HEADER)
+            ends = np.cumsum(encoded.sizes[start:] + RECORD_HEADER)
             count = min(int(ends.searchsorted(most_bytes - writer.bytes)) + 1, total - start)
             count = min(count, most_records - writer.records) if most_records else count
             writer.write(encoded if count == total else encoded.part(start, start + count))

@@ -13,21 +13,17 @@ from numpy.typing import NDArray
 from jaxfeed import fields
 from jaxfeed.datasets.batches import Batch
 from jaxfeed.datasets.dataset import Dataset
+from jaxfeed.datasets.packed_rows import PackedRows
 from jaxfeed.datasets.request import Place, Request, Spans
 from jaxfeed.errors import InputError
 from jaxfeed.order.packing import ConcatPlan, Pieces, Plan, SinglePlan, WholePlan
 from jaxfeed.storage.columns import Column, Columns
 from jaxfeed.support import checks
-from jaxfeed.support.hashing import Ints, digest
+from jaxfeed.support.hashing import digest
 
 _log = logging.getLogger("jaxfeed")
 
 _INT32 = np.iinfo(np.int32)
-
-
-@functools.lru_cache(4)
-def _ramp(bits: int) -> NDArray[np.int32]:
-    return np.arange(1 << bits, dtype=np.int32)
 
 
 class Pack(Dataset):
@@ -196,44 +192,19 @@ class Pack(Dataset):
         pieces, documents, spans = self._pieces(request)
         values = self._parent._spans(documents, spans) if len(pieces.row) else self._nothing()
         request.trace.enter("pack")
-        values[self._field] = self._as_tokens(values[self._field])
-        ends, count = pieces.size.cumsum(), int(pieces.size.sum())
-        number = np.arange(1, len(ends) + 1) - pieces.row.searchsorted(pieces.row)
-        positions = (pieces.size - ends).astype(np.int32).repeat(pieces.size)
-        positions += _ramp(count.bit_length())[:count]
-        flat = {
-            self._field: values[self._field][:count],
-            "segment_ids": number.astype(np.int32).repeat(pieces.size),
-            "positions": positions,
-            **(self._predictions(values, pieces, ends) if self._targets else {}),
-            **{name: values[name][:count] for name in self._extra},
-        }
-        shape = len(request.keys), self._width
-        if count == shape[0] * shape[1]:
-            return {name: array.reshape(*shape, *array.shape[1:]) for name, array in flat.items()}
-        filled = np.bincount(pieces.row, pieces.size, shape[0]).astype(np.int32)
-        real = _ramp(self._width.bit_length())[: self._width] < filled[:, None]
-        batch = {}
-        for name, array in flat.items():
-            is_token = name == self._field or (self._targets and name == "targets")
-            batch[name] = np.full((*shape, *array.shape[1:]), self._pad_id * is_token, array.dtype)
-            batch[name][real] = array
-        return batch
-
-    def _predictions(self, values: dict[str, Any], pieces: Pieces, ends: Ints) -> dict[str, Any]:
-        """After the pieces' own values come those that follow each piece that was cut off."""
-        count, cut = int(pieces.size.sum()), pieces.start + pieces.size < pieces.length
-
-        def shifted(array: Any, at_the_end: Any) -> Any:
-            following = np.empty(count, array.dtype)
-            following[:-1] = array[1:count]
-            following[ends - 1] = at_the_end
-            following[ends[cut] - 1] = array[count:]
-            return following
-
         tokens = values[self._field]
-        predicted = np.ones(len(tokens), bool) if self._mask is None else values[self._mask] != 0
-        return {"targets": shifted(tokens, self._pad_id), "loss_mask": shifted(predicted, False)}
+        self._check_tokens(tokens)
+        rows = PackedRows(pieces, len(request.keys), self._width)
+        batch = {
+            self._field: rows.spread(tokens, self._pad_id, np.int32),
+            "segment_ids": rows.segment_ids,
+            "positions": rows.positions(),
+        }
+        if self._targets:
+            wanted = np.ones(len(tokens), bool) if self._mask is None else values[self._mask] != 0
+            batch["targets"] = rows.shifted(batch[self._field], tokens, self._pad_id)
+            batch["loss_mask"] = rows.shifted(rows.spread(wanted), wanted, False)
+        return batch | {name: rows.spread(values[name]) for name in self._extra}
 
     def _nothing(self) -> dict[str, NDArray[Any]]:
         """No tokens, in arrays of the right types."""
@@ -241,11 +212,10 @@ class Pack(Dataset):
         row = next(self._parent._rows(self._parent._request(longest)))
         return {name: np.asarray(row[name])[:0] for name in self._read}
 
-    def _as_tokens(self, tokens: NDArray[Any]) -> NDArray[np.int32]:
+    def _check_tokens(self, tokens: NDArray[Any]) -> None:
         if len(tokens) and not np.can_cast(tokens.dtype, np.int32):
             integers = tokens.dtype.kind in "iu"
             if not integers or tokens.min() < _INT32.min or tokens.max() > _INT32.max:
                 raise InputError(f"Field {self._field!r} holds values that are not int32 tokens.")
         if tokens.ndim != 1:
             raise InputError(f"Field {self._field!r} must have one axis to be packed.")
-        return tokens.astype(np.int32, copy=False)

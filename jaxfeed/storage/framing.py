@@ -9,14 +9,18 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from jaxfeed.support.arrays import expand
 from jaxfeed.support.hashing import Ints
 
 WRITER_OPTIONS = "group_size:1,uncompressed,max_parallelism:1"
 
+BLOCK = 65536
 _BLOCK_HEADER = 24
-_BLOCK_DATA = 65536 - _BLOCK_HEADER
+_BLOCK_DATA = BLOCK - _BLOCK_HEADER
+_SECTORS_PER_BLOCK = 19  # it divides a block's data, so no header interrupts a sector
+SECTOR = _BLOCK_DATA // _SECTORS_PER_BLOCK
 _FILE_HEADER = 40
 RECORD_HEADER = 42  # and the record's size as a varint
 
@@ -35,6 +39,16 @@ class Ranges(NamedTuple):
 def record_offsets(sizes: Ints) -> Ints:
     varint = 1 + sum(sizes >= 1 << bits for bits in (7, 14, 21, 28))
     return np.asarray(_FILE_HEADER + np.cumsum(RECORD_HEADER + varint + sizes) - sizes)
+
+
+def sectors_in(file_size: int) -> int:
+    return -(-file_size // BLOCK) * _SECTORS_PER_BLOCK
+
+
+def without_headers(blocks: bytes) -> NDArray[np.uint8]:
+    """The data of consecutive blocks. A last one that is not whole is filled up with zeros."""
+    whole = np.frombuffer(blocks + bytes(-len(blocks) % BLOCK), np.uint8)
+    return whole.reshape(-1, BLOCK)[:, _BLOCK_HEADER:].ravel()
 
 
 def in_file(ranges: Ranges) -> Ranges:

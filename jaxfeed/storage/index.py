@@ -17,10 +17,8 @@ from jaxfeed.storage import framing
 from jaxfeed.storage.framing import Ranges
 from jaxfeed.storage.manifest import Segment
 from jaxfeed.storage.mapping import map_file
-from jaxfeed.support.arrays import bounds_of, bucket, groups, starts_of
+from jaxfeed.support.arrays import bounds_of, bucket, groups
 from jaxfeed.support.hashing import GOLDEN, Ints, Words, key, scramble, subkeys
-
-PIECE_BYTES = 4096
 
 _ROW_WORDS = 4
 _GUARD = np.uint64(0xD6E8FEB86659FD93)
@@ -33,17 +31,12 @@ class Summary(NamedTuple):
     sizes: Ints  # as stored
     checksums: Words  # of the records before compression
     lengths: Ints  # (records, measured fields)
-    pieces: Words  # checksums of the pieces of long records, if the data can be packed
+    sectors: Words  # checksums of the whole file, a sector at a time
 
 
 class Entries(NamedTuple):
     ranges: Ranges
     checksums: Words
-    first_piece: Ints
-
-
-def piece_counts(sizes: Ints) -> Ints:
-    return np.where(sizes > PIECE_BYTES, -(-sizes // PIECE_BYTES), 0)
 
 
 def _seal(numbers: Ints, salt: np.uint64) -> Words:
@@ -54,12 +47,19 @@ def _guard(ends: Ints, numbers: Ints, salt: np.uint64) -> Words:
     return ends.view(np.uint64) * _GUARD + _seal(numbers, salt)
 
 
+def _row_guard(start: Ints, packed: Ints, checksums: Words) -> Words:
+    return start.view(np.uint64) * _GUARD + packed.view(np.uint64) * GOLDEN + checksums
+
+
 class IndexWriter:
     """Writes one segment's index a shard at a time. `before` records precede the segment."""
 
-    def __init__(self, file: BinaryIO, name: str, records: int, fields: int, before: int) -> None:
+    def __init__(
+        self, file: BinaryIO, name: str, records: int, fields: int, before: int, sectors: bool
+    ) -> None:
         self._file, self._salt, self._records, self._before = file, key(name), records, before
-        self._done = self._shard = self.pieces = 0
+        self._has_sectors = sectors
+        self._done = self._shard = self._sectors_done = 0
         self.totals = [0] * fields
         self.content = [0, 0]
 
@@ -69,7 +69,7 @@ class IndexWriter:
         rows[:, 0] = framing.record_offsets(summary.sizes)
         rows[:, 1] = summary.sizes | self._shard << 32
         rows[:, 2] = (summary.checksums ^ _seal(numbers, self._salt)).view(np.int64)
-        rows[:, 3] = self.pieces + starts_of(piece_counts(summary.sizes))
+        rows[:, 3] = _row_guard(rows[:, 0], rows[:, 1], summary.checksums).view(np.int64)
         self._put(self._done * _ROW_WORDS, rows)
         at = self._records * _ROW_WORDS
         places = np.append(numbers, numbers[-1] + 1)
@@ -79,14 +79,15 @@ class IndexWriter:
             for words in (ends, _guard(ends, places, self._salt)):
                 self._put(at + self._done, words)
                 at += self._records + 1
-        self._put(at + self.pieces, summary.pieces)
+        if self._has_sectors:
+            self._put(at + self._sectors_done, summary.sectors)
         # A sum over records, so the fingerprint is the same however they are split or appended.
         for half, content_key in enumerate(_CONTENT_KEYS):
             terms = scramble(subkeys(content_key, numbers + self._before) ^ summary.checksums)
             self.content[half] = (self.content[half] + int(terms.sum())) % 2**64
         self._done += len(numbers)
         self._shard += 1
-        self.pieces += len(summary.pieces)
+        self._sectors_done += len(summary.sectors)
 
     def _put(self, word: int, values: Ints | Words) -> None:
         self._file.seek(8 * word)
@@ -101,9 +102,13 @@ def file_checksum(file: BinaryIO) -> str:
     return state.hexdigest()
 
 
+def _sector_counts(segment: Segment) -> list[int]:
+    return [framing.sectors_in(shard.size) * segment.has_sectors for shard in segment.shards]
+
+
 def index_bytes(segment: Segment) -> int:
-    records = segment.records
-    return 8 * (records * _ROW_WORDS + 2 * len(segment.totals) * (records + 1) + segment.pieces)
+    records, sectors = segment.records, sum(_sector_counts(segment))
+    return 8 * (records * _ROW_WORDS + 2 * len(segment.totals) * (records + 1) + sectors)
 
 
 class _SegmentIndex:
@@ -114,25 +119,32 @@ class _SegmentIndex:
         if size != index_bytes(segment):
             raise self.damage(f"it has {size:,} bytes instead of {index_bytes(segment):,}")
         words = np.frombuffer(map_file(file, size), np.int64)
-        rows, runs, pieces = np.split(words, [records * _ROW_WORDS, len(words) - segment.pieces])
+        self._first_sector = bounds_of(_sector_counts(segment))
+        edges = [records * _ROW_WORDS, len(words) - self._first_sector[-1]]
+        rows, runs, sectors = np.split(words, edges)
         self._rows = rows.reshape(records, _ROW_WORDS)
         self.runs = runs.reshape(len(segment.totals), 2, records + 1)
-        self.pieces = pieces.view(np.uint64)
+        self._sectors = sectors.view(np.uint64)
 
     def damage(self, how: str) -> CorruptDataError:
         return CorruptDataError(
             f"The index {self.where} is damaged: {how}. Copy it again, or convert again."
         )
 
-    def entries(self, records: Ints) -> Entries:
-        start, packed, sealed, first_piece = np.ascontiguousarray(self._rows.take(records, 0).T)
+    def entries(self, records: Ints, guarded: bool) -> Entries:
+        start, packed, sealed, guards = np.ascontiguousarray(self._rows.take(records, 0).T)
         shard, size = (packed.view(np.uint64) >> np.uint64(32)).view(np.int64), packed & 0xFFFFFFFF
+        checksums = sealed.view(np.uint64) ^ _seal(records, self._salt)
+        if guarded and (guards.view(np.uint64) != _row_guard(start, packed, checksums)).any():
+            raise self.damage("the places of its records have changed")
         # Checksums catch all other damage, but only reads within the shards are safe to try.
         reach = np.maximum(start.view(np.uint64), (start + size).view(np.uint64))
         if (shard >= len(self._shard_sizes)).any() or (reach > self._shard_sizes[shard]).any():
             raise self.damage("it points outside the shards")
-        checksums = sealed.view(np.uint64) ^ _seal(records, self._salt)
-        return Entries(Ranges(shard, start, size), checksums, first_piece)
+        return Entries(Ranges(shard, start, size), checksums)
+
+    def sector_checksums(self, shards: Ints, sectors: Ints) -> Words:
+        return np.asarray(self._sectors.take(self._first_sector[shards] + sectors, mode="clip"))
 
     def ends(self, field: int, places: Ints) -> Ints:
         ends, guards = self.runs[field, 0][places], self.runs[field, 1][places]
@@ -165,21 +177,22 @@ class Index:
     def _split(self, bounds: Ints, values: Ints) -> Iterable[tuple[int, Ints | slice]]:
         return [(0, slice(None))] if len(self._segments) == 1 else groups(bucket(bounds, values))
 
-    def entries(self, records: Ints) -> Entries:
+    def entries(self, records: Ints, guarded: bool = False) -> Entries:
+        """`guarded` is for a reader that may not check the records' own checksums."""
         if len(self._segments) == 1:
-            return self._part(0).entries(records)
-        table = np.empty((5, len(records)), np.int64)
+            return self._part(0).entries(records, guarded)
+        table = np.empty((4, len(records)), np.int64)
         for number, where in self._split(self._first_record, records):
-            found = self._part(number).entries(records[where] - self._first_record[number])
-            table[:, where] = *found.ranges, found.checksums.view(np.int64), found.first_piece
+            found = self._part(number).entries(records[where] - self._first_record[number], guarded)
+            table[:, where] = *found.ranges, found.checksums.view(np.int64)
             table[0, where] += self._first_shard[number]
-        return Entries(Ranges(*table[:3]), table[3].view(np.uint64), table[4])
+        return Entries(Ranges(*table[:3]), table[3].view(np.uint64))
 
-    def piece_checksums(self, records: Ints, pieces: Ints) -> Words:
-        checksums = np.zeros(len(records), np.uint64)
-        for number, where in self._split(self._first_record, records):
-            if len(table := self._part(number).pieces):
-                checksums[where] = table.take(pieces[where], mode="clip")
+    def sector_checksums(self, shards: Ints, sectors: Ints) -> Words:
+        checksums = np.empty(len(shards), np.uint64)
+        for number, where in self._split(self._first_shard, shards):
+            own = shards[where] - self._first_shard[number]
+            checksums[where] = self._part(number).sector_checksums(own, sectors[where])
         return checksums
 
     def bounds(self, field: int, records: Ints) -> tuple[Ints, Ints]:

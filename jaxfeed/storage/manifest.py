@@ -32,7 +32,7 @@ class Segment:
 
     index: str
     index_checksum: str
-    pieces: int
+    has_sectors: bool  # whether the index holds their checksums
     compression: str | None
     totals: list[int]  # of each field whose lengths the index holds
     content: list[int]  # its share of the fingerprint

@@ -8,21 +8,21 @@ from collections.abc import Iterable
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
-from xxhash import xxh3_64_intdigest, xxh3_128
+from xxhash import xxh3_64_digest, xxh3_128
 
 from jaxfeed.errors import CorruptDataError
-from jaxfeed.storage import compression, framing, mapping
+from jaxfeed.storage import compression, framing
 from jaxfeed.storage.cache import Cache
 from jaxfeed.storage.codec import Buffer
-from jaxfeed.storage.framing import Ranges
-from jaxfeed.storage.index import PIECE_BYTES, Index, file_checksum, index_bytes
+from jaxfeed.storage.framing import SECTOR, Ranges
+from jaxfeed.storage.index import Index, file_checksum, index_bytes
 from jaxfeed.storage.local_shards import LocalShards
 from jaxfeed.storage.manifest import Segment, Shard, Version
 from jaxfeed.storage.remote import RemoteStore
 from jaxfeed.storage.remote_shards import RemoteShards
-from jaxfeed.storage.shards import Shards, cut
+from jaxfeed.storage.shards import Shards, pick_out
 from jaxfeed.storage.stores import storage_errors
-from jaxfeed.support.arrays import expand, starts_of
+from jaxfeed.support.arrays import starts_of
 from jaxfeed.support.hashing import Ints, Words
 from jaxfeed.support.paths import is_url
 
@@ -36,30 +36,41 @@ def split(data: Buffer, sizes: Ints) -> list[Any]:
     return [view[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 
 
-def checksums_of(records: list[Any]) -> Words:
-    return np.fromiter(map(xxh3_64_intdigest, records), np.uint64, len(records))
+def checksums_of(records: Iterable[Any]) -> Words:
+    return np.frombuffer(b"".join(map(xxh3_64_digest, records)), ">u8").astype(np.uint64)
 
 
 def checksums_in(data: Buffer, sizes: Ints) -> Words:
-    """Of records that lie end to end. Small ones are quicker to copy than to make a view of."""
-    if len(data) > 2048 * len(sizes):
-        return checksums_of(split(data, sizes))
-    records: Iterable[bytes] = map(io.BytesIO(data.data).read, sizes.tolist())
-    return np.fromiter(map(xxh3_64_intdigest, records), np.uint64, len(sizes))
+    """Of records that lie end to end. A list of views would set off the garbage collector."""
+    if (sizes == sizes[0]).all():
+        return checksums_of(data.reshape(len(sizes), sizes[0]))
+    if len(data) <= 2048 * len(sizes):  # small ones are quicker to copy than to make a view of
+        return checksums_of(map(io.BytesIO(data.data).read, sizes.tolist()))
+    ends = sizes.cumsum().tolist()
+    return checksums_of(map(data.data.__getitem__, map(slice, [0, *ends], ends)))
 
 
 class _Cells(NamedTuple):
-    """Stretches that each have a checksum: whole records, or pieces of long ones."""
+    """Stretches that each have a checksum: whole records, or sectors of shards."""
 
     records: Ints
     ranges: Ranges
     checksums: Words
 
 
+class _Cover(NamedTuple):
+    """The cells that hold some parts of records."""
+
+    cells: _Cells
+    first: Ints | slice  # the cell in which each part starts
+    skip: Ints  # and where in it
+
+
 class RecordReader:
     def __init__(self, root: str, version: Version, cache: Cache, mapped: bool = True) -> None:
         self._root, self._cache = root, cache
         self.compressed = any(segment.compression for segment in version.segments)
+        self._has_sectors = all(segment.has_sectors for segment in version.segments)
         self.shard_list = [shard for segment in version.segments for shard in segment.shards]
         self._zstd = np.array([bool(s.compression) for s in version.segments for _ in s.shards])
         mean = sum(shard.size for shard in self.shard_list) // max(1, version.records)
@@ -75,19 +86,17 @@ class RecordReader:
     def read_parts(self, records: Ints, starts: Ints, sizes: Ints, nearby: bool = False) -> Buffer:
         """The given bytes of each record, end to end. Of long records, little else is read."""
         page = self._page_for(nearby, _SMALLEST_PAGE)
-        cells, first_cell, skip = self._covering(records, starts, sizes)
-        data, cell_sizes = self._checked(cells, page)
-        starts = starts_of(cell_sizes)[first_cell] + skip
-        if (starts + sizes > len(data)).any():
-            raise self._bad_index()
-        parts = mapping.join(mapping.address_of(data) + starts, sizes)
-        return cut([data], np.zeros_like(sizes), starts, sizes) if parts is None else parts
+        try:
+            return self._parts(self._covering(records, starts, sizes), sizes, page)
+        except CorruptDataError:
+            # A sector holds several short records, and the damage may be in another's.
+            return self._parts(self._covering(records, starts, sizes, runs=False), sizes, page)
 
     def warm(self, records: Ints, starts: Ints | None = None, sizes: Ints | None = None) -> None:
         if starts is None or sizes is None:
             self.shards.warm(framing.in_file(self._whole(records).ranges), self._page)
         else:
-            cells = self._covering(records, starts, sizes)[0]
+            cells = self._covering(records, starts, sizes).cells
             self.shards.warm(framing.in_file(cells.ranges), _SMALLEST_PAGE)
 
     def damaged(self, records: Ints) -> Ints:
@@ -111,26 +120,48 @@ class RecordReader:
         entries = self.index.entries(records)
         return _Cells(records, entries.ranges, entries.checksums)
 
-    def _covering(self, records: Ints, starts: Ints, sizes: Ints) -> tuple[_Cells, Any, Ints]:
-        """The cells that hold these parts, each part's first cell, and its offset in that."""
-        (shard, offset, size), checksums, first_piece = self.index.entries(records)
-        if self.compressed:
-            return _Cells(records, Ranges(shard, offset, size), checksums), slice(None), starts
-        if (starts + sizes > size).any():
+    def _covering(self, records: Ints, starts: Ints, sizes: Ints, runs: bool = True) -> _Cover:
+        """Sectors hold the parts of long records and, with `runs`, of records that follow each
+        other, which then need no checksum each. Other records are read whole."""
+        (shard, offset, size), checksums = self.index.entries(records, guarded=True)
+        whole = _Cells(records, Ranges(shard, offset, size), checksums)
+        if not self.compressed and (starts + sizes > size).any():
             raise self._bad_index()
-        if size.max(initial=0) <= PIECE_BYTES:
-            return _Cells(records, Ranges(shard, offset, size), checksums), slice(None), starts
-        first = starts // PIECE_BYTES
-        counts = np.maximum((starts + sizes - 1) // PIECE_BYTES - first, 0) + 1
-        part, piece = expand(counts)
-        piece += first[part]
-        records, size, skipped = records[part], size[part], piece * PIECE_BYTES
-        of_pieces = self.index.piece_checksums(records, first_piece[part] + piece)
-        ranges = Ranges(
-            shard[part], offset[part] + skipped, np.minimum(size - skipped, PIECE_BYTES)
+        in_sectors = size > SECTOR
+        follows = records[1:] - records[:-1] == 1
+        if runs:
+            in_sectors[1:] |= follows
+            in_sectors[:-1] |= follows
+        if not self._has_sectors or not in_sectors.any():
+            return _Cover(whole, slice(None), starts)
+        begin = offset + starts
+        first, last = begin // SECTOR, (begin + np.maximum(sizes, 1) - 1) // SECTOR
+        shared = np.zeros(len(records), bool)  # whether the part before has brought `first`
+        if runs:
+            shared[1:] = follows & (first[1:] == last[:-1]) & (shard[1:] == shard[:-1])
+        counts = np.where(in_sectors, last - first + 1 - shared, 1)
+        ends = counts.cumsum()
+        part = np.arange(len(counts)).repeat(counts)
+        sector = np.arange(1, len(part) + 1) + (last - ends)[part]
+        shard, is_sector = shard[part], in_sectors[part]
+        cells = _Cells(
+            records[part],
+            Ranges(
+                shard,
+                np.where(is_sector, sector * SECTOR, offset[part]),
+                np.where(is_sector, SECTOR, size[part]),
+            ),
+            np.where(is_sector, self.index.sector_checksums(shard, sector), checksums[part]),
         )
-        cells = _Cells(records, ranges, np.where(size > PIECE_BYTES, of_pieces, checksums[part]))
-        return cells, starts_of(counts), starts - first * PIECE_BYTES
+        skip = np.where(in_sectors, begin - first * SECTOR, starts)
+        return _Cover(cells, ends - counts - shared, skip)
+
+    def _parts(self, cover: _Cover, sizes: Ints, page: int) -> Buffer:
+        data, cell_sizes = self._checked(cover.cells, page)
+        starts = starts_of(cell_sizes)[cover.first] + cover.skip
+        if self.compressed and (cover.skip + sizes > cell_sizes).any():
+            raise self._bad_index()
+        return pick_out(data, starts, sizes)
 
     def _fetch(self, cells: _Cells, page: int, fresh: bool) -> tuple[Buffer, Ints, Words]:
         sizes = cells.ranges.size

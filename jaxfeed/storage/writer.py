@@ -8,49 +8,42 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from xxhash import xxh3_128
 
 from jaxfeed.errors import StorageError
-from jaxfeed.storage import compression, framing
-from jaxfeed.storage.framing import Ranges
-from jaxfeed.storage.index import PIECE_BYTES, Summary, file_checksum, piece_counts
-from jaxfeed.storage.local_shards import LocalShards
+from jaxfeed.storage import compression, framing, mapping
+from jaxfeed.storage.codec import Buffer
+from jaxfeed.storage.framing import SECTOR
+from jaxfeed.storage.index import Summary
 from jaxfeed.storage.manifest import Shard
 from jaxfeed.storage.records import checksums_in, checksums_of
+from jaxfeed.storage.shards import cut
 from jaxfeed.storage.stores import Store
-from jaxfeed.support.arrays import bounds_of
 from jaxfeed.support.hashing import Ints, Words
 
-_CHECK_BYTES = 4 << 20
+_READ_BYTES = 8 * framing.BLOCK
 
 
 class Encoded(NamedTuple):
     """Records as they will be stored."""
 
     records: list[bytes]
-    summary: Summary
-    stored_checksums: Words
+    sizes: Ints
+    checksums: Words  # before compression
+    lengths: Ints
 
     @classmethod
-    def of(cls, records: list[bytes], lengths: Ints, packable: bool, zstd: bool) -> Encoded:
-        checksums = stored = checksums_of(records)
-        pieces = []
-        if zstd:
-            records = compression.compress(records)
-            stored = checksums_of(records)
+    def of(cls, records: list[bytes], lengths: Ints, zstd: bool) -> Encoded:
+        checksums = checksums_of(records)
+        records = compression.compress(records) if zstd else records
         sizes = np.fromiter(map(len, records), np.int64, len(records))
-        for long in np.flatnonzero(sizes > PIECE_BYTES).tolist() if packable and not zstd else []:
-            view = memoryview(records[long])
-            pieces += [view[at : at + PIECE_BYTES] for at in range(0, len(view), PIECE_BYTES)]
-        return cls(records, Summary(sizes, checksums, lengths, checksums_of(pieces)), stored)
+        return cls(records, sizes, checksums, lengths)
 
     def part(self, start: int, stop: int) -> Encoded:
-        sizes, checksums, lengths, pieces = self.summary
-        first = bounds_of(piece_counts(sizes))
         these = slice(start, stop)
-        summary = Summary(
-            sizes[these], checksums[these], lengths[these], pieces[first[start] : first[stop]]
+        return Encoded(
+            self.records[these], self.sizes[these], self.checksums[these], self.lengths[these]
         )
-        return Encoded(self.records[these], summary, self.stored_checksums[these])
 
 
 class ShardWriter:
@@ -60,8 +53,8 @@ class ShardWriter:
         from array_record.python.array_record_module import ArrayRecordWriter
 
         self._store, self._path = store, store.scratch(scratch_name)
-        self._summaries: list[Summary] = []
-        self._checksums: list[Words] = []
+        self._notes: list[tuple[Ints, Words, Ints]] = []
+        self._written = xxh3_128()
         self.records = self.bytes = 0
         with self._errors():
             self._writer: Any = ArrayRecordWriter(self._path, framing.WRITER_OPTIONS)
@@ -71,24 +64,22 @@ class ShardWriter:
         with self._errors():
             for record in encoded.records:
                 write(record)
-        self._summaries.append(encoded.summary)
-        self._checksums.append(encoded.stored_checksums)
+        self._written.update(b"".join(encoded.records))
+        self._notes.append(encoded[1:])
         self.records += len(encoded.records)
-        self.bytes += int(encoded.summary.sizes.sum()) + framing.RECORD_HEADER * len(
-            encoded.records
-        )
+        self.bytes += int(encoded.sizes.sum()) + framing.RECORD_HEADER * len(encoded.records)
 
     def finish(self, stem: str) -> tuple[Shard, Summary]:
-        """The summary's lengths and pieces hold only if all records had one layout."""
-        sizes, checksums, lengths, pieces = zip(*self._summaries, strict=True)
+        """The summary's lengths hold only if all records had one layout."""
+        sizes, checksums, lengths = zip(*self._notes, strict=True)
         if len({part.shape[1] for part in lengths}) > 1:
             lengths = tuple(part[:, :0] for part in lengths)
-        summary = Summary(*map(np.concatenate, (sizes, checksums, lengths, pieces)))
         with self._errors():
             self._writer.close()
-            self._check(summary.sizes, np.concatenate(self._checksums))
-            with open(self._path, "rb") as file:
-                checksum, size = file_checksum(file), file.tell()
+            self._check_count()
+            checksum, sectors = self._read_back(np.concatenate(sizes))
+            size = os.path.getsize(self._path)
+        summary = Summary(*map(np.concatenate, (sizes, checksums, lengths, sectors)))
         # Named by content, so that two attempts at one task can never be mistaken for each other.
         name = f"{stem}-{checksum[:8]}.array_record"
         self._store.publish(self._path, name)
@@ -100,24 +91,33 @@ class ShardWriter:
         with contextlib.suppress(OSError):
             os.unlink(self._path)
 
-    def _check(self, sizes: Ints, checksums: Words) -> None:
+    def _check_count(self) -> None:
         from array_record.python.array_record_module import ArrayRecordReader
 
         reader = ArrayRecordReader(self._path, "readahead_buffer_size:0,max_parallelism:0")
-        if not reader.ok() or reader.num_records() != len(sizes):
+        if not reader.ok() or reader.num_records() != self.records:
             raise RuntimeError("the file does not read back; the disk may be full")
         reader.close()
-        shards = LocalShards([self._path], [], mapped=False)
-        ranges = Ranges(np.zeros_like(sizes), framing.record_offsets(sizes), sizes)
-        for these in np.split(
-            np.arange(len(sizes)), np.flatnonzero(np.diff(ranges.start // _CHECK_BYTES)) + 1
-        ):
-            data = shards.read(framing.in_file(ranges.take(these)))
-            if (checksums_in(data, sizes[these]) != checksums[these]).any():
-                raise RuntimeError(
-                    "its records are not where they should be. Unless the disk is faulty, this "
-                    "release of array-record has another layout; install an earlier one"
-                )
+
+    def _read_back(self, sizes: Ints) -> tuple[str, list[Words]]:
+        """The checksums of the file and of its sectors, if its records are what was written."""
+        starts = framing.record_offsets(sizes)
+        ends, whole, found, sectors, at = starts + sizes, xxh3_128(), xxh3_128(), [], 0
+        with open(self._path, "rb") as file:
+            while blocks := file.read(_READ_BYTES):
+                whole.update(blocks)
+                data = framing.without_headers(blocks)
+                sectors.append(checksums_in(data, np.full(len(data) // SECTOR, SECTOR)))
+                here = slice(ends.searchsorted(at, "right"), starts.searchsorted(at + len(data)))
+                begin, end = (np.clip(side[here] - at, 0, len(data)) for side in (starts, ends))
+                found.update(_joined(data, begin, end - begin).data)
+                at += len(data)
+        if found.digest() != self._written.digest():
+            raise RuntimeError(
+                "its records are not where they should be. Unless the disk is faulty, this "
+                "release of array-record has another layout; install an earlier one"
+            )
+        return whole.hexdigest(), sectors
 
     @contextlib.contextmanager
     def _errors(self) -> Iterator[None]:
@@ -125,3 +125,9 @@ class ShardWriter:
             yield
         except (RuntimeError, OSError) as error:
             raise StorageError(f"Cannot write the shard {self._path}: {error}") from error
+
+
+def _joined(data: Buffer, starts: Ints, sizes: Ints) -> Buffer:
+    # Not `pick_out`: a worker would spend longer importing Arrow than Arrow saves it.
+    joined = mapping.join(mapping.address_of(data) + starts, sizes)
+    return cut([data], np.zeros_like(sizes), starts, sizes) if joined is None else joined

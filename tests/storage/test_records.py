@@ -11,7 +11,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import jaxfeed as jf
-from jaxfeed.storage import mapping
+from jaxfeed.storage import mapping, records
 from jaxfeed.storage.records import RecordReader, split
 from tests import helpers
 from tests.helpers import assert_same, feed, flip, shards_of
@@ -116,6 +116,46 @@ def test_a_packed_row_reads_only_its_part_of_a_long_document(tmp_path):
     assert rows[10]["tokens"][0] == 10_001 and rows[990]["tokens"][0] == 990_001
     with pytest.raises(jf.CorruptDataError):
         rows[499]
+
+
+@settings(max_examples=40)
+@given(
+    st.lists(st.sampled_from([0, 1, 30, 200, 855, 861, 862, 16_400]), min_size=1, max_size=60),
+    st.integers(1, 60),
+    st.integers(0, 1000),
+)
+@example([200] * 400, 150, 0)
+def test_parts_of_records_in_any_order_equal_slices_of_them(store, lengths, per_shard, seed):
+    rows, rng = helpers.documents(lengths), np.random.default_rng(seed)
+    folder = f"{store(rows, shard_records=per_shard)}/.."
+    data = jf.convert(rows, folder, mode="append")
+    runs = [np.arange(*sorted(rng.integers(len(data) + 1, size=2))) for _ in range(6)]
+    order = np.concatenate([*runs, rng.integers(len(data), size=20).repeat(2)])
+    reader = data._files.reader
+    joined, sizes = reader.read(order)
+    low, high = np.sort(rng.integers(sizes + 1, size=(2, len(order))), axis=0)
+    parts = [part[a:b] for part, a, b in zip(split(joined, sizes), low, high, strict=True)]
+    assert reader.read_parts(order, low, high - low).tobytes() == b"".join(parts)
+
+
+def test_a_run_of_short_documents_is_checked_by_sector(store, monkeypatch):
+    rows, hashed = store(helpers.documents([10] * 5000)).pack(2000), []
+    digest = records.xxh3_64_digest
+    monkeypatch.setattr(records, "xxh3_64_digest", lambda part: hashed.append(1) or digest(part))
+    assert rows[7]["tokens"].tolist() == list(range(14_001, 16_001))
+    assert 5 <= len(hashed) <= 7  # for 200 documents
+
+
+@pytest.mark.parametrize("hosts", [1, 5])
+def test_damage_costs_only_the_row_with_that_document_and_not_its_sector(tmp_path, hosts):
+    data = jf.convert(helpers.documents([10] * 200), tmp_path)
+    (shard,) = shards_of(data)
+    flip(shard, shard.read_bytes().index(np.int32([1005, 1006]).tobytes()))
+    (batch,), _ = helpers.on_hosts(data.pack(40), 50, hosts, 1, on_error="skip")
+    assert np.flatnonzero(~batch["_mask"]).tolist() == [25]
+    assert (
+        helpers.real([batch], "tokens") == np.delete(np.r_[1:2001].reshape(50, 40), 25, 0).tolist()
+    )
 
 
 def test_a_dataset_pickles_without_its_open_files(blobs):
