@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import reprlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -74,9 +75,9 @@ def observe_table(
 
 def to_table(rows: Sequence[Mapping[Any, Any]], path: Path = ()) -> dict[Any, list[Any]]:
     names = rows[0].keys()
-    if all(len(row) == len(names) for row in rows):
+    if set(map(len, rows)) == {len(names)}:
         try:
-            return {name: [row[name] for row in rows] for name in names}
+            return {name: list(map(operator.itemgetter(name), rows)) for name in names}
         except KeyError:
             pass
     every = dict.fromkeys(name for row in rows for name in row)

@@ -21,7 +21,7 @@ from jaxfeed.storage.stores import Store, open_store
 
 _log = logging.getLogger("jaxfeed")
 
-_SMALLEST_TASK_BYTES = 4 << 20
+_SMALLEST_TASK_BYTES = 8 << 20
 _TASKS_WANTED = 64
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxfeed.conversion.encoding import Chunk, Encoder, Outcome, Problem
-from jaxfeed.conversion.formats.base import Piece, Table, read_errors
+from jaxfeed.conversion.formats.base import Item, Lines, Piece, Table, read_errors
 from jaxfeed.conversion.receipts import FOLDER, Receipt, Run, is_finished
 from jaxfeed.errors import InputError, RecordError
 from jaxfeed.storage.columns import Column
@@ -104,28 +105,41 @@ class Converter:
             return min(most_rows, until_shard or most_rows)
 
         for piece in task.pieces:
-            items, numbers, size, rows = [], [], 0, room()
             with read_errors(piece.name, BadInput) if piece.portable else contextlib.nullcontext():
-                for number, item, item_size in piece.read(report):
-                    if isinstance(item, Table):
-                        for at, part in item.parts(room, most_bytes, item_size):
-                            done += part.rows
-                            yield Located(
-                                Chunk(part, None, piece.folder),
-                                piece,
-                                range(number + at, number + item.rows),
-                            )
-                        continue
-                    items.append(item)
-                    numbers.append(number)
-                    size += item_size
-                    if size >= most_bytes or len(items) == rows:
-                        done += len(items)
-                        yield Located(Chunk(items, piece.parse, piece.folder), piece, numbers)
-                        items, numbers, size, rows = [], [], 0, room()
-            if items:
-                done += len(items)
-                yield Located(Chunk(items, piece.parse, piece.folder), piece, numbers)
+                for items, numbers in _bunches(piece.read(report), room, most_bytes):
+                    done += items.rows if isinstance(items, Table) else len(items)
+                    yield Located(Chunk(items, piece.parse, piece.folder), piece, numbers)
+
+
+def _bunches(
+    source: Iterable[Item], room: Callable[[], int], most_bytes: int
+) -> Iterator[tuple[list[Any] | Table, Any]]:
+    """Up to `room()` items with their numbers. Where `Lines` begin and end plays no part."""
+    items, numbers, size, rows = list[Any](), list[int](), 0, room()
+    for number, item, item_size in source:
+        if isinstance(item, Table):
+            for at, part in item.parts(room, most_bytes, item_size):
+                yield part, range(number + at, number + item.rows)
+        elif isinstance(item, Lines):
+            bounds, at = [0, *itertools.accumulate(map(len, item.items))], 0
+            while at < len(item.items):
+                enough = bisect.bisect_left(bounds, bounds[at] + most_bytes - size)
+                stop = min(enough, at + rows - len(items), len(item.items))
+                items += item.items[at:stop]
+                numbers += item.numbers[at:stop]
+                size, at = size + bounds[stop] - bounds[at], stop
+                if size >= most_bytes or len(items) == rows:
+                    yield items, numbers
+                    items, numbers, size, rows = [], [], 0, room()
+        else:
+            items.append(item)
+            numbers.append(number)
+            size += item_size
+            if size >= most_bytes or len(items) == rows:
+                yield items, numbers
+                items, numbers, size, rows = [], [], 0, room()
+    if items:
+        yield items, numbers
 
 
 class _Shards:

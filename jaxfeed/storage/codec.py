@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import struct
 from collections.abc import Container, Sequence
@@ -95,8 +96,7 @@ class Codec:
             stacked = np.ascontiguousarray(values[slot.path], slot.array.dtype)
             header[:, at : at + width] = stacked.reshape(-1).view(np.uint8).reshape(count, width)
         parts = [self._encode_each(slot, values[slot.path]) for slot in self.varying]
-        sizes = np.array([[-1 if p is None else len(p) for p in part] for part in parts], np.int64)
-        sizes = sizes.reshape(len(parts), count).T
+        sizes = np.array(list(map(_sizes, parts)), np.int64).reshape(len(parts), count).T
         largest = self.header_bytes + int(np.maximum(sizes, 0).sum(axis=1).max(initial=0))
         if largest > MAX_RECORD_BYTES:
             raise InputError(
@@ -121,6 +121,8 @@ class Codec:
             records = iter(codec.encode(by_path, len(present)))
             return [None if value is None else next(records) for value in values]
         if isinstance(slot.column.type, fields.Text):
+            with contextlib.suppress(TypeError, UnicodeError):  # a null, or a lone surrogate
+                return list(map(str.encode, values))
             return [None if v is None else v.encode("utf-8", "surrogatepass") for v in values]
         return list(values)  # bytes, media files, and JSON that is already encoded
 
@@ -222,6 +224,14 @@ def _decode_array(slot: Slot, kind: fields.Array, data: memoryview) -> Any:
         axes = iter(struct.unpack_from(f"<{skip // 4}I", data))
     shape = [next(axes) if n is None else n for n in kind.shape]
     return np.frombuffer(bytearray(data[skip:]), kind.dtype).reshape(shape)[()]
+
+
+def _sizes(values: list[Any]) -> Ints:
+    """-1 for a null."""
+    try:
+        return np.fromiter(map(len, values), np.int64, len(values))
+    except TypeError:
+        return np.array([-1 if value is None else len(value) for value in values], np.int64)
 
 
 def _split_rows(matrix: Buffer) -> list[bytes]:

@@ -151,9 +151,16 @@ def test_labels_agree_across_splits(tmp_path):
     assert later.schema["label"].names == ["ant", "bee", "aphid"]
 
 
-def test_a_metadata_file_beside_the_media(store, tmp_path):
+METADATA = {
+    "csv": "file_name,caption\nmore\\b.png,second\na.png,first\n",
+    "jsonl": '{"file": "more/b.png", "caption": "second"}\n\n{"file": "a.png", "caption": "first"}',
+}
+
+
+@pytest.mark.parametrize("kind", METADATA)
+def test_a_metadata_file_beside_the_media(store, tmp_path, kind):
     save_images(tmp_path, "a.png", "more/b.png")
-    (tmp_path / "metadata.csv").write_text("file_name,caption\nmore\\b.png,second\na.png,first\n")
+    (tmp_path / f"metadata.{kind}").write_text(METADATA[kind])
     assert [(row["caption"], row["image"].max()) for row in store(tmp_path)] == [
         ("second", 1),
         ("first", 0),

@@ -11,6 +11,9 @@ from hypothesis.extra import numpy as arrays
 
 import jaxfeed as jf
 from jaxfeed import fields
+from jaxfeed.conversion.formats.base import Lines
+from jaxfeed.conversion.formats.json import _parse_quickly
+from jaxfeed.conversion.tasks import _bunches
 from tests.conversion.test_real_files import plain
 from tests.helpers import assert_same
 
@@ -154,6 +157,31 @@ def test_a_bad_row_is_named_or_skipped_and_reported(tmp_path, line, schema, word
     assert list(data) == [{"x": 1}, {"x": 2}]
     (report,) = pathlib.Path(str(data)).glob("*skipped.jsonl")
     assert json.loads(report.read_text())["where"] == f"{path}, line 3"
+
+
+JSON_TEXT = st.lists(
+    st.sampled_from(["a", ":", " ", r"\"", r"\\", r"\u005c", r"\u003a"]), max_size=4
+)
+JSON_PAIR = st.tuples(JSON_TEXT, st.sampled_from(["", "", "", " ", "\t "]), JSON_TEXT)
+
+
+@settings(max_examples=600)
+@given(st.lists(JSON_PAIR, min_size=1, max_size=3), st.booleans(), st.booleans())
+def test_the_quick_json_parser_never_hides_a_repeated_key(pairs, repeat, among_many):
+    pairs = pairs + [(pairs[0][0], *pairs[-1][1:])] * repeat
+    line = "{" + ",".join(f'"{"".join(k)}"{gap}:"{"".join(v)}"' for k, gap, v in pairs) + "}"
+    found = _parse_quickly([line.encode()] + [b'{"filler": "text"}'] * 500 * among_many)
+    if found is not None:
+        assert list(found[0].items()) == json.loads(line, object_pairs_hook=list)
+
+
+@given(st.lists(st.integers(1, 30), max_size=40), st.integers(1, 9), st.integers(1, 9))
+def test_chunks_do_not_depend_on_how_lines_were_read(sizes, together, rows):
+    lines, numbers = [bytes(size) for size in sizes], range(len(sizes))
+    some = [slice(at, at + together) for at in numbers[::together]]
+    grouped = [(0, Lines(numbers[these], lines[these]), 0) for these in some]
+    singly = zip(numbers, lines, sizes, strict=True)
+    assert list(_bunches(grouped, lambda: rows, 50)) == list(_bunches(singly, lambda: rows, 50))
 
 
 def test_an_integer_is_never_rounded_into_a_float(store):

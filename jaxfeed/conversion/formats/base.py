@@ -18,12 +18,20 @@ from jaxfeed.storage.codec import row_of
 from jaxfeed.storage.columns import Columns
 
 Report = Callable[[int], Any]  # told how many more bytes of input have been read
-Item = tuple[int, Any, int]  # a line or row number; a row, a `Table` or a `BadRow`; its bytes
+# A line or row number; a row, a `BadRow`, `Lines` or a `Table`; and its bytes.
+Item = tuple[int, Any, int]
 Options = Mapping[str, Any]
 
 
 class BadRow(Exception):
     """One row that cannot be read. The rows after it still can."""
+
+
+class Lines(NamedTuple):
+    """Many items at once, which saves a step in Python for each. Their sizes are their lengths."""
+
+    numbers: Sequence[int]
+    items: list[bytes]
 
 
 class Table(NamedTuple):

@@ -12,12 +12,14 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from jaxfeed.conversion.formats.base import (
     BadRow,
     Context,
     Format,
     Item,
+    Lines,
     Options,
     Piece,
     Report,
@@ -62,6 +64,20 @@ def _reason(error: Exception) -> str:
     return str(error)
 
 
+def _marks(text: bytes) -> int | None:
+    """No fewer than the keys: the quotes before a colon. None if white space parts such a pair."""
+    if len(text) < 8192:  # too short for NumPy to pay
+        return None if _SPACED_MARK.search(text) else text.count(b'":')
+    codes = np.frombuffer(text, np.uint8)
+    colons = np.flatnonzero(codes == ord(":"))
+    last, second, third = (codes.take(colons - back, mode="clip") for back in (1, 2, 3))
+    suspect = (last <= ord(" ")) & ((second <= ord(" ")) | (second == ord('"')))
+    if suspect.any() and _SPACED_MARK.search(text):
+        return None
+    escaped = (second == ord("\\")) & (third != ord("\\"))
+    return int(np.count_nonzero((last == ord('"')) & ~escaped))
+
+
 def _parse_quickly(lines: list[bytes]) -> list[Any] | None:
     """None if these lines need the careful parser, which sees a key that is repeated.
 
@@ -69,13 +85,15 @@ def _parse_quickly(lines: list[bytes]) -> list[Any] | None:
     """
     try:
         values, text = list(map(_quick, lines)), b"".join(lines)
-        marks = text.count(b'":')
+        if (marks := _marks(text)) is None:
+            return None
         if set(map(type, values)) != {dict} or sum(map(len, values)) != marks:
-            if _ESCAPED_MARK.search(text) or msgspec.json.encode(values).count(b'":') != marks:
+            again = msgspec.json.encode(values)
+            if _ESCAPED_MARK.search(text) or again.count(b'":') != text.count(b'":'):
                 return None
     except (msgspec.DecodeError, ValueError, OverflowError, RecursionError):
         return None
-    return None if _SPACED_MARK.search(text) else values
+    return values
 
 
 def parse_json(line: bytes) -> Any:
@@ -98,8 +116,14 @@ class _Lines(LinePiece):
     def read(self, report: Report) -> Iterator[Item]:
         first = 1
         for lines in self.text.lines(report, self.start, self.stop):
-            items = zip(itertools.count(first), lines, map(len, lines))
-            yield from itertools.compress(items, map(_NOT_BLANK.search, lines))
+            found = Lines(range(first, first + len(lines)), lines)
+            if min(lines, default=b"") < b"!":  # any blank line would sort below this
+                keep = list(map(_NOT_BLANK.search, lines))
+                found = Lines(
+                    list(itertools.compress(found.numbers, keep)),
+                    list(itertools.compress(lines, keep)),
+                )
+            yield first, found, 0
             first += len(lines)
 
 

@@ -3,12 +3,22 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from jaxfeed import fields
 from jaxfeed.conversion.declared import read_named
-from jaxfeed.conversion.formats.base import BadRow, Context, Format, Options, Piece, Report, Table
+from jaxfeed.conversion.formats.base import (
+    BadRow,
+    Context,
+    Format,
+    Item,
+    Lines,
+    Options,
+    Piece,
+    Report,
+    Table,
+)
 from jaxfeed.conversion.formats.file_list import FileList, file_lists
 from jaxfeed.conversion.formats.files import File
 from jaxfeed.datasets.batches import each
@@ -75,6 +85,14 @@ def _with_files(parse: Any, name: str, folder: str, item: Any) -> dict[str, Any]
     return result
 
 
+def _singly(number: int, item: Any, size: int) -> Iterable[Item]:
+    if isinstance(item, Table):
+        return ((at, row, 0) for at, row in enumerate(each(item.columns, item.rows), number))
+    if isinstance(item, Lines):
+        return zip(item.numbers, item.items, map(len, item.items), strict=True)
+    return [(number, item, size)]
+
+
 class Described(Piece):
     """The rows of a metadata file, with the media files that they name."""
 
@@ -85,10 +103,9 @@ class Described(Piece):
 
     def read(self, report: Report) -> Any:
         for number, item, size in self._rows.read(int):
-            rows = each(item.columns, item.rows) if isinstance(item, Table) else [item]
-            for at, row in enumerate(rows, number):
+            for at, row, own in _singly(number, item, size):
                 report(self._mean_file)
-                yield at, row, self._mean_file + (0 if isinstance(item, Table) else size)
+                yield at, row, self._mean_file + own
 
     def where(self, number: int) -> str:
         return self._rows.where(number)
