@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from jaxfeed.order.packing import Pieces
@@ -45,8 +44,10 @@ class PackedRows:
             rows = values.reshape(*self._shape, *inner)
         else:
             # Copying whole rows and wiping their ends is far quicker than assigning under a mask.
-            spare = np.concatenate([values, np.zeros((self._shape[1], *inner), values.dtype)])
-            windows = np.moveaxis(sliding_window_view(spare, self._shape[1], 0), -1, 1)
+            width = self._shape[1]
+            spare = np.concatenate([values, np.zeros((width, *inner), values.dtype)])
+            shape, strides = (self._count + 1, width, *inner), (spare.strides[0], *spare.strides)
+            windows = np.lib.stride_tricks.as_strided(spare, shape, strides)
             rows = windows[starts_of(self._filled)]
         return self._pad(rows.astype(dtype or rows.dtype, "C", copy=False), pad)
 

@@ -19,8 +19,10 @@ def permute(index: Ints, length: int | Ints, keys: np.uint64 | Words) -> Ints:
 
     Lengths and keys may differ from element to element.
     """
-    lengths = np.broadcast_to(np.asarray(length, np.int64), index.shape)
     keys = np.broadcast_to(keys, index.shape)
+    if isinstance(length, int) and length > _SORTED_UP_TO:
+        return _walk(index, np.int64(length), keys)
+    lengths = np.broadcast_to(np.asarray(length, np.int64), index.shape)
     small = lengths <= _SORTED_UP_TO
     if not small.any():
         return _walk(index, lengths, keys)
@@ -39,17 +41,18 @@ def _rank(index: Ints, lengths: Ints, keys: Words) -> Ints:
     return ranks
 
 
-def _walk(index: Ints, lengths: Ints, keys: Words) -> Ints:
+def _walk(index: Ints, lengths: Ints | np.int64, keys: Words) -> Ints:
     """Permutes a grid just larger than the range, again for whatever lands outside the range."""
     result = _feistel(index, lengths, keys)
     outside = np.flatnonzero(result >= lengths)
     while len(outside):
-        result[outside] = _feistel(result[outside], lengths[outside], keys[outside])
-        outside = outside[result[outside] >= lengths[outside]]
+        own = lengths[outside] if isinstance(lengths, np.ndarray) else lengths
+        result[outside] = _feistel(result[outside], own, keys[outside])
+        outside = outside[result[outside] >= own]
     return result
 
 
-def _feistel(index: Ints, lengths: Ints, keys: Words) -> Ints:
+def _feistel(index: Ints, lengths: Ints | np.int64, keys: Words) -> Ints:
     width = np.sqrt(lengths).astype(np.uint64)  # IEEE square roots are the same everywhere
     height = (lengths.astype(np.uint64) + width - np.uint64(1)) // width
     left, right = np.divmod(index.astype(np.uint64), width)
@@ -57,7 +60,7 @@ def _feistel(index: Ints, lengths: Ints, keys: Words) -> Ints:
         noise = scramble(keys + round_key + right)
         noise >>= np.uint64(1)  # so that the sum cannot wrap
         noise += left
-        noise %= height
+        noise -= noise // height * height  # NumPy has a quick way for // by one number, not for %
         left, right, height, width = right, noise, width, height
     result: Ints = (left * width + right).astype(np.int64)
     return result

@@ -21,6 +21,7 @@ from jaxfeed.support.arrays import bounds_of, bucket, groups
 from jaxfeed.support.hashing import GOLDEN, Ints, Words, key, scramble, subkeys
 
 _ROW_WORDS = 4
+_SIDES = np.array([[0], [1]])
 _GUARD = np.uint64(0xD6E8FEB86659FD93)
 _CONTENT_KEYS = (key("content", 0), key("content", 1))
 
@@ -189,6 +190,8 @@ class Index:
         return Entries(Ranges(*table[:3]), table[3].view(np.uint64))
 
     def sector_checksums(self, shards: Ints, sectors: Ints) -> Words:
+        if len(self._segments) == 1:
+            return self._part(0).sector_checksums(shards, sectors)
         checksums = np.empty(len(shards), np.uint64)
         for number, where in self._split(self._first_shard, shards):
             own = shards[where] - self._first_shard[number]
@@ -197,9 +200,12 @@ class Index:
 
     def bounds(self, field: int, records: Ints) -> tuple[Ints, Ints]:
         """The field's running length before and after each record."""
+        if len(self._segments) == 1:
+            before, after = self._part(0).ends(field, records + _SIDES)
+            return before, after
         bounds = np.empty((2, len(records)), np.int64)
         for number, where in self._split(self._first_record, records):
-            places = records[where] - self._first_record[number] + np.arange(2)[:, None]
+            places = records[where] - self._first_record[number] + _SIDES
             bounds[:, where] = (
                 self._part(number).ends(field, places) + self._first_unit[field][number]
             )
@@ -212,5 +218,7 @@ class Index:
             ends = self._part(number).runs[field, 0]
             found = bucket(ends, units[where] - self._first_unit[field][number])
             # Damage can mislead the search only as far as a value that `bounds` then refuses.
-            records[where] = found.clip(0, len(ends) - 2) + self._first_record[number]
+            records[where] = (
+                np.minimum(np.maximum(found, 0), len(ends) - 2) + self._first_record[number]
+            )
         return records

@@ -13,6 +13,9 @@ Ints = NDArray[np.int64]
 Words = NDArray[np.uint64]
 
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+# Arrays, which NumPy would otherwise make of the numbers on every call.
+_SHIFTS = [np.array(bits, np.uint64) for bits in (30, 27, 31)]
+_FACTORS = [np.array(factor, np.uint64) for factor in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)]
 
 
 def digest(*parts: Any) -> str:
@@ -36,11 +39,11 @@ def key(*parts: Any) -> np.uint64:
 
 def scramble(words: Words) -> Words:
     """The SplitMix64 finalizer: each input bit moves about half of the output bits."""
-    x = words ^ (words >> np.uint64(30))
-    x *= np.uint64(0xBF58476D1CE4E5B9)
-    x ^= x >> np.uint64(27)
-    x *= np.uint64(0x94D049BB133111EB)
-    x ^= x >> np.uint64(31)
+    x = words ^ (words >> _SHIFTS[0])
+    x *= _FACTORS[0]
+    x ^= x >> _SHIFTS[1]
+    x *= _FACTORS[1]
+    x ^= x >> _SHIFTS[2]
     return x
 
 
