@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from jaxfeed.datasets.dataset import Dataset
 from jaxfeed.errors import WorkerError
 from jaxfeed.feed.builder import Builder, Built, Job, Result
-from jaxfeed.feed.hosts import Host
+from jaxfeed.feed.hosts import Block, Host
 from jaxfeed.feed.timeline import Timeline
 from jaxfeed.support import processes
 from jaxfeed.support.threads import InlinePool, Pool, ThreadPool, cores
@@ -21,9 +21,13 @@ from jaxfeed.support.threads import InlinePool, Pool, ThreadPool, cores
 _log = logging.getLogger("jaxfeed")
 
 STALL_SECONDS = 30.0
-_JOB_BYTES = 12 << 20  # for each source, up to six
+# Each source has a fixed cost in every job, so jobs grow with their number, up to a point. That
+# comes sooner on devices, where all batches of a job wait in the accelerator's memory.
+_JOB_BYTES_PER_SOURCE = 12 << 20
+_MOST_JOB_BYTES, _MOST_PLACED_JOB_BYTES = 144 << 20, 36 << 20
 _MOST_STEPS_PER_JOB = 256
 _MOST_THREADS = 16
+_FEW_SOURCES = 48  # with more, each read is so short that a second thread only waits for the GIL
 _REMOTE_THREADS = 4
 
 _job_numbers = itertools.count()
@@ -50,7 +54,7 @@ def pick_threads(data: Dataset, workers: int) -> int:
     if "serial" in has:
         return 1
     sources = sum(len(part._source_names()) for _, part in data._parts())
-    useful = _MOST_THREADS if has & {"decode", "code"} else 2 if sources <= 4 else 1
+    useful = _MOST_THREADS if has & {"decode", "code"} else 2 if sources <= _FEW_SOURCES else 1
     threads = min(cores() // max(1, workers), useful)
     return max(threads, _REMOTE_THREADS if "remote" in has else 1)
 
@@ -68,7 +72,9 @@ class Prefetcher:
         self._step = self._unplanned = 0  # the steps of `_ready[0]`, and of the next job
         # Where the user's code runs or reads cost money, nothing is read beyond `prefetch`.
         plain = not data._traits.has & {"code", "decode", "remote"} and lanes.prefetch > 0
-        self._job_bytes = _JOB_BYTES * min(len(builder.source_names), 6) if plain else 0
+        most = _MOST_JOB_BYTES if isinstance(host, Block) else _MOST_PLACED_JOB_BYTES
+        wanted = _JOB_BYTES_PER_SOURCE * len(builder.source_names)
+        self._job_bytes = min(wanted, most) if plain else 0
         self._steps_per_job = 1
         self.seconds: collections.Counter[str] = collections.Counter()
         self.waited = 0.0

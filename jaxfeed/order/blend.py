@@ -37,6 +37,15 @@ class Even:
 
     def draw(self, positions: Ints) -> tuple[Ints, Ints]:
         """Each position's source, and how many rows that source gave before it."""
+        period = int(self._bounds[-1])
+        if not 0 < period < len(positions):
+            return self._descend(positions)
+        # After as many rows as the weights add up to, each source has had its exact share.
+        rounds, places = np.divmod(positions, period)
+        source, before = (part[places] for part in self._descend(np.arange(period)))
+        return source, before + rounds * np.diff(self._bounds)[source]
+
+    def _descend(self, positions: Ints) -> tuple[Ints, Ints]:
         low = np.zeros(len(positions), np.int64)
         high = low + self._count
         for _ in range((self._count - 1).bit_length()):

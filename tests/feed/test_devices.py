@@ -1,3 +1,5 @@
+import itertools
+
 import jax
 import numpy as np
 import pytest
@@ -79,6 +81,19 @@ def test_kept_device_batches_hold_their_values(store, rows, workers):
         take(batches, 200)
     assert all(isinstance(batch["x"], jax.Array) and batch["x"].sharding == rows for batch in kept)
     assert (np.concatenate([batch["x"] for batch in kept]) == np.arange(80)[:, None]).all()
+
+
+@pytest.mark.parametrize(("prefetch", "jobs", "job_bytes"), [(2, 3, 36 << 20), (0, 1, 3 << 20)])
+def test_a_mix_of_many_sources_holds_little_device_memory(store, rows, prefetch, jobs, job_bytes):
+    def held():
+        return sum(array.nbytes for array in jax.live_arrays())
+
+    packed = store(documents([5000] * 8)).pack(4096)
+    data, before, most = jf.mix(dict.fromkeys("abcdefghijkl", packed)), held(), 0
+    with jf.Feed(data, 64, sharding=rows, threads=1, prefetch=prefetch) as batches:
+        for batch in itertools.islice(batches, 150):
+            most = max(most, held() - before - sum(array.nbytes for array in batch.values()))
+    assert most <= jobs * job_bytes
 
 
 def test_wide_numbers_narrow_unless_they_would_wrap(store, rows):

@@ -35,6 +35,14 @@ def test_shares_are_exact_at_any_position(floats, position):
     assert_counts_up(Even(weights), len(weights), position, 100)
 
 
+@given(
+    st.lists(st.integers(0, 9), min_size=1, max_size=12).filter(any),
+    st.sampled_from([0, 7, 10**13, 2**53 - 300]),
+)
+def test_small_weights_over_many_rounds_of_their_pattern(weights, position):
+    assert_counts_up(Even(weights), len(weights), position, 250)
+
+
 def test_a_thousand_sources_and_a_tiny_weight_at_position_1e13():
     floats = [*np.random.default_rng(0).random(999) / 500, 1e-6]
     weights = whole_weights(floats)
