@@ -106,7 +106,9 @@ def _first_batch(folder, prepare, state=None):
 
 
 def _starts():
-    import grain  # noqa: F401 (its import takes seconds, whatever the data)
+    # These imports take the same time whatever the data.
+    import grain  # noqa: F401
+    import pyarrow.compute  # noqa: F401
 
     rng, lines = np.random.default_rng(0), []
     folders = [
