@@ -1,5 +1,7 @@
 """The errors that jaxfeed raises. Each says what is wrong, where, and what to do."""
 
+import traceback
+
 
 class JaxfeedError(Exception):
     """The base of every jaxfeed error."""
@@ -39,3 +41,25 @@ class WorkerError(JaxfeedError):
 
 class NoLengthError(InputError, TypeError):
     """Something endless was asked for its length. Python expects a `TypeError` for that."""
+
+
+def is_accident(error: BaseException) -> bool:
+    """Whether another host, or another try, might not meet this error."""
+    if isinstance(error, OSError):
+        return not _is_bad_image(error)
+    if isinstance(error, MemoryError | ImportError):
+        return True
+    if isinstance(error, JaxfeedError) and not error.skippable:
+        return True
+    return error.__cause__ is not None and is_accident(error.__cause__)
+
+
+def _is_bad_image(error: OSError) -> bool:
+    """Whether Pillow, called by a user's own transform, has refused a file.
+
+    jaxfeed's decoders raise a `ValueError` for that. Pillow raises a bare `OSError`, which only
+    its origin tells from a failure of the network.
+    """
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    module = frames[-1].f_globals.get("__name__", "") if frames else ""
+    return error.errno is None and module.startswith("PIL.")

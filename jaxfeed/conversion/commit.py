@@ -19,17 +19,17 @@ from jaxfeed.conversion.tasks import BadInput, Converter, Task
 from jaxfeed.conversion.widening import DECLARED, UNSEEN, Misfit, widen
 from jaxfeed.errors import CorruptDataError, InputError, StorageError
 from jaxfeed.storage import compression, framing, manifest
-from jaxfeed.storage.cache import Cache
 from jaxfeed.storage.codec import Codec
 from jaxfeed.storage.columns import Column, Columns, to_json
 from jaxfeed.storage.index import IndexWriter, file_checksum
 from jaxfeed.storage.manifest import Segment, Shard, Version
 from jaxfeed.storage.records import RecordReader, checksums_of, open_shards, split
+from jaxfeed.storage.remote.cache import Cache
 from jaxfeed.storage.stores import storage_errors
 from jaxfeed.storage.writer import ShardWriter
 from jaxfeed.support import checks
 from jaxfeed.support.hashing import digest
-from jaxfeed.support.threads import concurrently
+from jaxfeed.workers.threads import concurrently
 
 _log = logging.getLogger("jaxfeed")
 

@@ -14,8 +14,7 @@ from jaxfeed.conversion.inference import observe_table, to_table
 from jaxfeed.conversion.tokenizing import Tokenizer
 from jaxfeed.conversion.widening import DECLARED, EMPTY, NULL, Misfit
 from jaxfeed.datasets.batches import each
-from jaxfeed.datasets.dataset import is_accident
-from jaxfeed.errors import InputError
+from jaxfeed.errors import InputError, is_accident
 from jaxfeed.storage import compression
 from jaxfeed.storage.codec import Codec, pick
 from jaxfeed.storage.columns import Column

@@ -18,9 +18,10 @@ from jaxfeed.conversion.tasks import Converter, Located, Task
 from jaxfeed.conversion.widening import Misfit, widen
 from jaxfeed.errors import InputError, WorkerError
 from jaxfeed.storage.columns import Column
-from jaxfeed.support import checks, processes
+from jaxfeed.support import checks
 from jaxfeed.support.progress import progress
-from jaxfeed.support.threads import cores
+from jaxfeed.workers import processes
+from jaxfeed.workers.threads import cores
 
 # Starting workers takes a moment, so by default a job must first show that it is long.
 _WORTH_WORKERS_SECONDS = 0.5

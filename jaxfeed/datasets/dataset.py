@@ -5,7 +5,6 @@ from __future__ import annotations
 import abc
 import itertools
 import operator
-import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, SupportsIndex, overload
 
@@ -15,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from jaxfeed.datasets import batches
 from jaxfeed.datasets.batches import Batch, Row
 from jaxfeed.datasets.request import Draw, Order, Place, Request, Spans, Traits
-from jaxfeed.errors import InputError, RecordError
+from jaxfeed.errors import InputError, RecordError, is_accident
 from jaxfeed.order import blocks
 from jaxfeed.order.packing import Extents, ListedExtents
 from jaxfeed.order.permutation import permute
@@ -279,18 +278,6 @@ class Dataset(abc.ABC):
         failure.source, failure.records = source, records
         failure.skippable = not is_accident(error)
         return failure
-
-
-def is_accident(error: BaseException) -> bool:
-    """Whether another host, or another try, might not meet this error."""
-    if isinstance(error, OSError):
-        # Pillow reports a bad image as an OSError without a number.
-        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-        module = frames[-1].f_globals.get("__name__", "") if frames else ""
-        return error.errno is not None or not module.startswith("PIL.")
-    if isinstance(error, MemoryError | ImportError) or getattr(error, "skippable", 1) is False:
-        return True
-    return error.__cause__ is not None and is_accident(error.__cause__)
 
 
 def uneven_fields(names: Sequence[str], record: int) -> InputError:

@@ -15,17 +15,18 @@ from jaxfeed.datasets.dataset import Dataset
 from jaxfeed.datasets.files import FileDataset
 from jaxfeed.datasets.request import Request, Traits
 from jaxfeed.errors import InputError
-from jaxfeed.storage import listing, tf_example
-from jaxfeed.storage.array_records import MAGIC, ArrayRecords
-from jaxfeed.storage.cache import Cache
+from jaxfeed.storage import listing
 from jaxfeed.storage.columns import Column, Columns
+from jaxfeed.storage.foreign import tf_example
+from jaxfeed.storage.foreign.array_records import MAGIC, ArrayRecords
+from jaxfeed.storage.foreign.tfds_folder import TfdsFolder
 from jaxfeed.storage.listing import Found
+from jaxfeed.storage.remote.cache import Cache
 from jaxfeed.storage.stores import open_store
-from jaxfeed.storage.tfds_folder import TfdsFolder
 from jaxfeed.support import checks
 from jaxfeed.support.hashing import digest
 from jaxfeed.support.paths import is_pattern, is_url, natural
-from jaxfeed.support.threads import concurrently
+from jaxfeed.workers.threads import concurrently
 
 _SAMPLES = 64
 

@@ -10,9 +10,9 @@ from jaxfeed.datasets.dataset import Dataset
 from jaxfeed.datasets.stored import Stored
 from jaxfeed.errors import InputError
 from jaxfeed.storage import manifest
-from jaxfeed.storage.cache import Cache
+from jaxfeed.storage.foreign.tfds_folder import TfdsFolder
+from jaxfeed.storage.remote.cache import Cache
 from jaxfeed.storage.stores import open_store
-from jaxfeed.storage.tfds_folder import TfdsFolder
 from jaxfeed.support import checks
 from jaxfeed.support.paths import is_pattern, is_url, location
 

@@ -10,9 +10,9 @@ import numpy as np
 from jaxfeed import fields
 from jaxfeed.datasets import batches
 from jaxfeed.datasets.batches import Batch, Row
-from jaxfeed.datasets.dataset import Dataset, View, is_accident
+from jaxfeed.datasets.dataset import Dataset, View
 from jaxfeed.datasets.request import Request
-from jaxfeed.errors import InputError, RecordError
+from jaxfeed.errors import InputError, RecordError, is_accident
 from jaxfeed.storage.columns import Columns
 from jaxfeed.support import checks
 

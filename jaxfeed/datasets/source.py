@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from jaxfeed.datasets.batches import Row
-from jaxfeed.datasets.dataset import Dataset, is_accident
+from jaxfeed.datasets.dataset import Dataset
 from jaxfeed.datasets.request import Request, Traits
-from jaxfeed.errors import InputError, StorageError
+from jaxfeed.errors import InputError, StorageError, is_accident
 from jaxfeed.support.hashing import digest
 
 

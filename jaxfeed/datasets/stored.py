@@ -14,10 +14,10 @@ from jaxfeed.datasets.dataset import uneven_fields
 from jaxfeed.datasets.files import FileDataset
 from jaxfeed.datasets.request import Request, Spans, Traits
 from jaxfeed.order.packing import Extents
-from jaxfeed.storage.cache import Cache
 from jaxfeed.storage.codec import Codec
 from jaxfeed.storage.manifest import Version
 from jaxfeed.storage.records import RecordReader
+from jaxfeed.storage.remote.cache import Cache
 from jaxfeed.support import checks
 from jaxfeed.support.hashing import Ints
 from jaxfeed.support.paths import is_url

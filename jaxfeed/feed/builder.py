@@ -19,7 +19,7 @@ from jaxfeed.feed.warming import Warmer
 from jaxfeed.storage.codec import row_of
 from jaxfeed.support.arrays import bounds_of
 from jaxfeed.support.hashing import Ints
-from jaxfeed.support.threads import ACTIVITY
+from jaxfeed.workers.threads import ACTIVITY
 
 MASK = "_mask"
 

@@ -15,8 +15,8 @@ from jaxfeed.errors import WorkerError
 from jaxfeed.feed.builder import Builder, Built, Job, Result
 from jaxfeed.feed.hosts import Block, Host
 from jaxfeed.feed.timeline import Timeline
-from jaxfeed.support import processes
-from jaxfeed.support.threads import InlinePool, Pool, ThreadPool, cores
+from jaxfeed.workers import processes
+from jaxfeed.workers.threads import InlinePool, Pool, ThreadPool, cores
 
 _log = logging.getLogger("jaxfeed")
 

@@ -11,7 +11,7 @@ from jaxfeed.datasets.request import Trace
 from jaxfeed.errors import CorruptDataError, JaxfeedError
 from jaxfeed.feed.stream import Plan, Stream
 from jaxfeed.support.hashing import Ints
-from jaxfeed.support.threads import join_all
+from jaxfeed.workers.threads import join_all
 
 _SLOTS_AT_ONCE = 32  # a slot walks one block, so this is about the number of requests
 

@@ -15,8 +15,8 @@ import xxhash
 from jaxfeed.errors import CorruptDataError
 from jaxfeed.storage import framing
 from jaxfeed.storage.framing import Ranges
+from jaxfeed.storage.local.mapping import map_file
 from jaxfeed.storage.manifest import Segment
-from jaxfeed.storage.mapping import map_file
 from jaxfeed.support.arrays import bounds_of, bucket, groups
 from jaxfeed.support.hashing import GOLDEN, Ints, Words, key, scramble, subkeys
 

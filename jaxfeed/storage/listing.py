@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from jaxfeed.errors import InputError
-from jaxfeed.storage.remote import RemoteStore
+from jaxfeed.storage.remote.store import RemoteStore
 from jaxfeed.storage.stores import open_store, storage_errors
 from jaxfeed.support.paths import is_pattern, is_url, natural
 

@@ -12,14 +12,14 @@ from xxhash import xxh3_64_digest, xxh3_128
 
 from jaxfeed.errors import CorruptDataError
 from jaxfeed.storage import compression, framing
-from jaxfeed.storage.cache import Cache
 from jaxfeed.storage.codec import Buffer
 from jaxfeed.storage.framing import SECTOR, Ranges
 from jaxfeed.storage.index import Index, file_checksum, index_bytes
-from jaxfeed.storage.local_shards import LocalShards
+from jaxfeed.storage.local.shards import LocalShards
 from jaxfeed.storage.manifest import Segment, Shard, Version
-from jaxfeed.storage.remote import RemoteStore
-from jaxfeed.storage.remote_shards import RemoteShards
+from jaxfeed.storage.remote.cache import Cache
+from jaxfeed.storage.remote.shards import RemoteShards
+from jaxfeed.storage.remote.store import RemoteStore
 from jaxfeed.storage.shards import Shards, pick_out
 from jaxfeed.storage.stores import storage_errors
 from jaxfeed.support.arrays import starts_of

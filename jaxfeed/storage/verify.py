@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from jaxfeed.errors import CorruptDataError, StorageError
-from jaxfeed.storage.array_records import ArrayRecords
-from jaxfeed.storage.cache import Cache
+from jaxfeed.storage.foreign.array_records import ArrayRecords
 from jaxfeed.storage.index import file_checksum
 from jaxfeed.storage.manifest import Version
 from jaxfeed.storage.records import RecordReader, open_index
+from jaxfeed.storage.remote.cache import Cache
 from jaxfeed.support.hashing import Ints
 
 _READ_BYTES = 8 << 20

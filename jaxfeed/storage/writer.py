@@ -11,10 +11,11 @@ import numpy as np
 from xxhash import xxh3_128
 
 from jaxfeed.errors import StorageError
-from jaxfeed.storage import compression, framing, mapping
+from jaxfeed.storage import compression, framing
 from jaxfeed.storage.codec import Buffer
 from jaxfeed.storage.framing import SECTOR
 from jaxfeed.storage.index import Summary
+from jaxfeed.storage.local import mapping
 from jaxfeed.storage.manifest import Shard
 from jaxfeed.storage.records import checksums_in, checksums_of
 from jaxfeed.storage.shards import cut

@@ -12,6 +12,7 @@ LAYERS = [
     {"order"},
     {"checkpoint", "image", "audio"},
     {"media", "fields"},
+    {"workers"},
     {"support"},
     {"errors"},
 ]

@@ -11,7 +11,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import jaxfeed as jf
-from jaxfeed.storage import mapping, records
+from jaxfeed.storage import records
+from jaxfeed.storage.local import mapping
 from jaxfeed.storage.records import RecordReader, split
 from tests import helpers
 from tests.helpers import assert_same, feed, flip, shards_of
@@ -169,7 +170,7 @@ def test_two_thousand_shards_under_a_limit_of_256_descriptors(tmp_path):
         import resource, sys
         import numpy as np
         import jaxfeed as jf
-        from jaxfeed.storage.mapping import Mapping
+        from jaxfeed.storage.local.mapping import Mapping
 
         resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
         jf.convert(({"id": n} for n in range(4000)), sys.argv[1], shard_records=2)

@@ -11,7 +11,7 @@ from jaxfeed.conversion.formats.files import File
 from jaxfeed.errors import InputError
 from jaxfeed.storage.codec import MAX_RECORD_BYTES
 from jaxfeed.support.paths import is_url
-from jaxfeed.support.threads import concurrently
+from jaxfeed.workers.threads import concurrently
 
 _REMOTE_FILES_AT_ONCE = 16
 

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
 from jaxfeed.storage.listing import Found
-from jaxfeed.storage.remote import RemoteStore
+from jaxfeed.storage.remote.store import RemoteStore
 from jaxfeed.support.paths import is_url
 
 _COMPRESSED = re.compile(r"\.(gz|gzip|bz2|xz|zst|zstd)$")

@@ -11,7 +11,7 @@ from jaxfeed.conversion.formats.files import File
 from jaxfeed.conversion.formats.iterable import typed
 from jaxfeed.conversion.formats.tfrecord import ArrayRecordRows, TFRecords, parse_with
 from jaxfeed.errors import InputError
-from jaxfeed.storage.tfds_folder import TfdsDecoder, TfdsFolder
+from jaxfeed.storage.foreign.tfds_folder import TfdsDecoder, TfdsFolder
 from jaxfeed.support import checks
 
 _READERS = {"tfrecord": TFRecords, "array_record": ArrayRecordRows}

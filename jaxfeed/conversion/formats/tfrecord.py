@@ -25,10 +25,10 @@ from jaxfeed.conversion.formats.base import (
 )
 from jaxfeed.conversion.formats.files import File
 from jaxfeed.errors import InputError
-from jaxfeed.storage import tf_example
-from jaxfeed.storage.array_records import MAGIC, ArrayRecords
-from jaxfeed.storage.cache import Cache
 from jaxfeed.storage.codec import MAX_RECORD_BYTES
+from jaxfeed.storage.foreign import tf_example
+from jaxfeed.storage.foreign.array_records import MAGIC, ArrayRecords
+from jaxfeed.storage.remote.cache import Cache
 from jaxfeed.support import checks
 from jaxfeed.support.progress import progress
 

@@ -14,7 +14,7 @@ from jaxfeed.errors import StorageError
 from jaxfeed.storage import framing
 from jaxfeed.storage.codec import Buffer
 from jaxfeed.storage.framing import Ranges
-from jaxfeed.storage.mapping import Mapping
+from jaxfeed.storage.local.mapping import Mapping
 from jaxfeed.storage.shards import cut, padded
 
 # Past this size a system call per range costs little, and plain reads keep resident memory flat.

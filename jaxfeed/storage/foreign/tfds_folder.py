@@ -7,10 +7,10 @@ import json
 from typing import Any
 
 from jaxfeed.errors import InputError
-from jaxfeed.storage import tf_example
 from jaxfeed.storage.columns import Columns
+from jaxfeed.storage.foreign import tf_example
+from jaxfeed.storage.foreign.tfds_features import Feature, FeatureReader
 from jaxfeed.storage.stores import open_store
-from jaxfeed.storage.tfds_features import Feature, FeatureReader
 from jaxfeed.support import checks
 from jaxfeed.support.paths import natural
 

@@ -10,15 +10,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from jaxfeed.errors import CorruptDataError, StorageError
-from jaxfeed.storage.cache import Cache
 from jaxfeed.storage.listing import Found
-from jaxfeed.storage.local_shards import OPEN_FILES
-from jaxfeed.storage.remote import RemoteStore
+from jaxfeed.storage.local.shards import OPEN_FILES
+from jaxfeed.storage.remote.cache import Cache
+from jaxfeed.storage.remote.store import RemoteStore
 from jaxfeed.storage.stores import storage_errors
 from jaxfeed.support.arrays import bounds_of, bucket, groups
 from jaxfeed.support.hashing import Ints, digest
 from jaxfeed.support.paths import is_url
-from jaxfeed.support.threads import concurrently
+from jaxfeed.workers.threads import concurrently
 
 MAGIC = bytes.fromhex("83af70d10d884a3f")
 _RANDOM_ACCESS = "readahead_buffer_size:0,max_parallelism:0"

@@ -11,15 +11,15 @@ import xxhash
 
 from jaxfeed.errors import StorageError
 from jaxfeed.storage import framing
-from jaxfeed.storage.cache import Cache
 from jaxfeed.storage.codec import Buffer
 from jaxfeed.storage.framing import Ranges
-from jaxfeed.storage.remote import CONCURRENT_REQUESTS, RemoteStore
+from jaxfeed.storage.remote.cache import Cache
+from jaxfeed.storage.remote.store import CONCURRENT_REQUESTS, RemoteStore
 from jaxfeed.storage.shards import cut, padded
-from jaxfeed.storage.stores import storage_errors
+from jaxfeed.storage.store_protocol import storage_errors
 from jaxfeed.support.arrays import expand, groups
 from jaxfeed.support.hashing import Ints, digest
-from jaxfeed.support.threads import concurrently
+from jaxfeed.workers.threads import concurrently
 
 _log = logging.getLogger("jaxfeed")
 

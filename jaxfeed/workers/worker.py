@@ -14,8 +14,8 @@ from concurrent.futures import Future
 from typing import Any, NoReturn
 
 from jaxfeed.errors import WorkerError
-from jaxfeed.support import channel
-from jaxfeed.support.threads import ThreadPool, activity_of
+from jaxfeed.workers import channel
+from jaxfeed.workers.threads import ThreadPool, activity_of
 
 # True while a worker imports the modules that its handler needs.
 starting = False

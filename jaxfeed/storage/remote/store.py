@@ -15,9 +15,9 @@ from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO, TypeVar
 
 from jaxfeed.errors import InputError, StorageError
-from jaxfeed.storage.stores import Entry, storage_errors
+from jaxfeed.storage.store_protocol import Entry, storage_errors
 from jaxfeed.support.checks import optional
-from jaxfeed.support.threads import concurrently
+from jaxfeed.workers.threads import concurrently
 
 T = TypeVar("T")
 

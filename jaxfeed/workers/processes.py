@@ -23,12 +23,12 @@ from typing import Any
 import cloudpickle
 
 from jaxfeed.errors import InputError, WorkerError
-from jaxfeed.support import channel, worker
-from jaxfeed.support.threads import join_all
+from jaxfeed.workers import channel, worker
+from jaxfeed.workers.threads import join_all
 
 _BOOT = (
     "import json, sys; sys.path[:], arguments, sys.argv[:] = json.loads(sys.argv[1]); "
-    "from jaxfeed.support.worker import main; main(*arguments)"
+    "from jaxfeed.workers.worker import main; main(*arguments)"
 )
 # Settings that change what `jax.numpy` computes, and so must match the parent's.
 _JAX_SETTINGS = ("jax_enable_x64", "jax_threefry_partitionable", "jax_default_prng_impl")

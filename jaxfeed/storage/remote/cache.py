@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
-from jaxfeed.storage.stores import storage_errors
+from jaxfeed.storage.store_protocol import storage_errors
 from jaxfeed.support import checks
 from jaxfeed.support.paths import location
 

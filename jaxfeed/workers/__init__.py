@@ -1,0 +1,1 @@
+"""Pools of threads and of worker processes."""
