@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
+import numbers
 import operator
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -20,12 +23,25 @@ class Field:
 
 @dataclass(frozen=True, init=False, repr=False)
 class Array(Field):
-    """Numbers, booleans or timestamps. In `shape`, `None` is an axis that varies."""
+    """Numbers, booleans or timestamps.
+
+    Args:
+        dtype: A NumPy dtype or its name, or the name of a small float such as `"bfloat16"`.
+        shape: The shape of one value, with `None` for an axis that varies.
+        fill: What conversion stores for a missing value or entry, so that the field still stacks
+            and shards. A missing array has length 0 on the axes that vary. Two arrays that differ
+            only in `fill` are the same type.
+
+    Example:
+        >>> Array("float32", (3,), fill=np.nan)
+        Array('float32', (3,), fill=nan)
+    """
 
     dtype: np.dtype[Any]
     shape: tuple[int | None, ...]
+    fill: Any = dataclasses.field(default=None, compare=False)
 
-    def __init__(self, dtype: Any, shape: Iterable[int | None] = ()) -> None:
+    def __init__(self, dtype: Any, shape: Iterable[int | None] = (), *, fill: Any = None) -> None:
         try:
             axes = tuple(None if n is None else operator.index(n) for n in shape)
         except TypeError:
@@ -37,9 +53,11 @@ class Array(Field):
             )
         object.__setattr__(self, "dtype", _storable(dtype))
         object.__setattr__(self, "shape", axes)
+        object.__setattr__(self, "fill", None if fill is None else _fill(fill, self.dtype))
 
     def __repr__(self) -> str:
-        return f"Array({self.dtype.name!r}, {self.shape})"
+        fill = "" if self.fill is None else f", fill={self.fill!s}"
+        return f"Array({self.dtype.name!r}, {self.shape}{fill})"
 
 
 @dataclass(frozen=True)
@@ -81,6 +99,27 @@ class Audio(Field):
 @dataclass(frozen=True)
 class Json(Field):
     """Any nesting of lists, dicts and plain values."""
+
+
+def _fill(value: Any, dtype: np.dtype[Any]) -> Any:
+    """The value as a scalar of this dtype, which must hold it."""
+    kinds: Any = str | np.datetime64 | np.timedelta64
+    if dtype.kind not in "mM":
+        kinds = numbers.Number | np.bool_ | dtype.type
+    with contextlib.suppress(ValueError, TypeError, OverflowError), np.errstate(all="ignore"):
+        if isinstance(value, kinds):
+            cast = np.array(value, dtype)[()]
+            if isinstance(value, str) or (cast != cast and value != value):
+                return cast
+            if dtype.kind in "mM":
+                if cast == value:
+                    return cast
+            elif cast.item() == value or (dtype.kind == "f" and float(str(cast)) == value):
+                return cast
+    raise InputError(
+        f"fill={value!r} is not a value of {dtype}. Give one that is, such as -1 for signed "
+        'integers, np.nan for floats or "NaT" for times, or choose another dtype.'
+    )
 
 
 def _storable(dtype: Any) -> np.dtype[Any]:

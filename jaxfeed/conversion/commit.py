@@ -16,7 +16,7 @@ import numpy as np
 from jaxfeed.conversion.engines import LocalRunner
 from jaxfeed.conversion.receipts import FOLDER, Receipt, is_finished
 from jaxfeed.conversion.tasks import BadInput, Converter, Task
-from jaxfeed.conversion.widening import DECLARED, UNSEEN, Misfit, widen
+from jaxfeed.conversion.widening import PASSING, UNSEEN, Misfit, widen
 from jaxfeed.errors import CorruptDataError, InputError, StorageError
 from jaxfeed.storage import compression, framing, manifest
 from jaxfeed.storage.codec import Codec
@@ -147,7 +147,7 @@ def _finished(column: Column, where: str) -> Columns:
         name: dataclasses.replace(
             child,
             type=_finished(child, "") if isinstance(child.type, dict) else child.type,
-            notes=child.notes - {DECLARED},
+            notes=child.notes - PASSING,
         )
         for name, child in column.type.items()
     }

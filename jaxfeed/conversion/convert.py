@@ -144,7 +144,10 @@ class _Job:
         size = plan.task_bytes(source.size, self.shard_bytes)
         leaving = split if self.mode == "overwrite" else None
         classes = functools.partial(plan.known_classes, self.output, leaving)
-        tasks = plan.group(source.pieces(Context(size, self.declared, classes)), size)
+        has_transform = self.encoder.transform is not None
+        stored = kept[-1].columns if kept and not has_transform else {}
+        context = Context(size, self.declared, classes, stored, has_transform)
+        tasks = plan.group(source.pieces(context), size)
         converter = Converter(
             run, self.encoder, self._hint(source, kept), self.shard_bytes, self.shard_records
         )

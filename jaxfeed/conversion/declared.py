@@ -13,6 +13,7 @@ import numpy as np
 from jaxfeed import fields
 from jaxfeed.media import images, sounds
 from jaxfeed.storage.codec import MAX_RECORD_BYTES
+from jaxfeed.storage.columns import Column
 from jaxfeed.storage.json_values import plain_scalar
 from jaxfeed.storage.labels import ClassId
 from jaxfeed.storage.stores import open_store
@@ -39,7 +40,36 @@ def fit(value: Any, kind: fields.Field, folder: str, rate: Any = None) -> Any:
     return value if isinstance(value, str) else value.decode()
 
 
+def fit_column(values: Any, kind: fields.Array) -> Any:
+    """`fit` for all rows of an array at once."""
+    return _array(values, fields.Array(kind.dtype, (len(values), *kind.shape)))
+
+
+def filler(column: Column) -> Any:
+    """What is stored for a missing value of this field, or None."""
+    kind = column.type
+    if isinstance(kind, dict):  # each of its fields is then missing, and is filled in turn
+        return {} if kind and all(filler(child) is not None for child in kind.values()) else None
+    if not isinstance(kind, fields.Array) or kind.fill is None:
+        return None
+    return np.full([size or 0 for size in kind.shape], kind.fill, kind.dtype)[()]
+
+
+def _filled(value: Any, fill: Any, depth: int) -> Any:
+    """Lists with `fill` for each missing entry."""
+    if isinstance(value, np.ma.MaskedArray):
+        value = value.tolist()
+    if isinstance(value, list | tuple) and depth:
+        return [_filled(item, fill, depth - 1) for item in value]
+    return fill if value is None else value
+
+
 def _array(value: Any, kind: fields.Array) -> Any:
+    if kind.fill is not None:
+        fill = kind.fill if kind.dtype.kind in "mM" else kind.fill.item()
+        value = _filled(value, fill, len(kind.shape))
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise ValueError("it has masked entries. Give the field a fill")
     if isinstance(value, bytes | bytearray) and kind.dtype == np.uint8:
         value = np.frombuffer(value, np.uint8)
     is_time = kind.dtype.kind in "mM"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -11,11 +12,13 @@ import numpy as np
 from jaxfeed import fields
 from jaxfeed.conversion.formats.base import BadRow, Table
 from jaxfeed.conversion.inference import observe_table, to_table
+from jaxfeed.conversion.snapshots import snapshot
 from jaxfeed.conversion.tokenizing import Tokenizer
-from jaxfeed.conversion.widening import DECLARED, EMPTY, NULL, Misfit
+from jaxfeed.conversion.widening import DECLARED, EMPTY, NULL, STORED, Misfit, Unworkable
 from jaxfeed.datasets.batches import each
 from jaxfeed.errors import InputError, is_accident
 from jaxfeed.storage import compression
+from jaxfeed.storage.arrow_column import ArrowColumn
 from jaxfeed.storage.codec import Codec, pick
 from jaxfeed.storage.columns import Column
 from jaxfeed.storage.writer import Encoded
@@ -31,6 +34,7 @@ class Problem(NamedTuple):
     item: int
     text: str
     error: Exception | None = None  # what the user's transform raised
+    skippable: bool = True
 
 
 class Outcome(NamedTuple):
@@ -51,27 +55,43 @@ class Encoder:
     def __call__(self, chunk: Chunk, hint: Column | None) -> Outcome:
         items = chunk.items
         if isinstance(items, Table):
-            if not self.transform and not self.tokenizer and items.columns:
-                try:
-                    return Outcome(*self._encode(items.columns, items.rows, hint, chunk.folder), [])
-                except Misfit:
-                    pass  # found again below, with its row
+            if not self.transform and items.columns:
+                with contextlib.suppress(Misfit):  # found again below, with its row
+                    return Outcome(
+                        *self._encode_table(items.columns, items.rows, hint, chunk.folder), []
+                    )
             items = list(each(items.columns, items.rows))
         rows, origins, problems = self._rows(items, chunk.parse)
-        if self.tokenizer:
-            rows = self.tokenizer.apply(rows)
         if not rows:
             return Outcome(None, hint, problems)
+        if self.tokenizer:
+            rows = self.tokenizer.apply(rows)
         try:
-            return Outcome(*self._encode_rows(rows, hint, chunk.folder), problems)
+            return self._encode_good_rows(rows, origins, problems, hint, chunk.folder)
+        except Unworkable as misfit:
+            return Outcome(None, hint, [Problem(origins[-1], str(misfit), skippable=False)])
+
+    def _encode_good_rows(
+        self,
+        rows: list[Any],
+        origins: Sequence[int],
+        problems: list[Problem],
+        hint: Column | None,
+        folder: str,
+    ) -> Outcome:
+        """Adds the rows that do not fit to `problems`."""
+        try:
+            return Outcome(*self._encode_rows(rows, hint, folder), problems)
+        except Unworkable:
+            raise
         except Misfit:
             pass
         good: list[Any] = []
-        hint = self._sift(rows, origins, hint, chunk.folder, good, problems)
+        hint = self._sift(rows, origins, hint, folder, good, problems)
         problems.sort(key=lambda problem: problem.item)
         if not good or not self.skip:
             return Outcome(None, hint, problems)
-        return Outcome(*self._encode_rows(good, hint, chunk.folder), problems)
+        return Outcome(*self._encode_rows(good, hint, folder), problems)
 
     def _rows(self, items: list[Any], parse: Any) -> tuple[list[Any], Sequence[int], list[Problem]]:
         """The rows, with the item that each came from."""
@@ -109,7 +129,7 @@ class Encoder:
                 )
             return [item]
         try:
-            made = self.transform(item)
+            made = snapshot(self.transform(item))
         except Exception as error:
             return Problem(at, f"the transform raised {type(error).__name__}: {error}", error)
         rows = [] if made is None else made if isinstance(made, list) else [made]
@@ -151,7 +171,14 @@ class Encoder:
         for row in rows if self.tokenizer else ():
             if isinstance(row, Misfit):
                 raise row
-        return self._encode(to_table(rows), len(rows), hint, folder)
+        return self._encode(to_table(rows, hint), len(rows), hint, folder)
+
+    def _encode_table(
+        self, table: dict[str, Any], count: int, hint: Column | None, folder: str
+    ) -> tuple[Encoded, Column]:
+        if self.tokenizer:
+            table = self.tokenizer.apply_to_table(table)
+        return self._encode(table, count, hint, folder)
 
     def _encode(
         self, table: Mapping[str, Any], count: int, hint: Column | None, folder: str
@@ -163,13 +190,10 @@ class Encoder:
         try:
             records = codec.encode(values, count)
         except InputError as error:
-            raise Misfit(str(error).rstrip(".")) from None
+            raise Misfit(f"is too large: {str(error).rstrip('.')}") from None
         lengths = np.zeros((count, len(codec.measured)), np.int64)
         for number, slot in enumerate(codec.measured):
-            audio = slot.array is None
-            lengths[:, number] = [
-                0 if v is None else v.frames if audio else len(v) for v in values[slot.path]
-            ]
+            lengths[:, number] = _lengths(values[slot.path], audio=slot.array is None)
         return Encoded.of(records, lengths, self.zstd), column
 
     def again(self, records: list[Any], compressed: bool, old: Column, new: Column) -> Encoded:
@@ -186,14 +210,23 @@ class Encoder:
         return encoded
 
     def stops_at(self, problem: Problem) -> bool:
-        return not self.skip or (problem.error is not None and is_accident(problem.error))
+        is_accidental = problem.error is not None and is_accident(problem.error)
+        return not self.skip or not problem.skippable or is_accidental
+
+
+def _lengths(values: Any, audio: bool) -> Any:
+    if isinstance(values, ArrowColumn):
+        return values.lengths()
+    return [0 if value is None else value.frames if audio else len(value) for value in values]
 
 
 def settled(column: Column) -> Column:
     """A stored column as a hint. Types that values alone do not show stay as they are."""
     if isinstance(column.type, dict):
         return replace(column, type={name: settled(child) for name, child in column.type.items()})
-    opaque = isinstance(column.type, fields.Image | fields.Audio | fields.Label | fields.Json)
-    if opaque and not column.notes & {NULL, EMPTY}:
+    kind = column.type
+    opaque = isinstance(kind, fields.Image | fields.Audio | fields.Label | fields.Json)
+    fills = isinstance(kind, fields.Array) and kind.fill is not None
+    if fills or (opaque and not column.notes & {NULL, EMPTY}):
         return replace(column, notes=column.notes | {DECLARED})
-    return column
+    return replace(column, notes=column.notes | {STORED})

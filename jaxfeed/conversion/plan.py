@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from jaxfeed import fields
+from jaxfeed.conversion.declared import filler
 from jaxfeed.conversion.encoding import settled
 from jaxfeed.conversion.formats.base import Piece
 from jaxfeed.conversion.receipts import FOLDER, Run
@@ -57,7 +58,7 @@ def starting_hint(declared: Columns, stored: Columns | None) -> Column:
             column = replace(
                 column, decoded=old.decoded if old else None, notes=frozenset({DECLARED})
             )
-        nullable = old.nullable if old else stored is not None
+        nullable = (old.nullable if old else stored is not None) and filler(column) is None
         children[name] = replace(
             column, nullable=nullable, notes=column.notes | (set() if old else {UNSEEN})
         )

@@ -9,14 +9,11 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from jaxfeed.conversion.encoding import Chunk, Encoder, Outcome, Problem
 from jaxfeed.conversion.formats.base import Item, Lines, Piece, Table, read_errors
 from jaxfeed.conversion.receipts import FOLDER, Receipt, Run, is_finished
 from jaxfeed.errors import InputError, RecordError
 from jaxfeed.storage.columns import Column
-from jaxfeed.storage.framing import RECORD_HEADER
 from jaxfeed.storage.writer import Encoded, ShardWriter
 
 _CHUNK_BYTES = 1 << 20
@@ -90,7 +87,8 @@ class Converter:
         where = located.piece.where(located.numbers[problem.item])
         if not self.encoder.stops_at(problem):
             return {"where": where, "problem": problem.text}
-        advice = "" if self.encoder.skip else ' To leave such rows out, pass on_error="skip".'
+        could_skip = problem.skippable and not self.encoder.skip
+        advice = ' To leave such rows out, pass on_error="skip".' if could_skip else ""
         kind = BadInput if problem.error is None else RecordError
         raise kind(f"{where}: {problem.text.rstrip('.')}.{advice}") from problem.error
 
@@ -118,8 +116,11 @@ def _bunches(
     items, numbers, size, rows = list[Any](), list[int](), 0, room()
     for number, item, item_size in source:
         if isinstance(item, Table):
+            if items:
+                yield items, numbers
             for at, part in item.parts(room, most_bytes, item_size):
                 yield part, range(number + at, number + item.rows)
+            items, numbers, size, rows = [], [], 0, room()
         elif isinstance(item, Lines):
             bounds, at = [0, *itertools.accumulate(map(len, item.items))], 0
             while at < len(item.items):
@@ -156,27 +157,27 @@ class _Shards:
 
     def write(self, encoded: Encoded, column: Column, chunk: int, start: int) -> None:
         most_bytes, most_records = self._converter.shard_bytes, self._converter.shard_records
-        total, self._noted = len(encoded.records), len(self.skipped)
+        total = len(encoded.records)
         while start < total:
             writer = self._writer or ShardWriter(self._run.store, f"{FOLDER}/shard")
             self._writer = writer
-            ends = np.cumsum(encoded.sizes[start:] + RECORD_HEADER)
-            count = min(int(ends.searchsorted(most_bytes - writer.bytes)) + 1, total - start)
+            count = writer.room_for(encoded.sizes[start:], most_bytes)
+            if not count:
+                self._finish(column)
+                continue
             count = min(count, most_records - writer.records) if most_records else count
+            self._noted = len(self.skipped)
             writer.write(encoded if count == total else encoded.part(start, start + count))
             start += count
             same = self._layouts and self._layouts[-1][1] == column
             self._layouts.append((count + (self._layouts.pop()[0] if same else 0), column))
             self._cursor = (chunk + 1, 0) if start == total else (chunk, start)
-            if writer.bytes >= most_bytes or writer.records == most_records:
+            if writer.records == most_records:
                 self._finish(column)
 
     def end(self, column: Column | None) -> None:
         if self._writer:
-            # Later chunks gave no records, and their bad rows belong to the last receipt.
-            skipped, self.skipped = self.skipped[self._noted :], self.skipped[: self._noted]
             self._finish(column)
-            self.skipped = skipped
         self._save(Receipt(None, [], column, self._cursor, self.skipped))
 
     def close(self) -> None:
@@ -188,7 +189,10 @@ class _Shards:
         shard, summary = self._writer.finish(self._run.stem(self._task, self._number))
         self._writer = None
         self._run.save_summary(shard, summary)
-        self._save(Receipt(shard, self._layouts, column, self._cursor, self.skipped))
+        # The bad rows of chunks that have no record in this shard belong to the next receipt.
+        skipped, later = self.skipped[: self._noted], self.skipped[self._noted :]
+        self._save(Receipt(shard, self._layouts, column, self._cursor, skipped))
+        self.skipped = later
 
     def _save(self, receipt: Receipt) -> None:
         self._run.save(self._task, self._number, receipt)

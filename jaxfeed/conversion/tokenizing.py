@@ -11,8 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from jaxfeed import fields
 from jaxfeed.conversion.widening import Misfit
 from jaxfeed.errors import InputError
+from jaxfeed.storage.arrow_column import ArrowColumn
 from jaxfeed.support import checks
 from jaxfeed.support.hashing import digest
 
@@ -133,6 +135,20 @@ class Tokenizer:
                 dict((TOKENS, tokens) if k == self.text_field else (k, v) for k, v in row.items())
             )
         return results
+
+    def apply_to_table(self, table: dict[str, Any]) -> dict[str, Any]:
+        """`apply` for rows that are held as columns. It raises `Misfit` if any row has one."""
+        texts = table.get(self.text_field)
+        if not isinstance(texts, ArrowColumn) or texts.type != fields.Text():
+            raise Misfit("may not be text", (self.text_field,))
+        if texts.array.null_count or (TOKENS in table and self.text_field != TOKENS):
+            raise Misfit("cannot be replaced in every row", (self.text_field,))
+        tokens = self._tokens(list(texts))
+        return dict((TOKENS, tokens) if k == self.text_field else (k, v) for k, v in table.items())
+
+    def _tokens(self, texts: list[str]) -> list[Any]:
+        dtype, end = self.dtype, self.record["eos_id"]
+        return [np.array([*ids, end], dtype) for ids in load_model(self.data).encode(texts)]
 
     def _text(self, row: Any) -> str | Misfit:
         path, text = (self.text_field,), row.get(self.text_field)

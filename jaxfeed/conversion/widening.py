@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +18,10 @@ FRESH = "fresh"  # a dict of which no row has been seen
 NULL = "null"  # only None so far
 EMPTY = "empty"  # only [] so far
 WIDE = "wide"  # holds an integer that a float cannot
+NATURAL = "natural"  # holds integers, and no negative one
+STORED = "stored"  # an append's: the dtype stays while it holds the values exactly
+# The notes that hold only within one conversion, and are not stored.
+PASSING = frozenset({DECLARED, NATURAL, STORED})
 
 NULL_COLUMN = Column(fields.Json(), True, notes=frozenset({NULL}))
 
@@ -28,7 +34,38 @@ class Misfit(Exception):
         self.problem, self.path = problem, path
 
     def __str__(self) -> str:
-        return f'field "{"/".join(self.path)}" {self.problem}' if self.path else self.problem
+        return (
+            f'field "{"/".join(self.path)}" {self.problem}'
+            if self.path
+            else f"the row {self.problem}"
+        )
+
+
+class Unworkable(Misfit):
+    """A field whose values as a whole cannot be stored, so that skipping a row cannot help."""
+
+
+def declaration(path: Path, kind: str) -> str:
+    """The argument that gives a field this type, such as "Text()"."""
+    text = f"jaxfeed.fields.{kind}"
+    for name in reversed(path):
+        text = f"{{{json.dumps(name, ensure_ascii=False)}: {text}}}"
+    return f"schema={text}"
+
+
+def clash(found: str, old: Column, new: Column, path: Path) -> Misfit:
+    """For values, described as `found`, that no type holds together with those of `old`."""
+
+    def reads_as_text(kind: Any) -> bool:
+        is_number = isinstance(kind, fields.Array) and not kind.shape and kind.dtype.kind in "iuf"
+        return is_number or isinstance(kind, fields.Text)
+
+    keep_as = "Text()" if reads_as_text(old.type) and reads_as_text(new.type) else "Json()"
+    return Misfit(
+        f"{found}, but earlier rows hold {describe(old)}. "
+        f"To keep such values, pass {declaration(path, keep_as)}",
+        path,
+    )
 
 
 def describe(column: Column) -> str:
@@ -51,12 +88,12 @@ def widen(old: Column | None, new: Column, path: Path = ()) -> Column:
     for one, other in ((old, new), (new, old)):
         if NULL in one.notes:
             return replace(other, nullable=True)
-    notes = (old.notes | new.notes) - ({UNSEEN, FRESH, EMPTY} - (old.notes & new.notes))
+    notes = (old.notes | new.notes) - ({UNSEEN, FRESH, EMPTY, NATURAL} - (old.notes & new.notes))
     if isinstance(old.type, dict) and isinstance(new.type, dict):
         return Column(_widen_dict(old, new, path), nullable, notes=notes)
     kind = _widen_type(old, new) or _widen_type(new, old)
     if kind is None:
-        raise Misfit(f"holds {describe(new)}, but earlier rows hold {describe(old)}", path)
+        raise clash(f"holds {describe(new)}", old, new, path)
     decoded = _common(old.decoded, new.decoded) if old.decoded and new.decoded else None
     return Column(kind, nullable, decoded or old.decoded or new.decoded, notes)
 
@@ -81,10 +118,19 @@ def _widen_dict(old: Column, new: Column, path: Path) -> Columns:
 def check_width(count: int, path: Path) -> None:
     if count > MAX_FIELDS:
         raise Misfit(
-            f"has more keys than the limit of {MAX_FIELDS} fields. Declare a dict whose keys are "
-            "data as jaxfeed.fields.Json(), or join the values into an array in a transform",
+            f"has more keys than the limit of {MAX_FIELDS} fields. {keys_as_data(path)}, or join "
+            "the values into an array in a transform",
             path,
         )
+
+
+def keys_as_data(path: Path) -> str:
+    if path:
+        return f"If its keys are data, pass {declaration(path, 'Json()')}"
+    return (
+        'If its keys are data, pass transform=lambda row: {"row": row} and '
+        f"{declaration(('row',), 'Json()')}"
+    )
 
 
 def _common(one: Shape, other: Shape) -> Shape:
@@ -100,6 +146,8 @@ def _widen_type(one: Column, other: Column) -> fields.Field | None:
         if len(a.shape) != len(b.shape) or (a.dtype != b.dtype and not kinds <= set("iufc")):
             return None
         dtype = a.dtype if a.dtype == b.dtype else np.result_type(a.dtype, b.dtype)
+        if dtype.kind == "f" and kinds == {"i", "u"} and NATURAL in one.notes & other.notes:
+            dtype = np.dtype(np.uint64)
         if dtype.kind in "fc" and (WIDE in one.notes | other.notes or kinds == {"i", "u"}):
             return None
         return fields.Array(dtype, _common(a.shape, b.shape))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import struct
-from collections.abc import Container, Sequence
+from collections.abc import Container
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from jaxfeed import fields
 from jaxfeed.errors import CorruptDataError, InputError
-from jaxfeed.storage import json_values
+from jaxfeed.storage import arrow_column, json_values
+from jaxfeed.storage.arrow_column import ArrowColumn
 from jaxfeed.storage.columns import Column, Columns, Path, leaves
 from jaxfeed.support.arrays import starts_of
 from jaxfeed.support.hashing import Ints
@@ -104,14 +105,19 @@ class Codec:
                 "Cut it into several records."
             )
         header[:, self._sizes_at :] = sizes.astype("<u4", order="C").view(np.uint8)
-        heads = _split_rows(header)
         if not parts:
-            return heads
-        if (sizes < 0).any():
-            parts = [[piece or b"" for piece in part] for part in parts]
-        return list(map(b"".join, zip(heads, *parts, strict=True)))
+            return _split_rows(header)
+        if not any(isinstance(part, list) for part in parts):
+            return arrow_column.join_rows(header, parts)
+        parts = [part if isinstance(part, list) else part.to_pylist() for part in parts]
+        for at in np.flatnonzero((sizes < 0).any(axis=0)).tolist():
+            parts[at] = [piece or b"" for piece in parts[at]]
+        return list(map(b"".join, zip(_split_rows(header), *parts, strict=True)))
 
-    def _encode_each(self, slot: Slot, values: Sequence[Any]) -> list[Any]:
+    def _encode_each(self, slot: Slot, values: Any) -> Any:
+        """The bytes of each value, or a null: in a list, or in an Arrow array if they came so."""
+        if isinstance(values, ArrowColumn):
+            return values.to_bytes(slot.array.dtype if slot.array else None)
         if slot.array is not None:
             return [None if v is None else _encode_array(slot, slot.array, v) for v in values]
         if slot.path in self._nested:
@@ -226,8 +232,10 @@ def _decode_array(slot: Slot, kind: fields.Array, data: memoryview) -> Any:
     return np.frombuffer(bytearray(data[skip:]), kind.dtype).reshape(shape)[()]
 
 
-def _sizes(values: list[Any]) -> Ints:
+def _sizes(values: Any) -> Ints:
     """-1 for a null."""
+    if not isinstance(values, list):
+        return arrow_column.sizes_of(values)
     try:
         return np.fromiter(map(len, values), np.int64, len(values))
     except TypeError:

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from jaxfeed import fields
 from jaxfeed.errors import InputError
 
@@ -95,6 +97,8 @@ def to_json(columns: Columns, *, identity: bool = False) -> list[dict[str, Any]]
             entry["type"] = type(column.type).__name__.lower()
         if isinstance(column.type, fields.Array):
             entry |= {"dtype": column.type.dtype.name, "shape": list(column.type.shape)}
+            if column.type.fill is not None and not identity:
+                entry["fill"] = np.asarray(column.type.fill).tobytes().hex()
         if isinstance(column.type, fields.Label):
             entry["names"] = column.type.names
         if column.nullable:
@@ -123,5 +127,9 @@ def _type_of(entry: dict[str, Any]) -> fields.Field | Columns:
     if entry["type"] == "dict":
         return from_json(entry["fields"])
     if entry["type"] == "array":
-        return fields.Array(entry["dtype"], entry["shape"])
+        kind = fields.Array(entry["dtype"], entry["shape"])
+        if "fill" not in entry:
+            return kind
+        fill = np.frombuffer(bytes.fromhex(entry["fill"]), kind.dtype)[0]
+        return fields.Array(kind.dtype, kind.shape, fill=fill)
     return fields.Label(entry["names"]) if entry["type"] == "label" else _PLAIN[entry["type"]]

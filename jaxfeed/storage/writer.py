@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import os
 from collections.abc import Iterator
@@ -23,6 +24,9 @@ from jaxfeed.storage.stores import Store
 from jaxfeed.support.hashing import Ints, Words
 
 _READ_BYTES = 8 * framing.BLOCK
+# Upper bounds on what the library adds. For a record that is its header, its size, and an entry
+# in the index at the file's end.
+_RECORD_OVERHEAD, _BLOCK_OVERHEAD, _FILE_OVERHEAD = framing.RECORD_HEADER + 24, 24, 512
 
 
 class Encoded(NamedTuple):
@@ -56,19 +60,25 @@ class ShardWriter:
         self._store, self._path = store, store.scratch(scratch_name)
         self._notes: list[tuple[Ints, Words, Ints]] = []
         self._written = xxh3_128()
-        self.records = self.bytes = 0
+        self.records = self._bytes = 0
         with self._errors():
             self._writer: Any = ArrayRecordWriter(self._path, framing.WRITER_OPTIONS)
 
+    def room_for(self, sizes: Ints, most_bytes: int) -> int:
+        """How many of these records still fit in a file of `most_bytes`. A first always does."""
+        # A file ends with a whole block of its own, so none is smaller than two.
+        blocks = max(1, most_bytes // framing.BLOCK - 1)
+        room = min(most_bytes, blocks * (framing.BLOCK - _BLOCK_OVERHEAD) - _FILE_OVERHEAD)
+        count = int(np.cumsum(sizes + _RECORD_OVERHEAD).searchsorted(room - self._bytes, "right"))
+        return count if self.records else max(1, count)
+
     def write(self, encoded: Encoded) -> None:
-        write = self._writer.write
         with self._errors():
-            for record in encoded.records:
-                write(record)
+            collections.deque(map(self._writer.write, encoded.records), maxlen=0)
         self._written.update(b"".join(encoded.records))
         self._notes.append(encoded[1:])
         self.records += len(encoded.records)
-        self.bytes += int(encoded.sizes.sum()) + framing.RECORD_HEADER * len(encoded.records)
+        self._bytes += int(encoded.sizes.sum()) + _RECORD_OVERHEAD * len(encoded.records)
 
     def finish(self, stem: str) -> tuple[Shard, Summary]:
         """The summary's lengths hold only if all records had one layout."""

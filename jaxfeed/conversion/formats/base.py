@@ -51,7 +51,7 @@ class Table(NamedTuple):
 
 
 class Piece(abc.ABC):
-    """A stretch of input that can be read on its own. It gives only tables, or none."""
+    """A stretch of input that can be read on its own. Its tables are not parsed."""
 
     name: str
     size: int
@@ -78,6 +78,8 @@ class Context(NamedTuple):
     piece_bytes: int  # how large a piece should be, where there is a choice
     declared: Columns
     known_classes: Callable[[], list[str]]
+    stored: Columns  # of the dataset that these rows are appended to, unless a transform is between
+    has_transform: bool
 
 
 @dataclass(frozen=True)

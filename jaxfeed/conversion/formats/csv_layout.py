@@ -9,22 +9,33 @@ import logging
 import re
 from typing import Any, NamedTuple
 
-from jaxfeed.conversion.formats.base import Options, read_errors
-from jaxfeed.conversion.formats.lines import TextFile
+from jaxfeed.conversion.formats.base import BadRow, Options, read_errors
+from jaxfeed.conversion.formats.csv_header import has_header, looks_numeric, numeric_columns
+from jaxfeed.conversion.formats.lines import TextFile, decode
 from jaxfeed.errors import InputError
+from jaxfeed.storage.codec import MAX_RECORD_BYTES
 from jaxfeed.support import checks
 
 _log = logging.getLogger("jaxfeed")
 
 _DELIMITERS = ",;\t|"
 _SAMPLE_ROWS = 200
-_LOOKS_NUMERIC = re.compile(r"\s*[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?\s*")
+_SAMPLE_LINES = 20_000
+_LINE_END = re.compile(rb"\r?\r?\n|\r")
+
+
+class Position(NamedTuple):
+    offset: int
+    line: int  # counted from 1
 
 
 class Layout(NamedTuple):
-    dialect: dict[str, Any]  # arguments of `csv.reader`
-    skip: int  # lines before the first record
+    delimiter: str
+    quoting: bool
+    spaced: bool  # whether the spaces before a cell belong to the delimiter
+    start: Position  # of the first record
     names: list[str]  # "" where the header has none
+    header_line: bytes = b""  # if the header was found and not stated
 
 
 class _Row(NamedTuple):
@@ -38,46 +49,83 @@ class _Row(NamedTuple):
 
 
 def find_layout(text: TextFile, options: Options, usual: str) -> Layout:
-    name = text.file.url
+    """`usual` is the delimiter that the file's name suggests."""
+    name, skip = text.file.url, checks.integer("skip_rows", options.get("skip_rows", 0))
     with read_errors(name):
-        block = next(text.blocks(), b"")
-    lines = block.decode(errors="replace").replace("\x1a", "").split(text.newline.decode())
-    lines = lines[:-1] if len(block) >= 1 << 19 and len(lines) > 1 else lines  # perhaps cut off
-    skip = checks.integer("skip_rows", options.get("skip_rows", 0))
+        raw = _first_lines(text, skip)
+    lines = [line.decode(errors="replace").replace("\x1a", "").rstrip("\r\n") for line in raw]
     delimiter = options.get("delimiter")
-    if stated := re.fullmatch(r'"?sep=(.)"?\r?', lines[0]):  # Excel's way to say it
+    if stated := lines and re.fullmatch(r'"?sep=(.)"?', lines[0]):  # Excel's way to say it
         delimiter, skip = delimiter or stated[1], max(skip, 1)
     delimiter = "\t" if delimiter in ("\\t", "tab") else delimiter
     if delimiter is None:
         delimiter = max(
             usual + _DELIMITERS, key=lambda mark: _score(_sample(lines, skip, {"delimiter": mark}))
         )
-    if not isinstance(delimiter, str) or len(delimiter) != 1 or delimiter in '"\r\n':
+    if not isinstance(delimiter, str) or len(delimiter) != 1 or delimiter in '"\r\n\0':
         raise InputError(f'delimiter must be one character, such as ";", not {delimiter!r}.')
-    dialect: dict[str, Any] = {"delimiter": delimiter}
-    if not checks.flag("quoting", options.get("quoting", True)):
-        dialect["quoting"] = csv.QUOTE_NONE
+    quoting, spaced = checks.flag("quoting", options.get("quoting", True)), False
+    dialect = {"delimiter": delimiter, "quoting": csv.QUOTE_MINIMAL if quoting else csv.QUOTE_NONE}
+
+    def layout(line: int, names: list[str]) -> Layout:
+        start = Position(sum(map(len, raw[:line])), line + 1)
+        return Layout(delimiter, quoting, spaced, start, _distinct(names, name))
+
     rows = _sample(lines, skip, dialect)
     if not rows:
-        return Layout(dialect, len(lines), [])
+        return layout(len(lines), [])
     header = options.get("header")
     if "skip_rows" not in options and header in (None, True):
         rows = _without_title(rows, name, delimiter)
-    if _is_spaced(lines[rows[0].start : rows[-1].end], delimiter):
-        dialect["skipinitialspace"] = True
-        rows = _sample(lines, rows[0].start, dialect)
+    if spaced := _is_spaced(lines[rows[0].start : rows[-1].end], delimiter):
+        rows = _sample(lines, rows[0].start, dialect | {"skipinitialspace": True})
+    first = rows[0]
     if header is None:
-        header = _has_header(rows, name)
-    if header is True:
-        return Layout(dialect, rows[0].end, _distinct(rows[0].cells, name))
+        header = has_header([row.cells for row in rows], name, first.start + 1)
     if header is False:
-        return Layout(dialect, rows[0].start, [""] * len(rows[0].cells))
+        return layout(first.start, [""] * len(first.cells))
+    if header is True:
+        line = b"".join(raw[first.start : first.end]).rstrip(b"\r\n")
+        _check_header(line, name, first.start + 1)
+        could_repeat = options.get("header") is None and len(first.cells) > 1
+        return layout(first.end, first.cells)._replace(header_line=line if could_repeat else b"")
     if not isinstance(header, list | tuple) or not all(isinstance(n, str) for n in header):
         raise InputError(f"header must be True, False or a list of column names, not {header!r}.")
-    return Layout(dialect, rows[0].start, _distinct(list(header), name))
+    return layout(first.start, list(header))
+
+
+def _first_lines(text: TextFile, skip: int) -> list[bytes]:
+    """A block's worth of whole lines with their ends, and at least two more than `skip`."""
+    lines, rest = list[bytes](), bytearray()
+    with contextlib.closing(text.blocks()) as blocks:
+        for block in blocks:
+            if len(lines) >= skip + 2:
+                return lines
+            start, searched = 0, max(0, len(rest) - 2)
+            rest += block
+            for end in _LINE_END.finditer(rest, searched, len(rest.rstrip(b"\r"))):
+                lines.append(bytes(rest[start : end.end()]))
+                start = end.end()
+                if len(lines) == skip + _SAMPLE_LINES:
+                    return lines
+            rest = rest[start:] if start else rest
+            if len(rest) > MAX_RECORD_BYTES:
+                raise InputError(
+                    f"{text.file.url} has a line over the limit of {MAX_RECORD_BYTES:,} bytes."
+                )
+    return [*lines, bytes(rest)] if rest else lines
+
+
+def _check_header(line: bytes, name: str, number: int) -> None:
+    try:
+        decode(line)
+    except BadRow as error:
+        raise InputError(f"{name}, line {number}: {error}.") from None
 
 
 def _sample(lines: list[str], skip: int, dialect: dict[str, Any]) -> list[_Row]:
+    """Unlike Arrow's reader, Python's takes rows of any width, which a wrong delimiter gives."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_BYTES))
     reader, rows, start = csv.reader((line + "\n" for line in lines[skip:]), **dialect), [], skip
     with contextlib.suppress(csv.Error):
         for cells in reader:
@@ -110,15 +158,6 @@ def _score(rows: list[_Row]) -> float:
     return sum(len(row.cells) == width for row in rows) / len(rows) + 0.01
 
 
-def _numeric_columns(rows: list[_Row], width: int) -> list[int]:
-    columns = zip(*(row.cells for row in rows if len(row.cells) == width), strict=True)
-    return [
-        number
-        for number, cells in enumerate(columns)
-        if any(cells) and all(_LOOKS_NUMERIC.fullmatch(cell) for cell in cells if cell)
-    ]
-
-
 def _without_title(rows: list[_Row], name: str, delimiter: str) -> list[_Row]:
     width = _width(rows)
     if width == 1:
@@ -136,10 +175,11 @@ def _without_title(rows: list[_Row], name: str, delimiter: str) -> list[_Row]:
     if at == 0:
         return rows
     header, title = rows[at], rows[0].cells[0].strip()
-    worded = not any(_LOOKS_NUMERIC.fullmatch(cell) for cell in header.cells)
+    worded = not any(looks_numeric(cell) for cell in header.cells)
     set_apart = header.start > rows[at - 1].end or title.startswith("#")
     lone = all(row.filled == 1 for row in rows[:at]) and width > 2
-    if worded and (set_apart or lone or _numeric_columns(rows[at + 1 :], width)):
+    below = [row.cells for row in rows[at + 1 :]]
+    if worded and (set_apart or lone or numeric_columns(below, width)):
         _log.warning(
             f"{name}: line {header.start + 1} is the header. "
             f"The title {title!r} above it is left out."
@@ -149,24 +189,6 @@ def _without_title(rows: list[_Row], name: str, delimiter: str) -> list[_Row]:
         f"{name}, line {rows[0].start + 1} has {rows[0].filled} cells, but most lines have {width} "
         f"when split at {delimiter!r}. If it is a title, pass format_options="
         f'{{"skip_rows": {header.start}}}. If it is the header, name the right "delimiter".'
-    )
-
-
-def _has_header(rows: list[_Row], name: str) -> bool:
-    first = rows[0].cells
-    numeric = _numeric_columns(rows[1:] or rows, len(first))
-    cells = [first[column] for column in numeric if first[column]]
-    if not cells or not all(_LOOKS_NUMERIC.fullmatch(cell) for cell in cells):
-        return True
-    if len(set(cells)) < len(cells) or not all(cell.strip().isdigit() for cell in cells):
-        _log.warning(
-            f"{name} has no header, so its columns are named column_0, column_1 and so on."
-        )
-        return False
-    raise InputError(
-        f"{name}, line {rows[0].start + 1} could be a header or a record: it holds numbers "
-        f'({checks.listing(cells, 3)}). Pass format_options={{"header": True}} or '
-        f'{{"header": False}}.'
     )
 
 

@@ -17,6 +17,7 @@ import numpy as np
 from jaxfeed.conversion.formats.base import (
     BadRow,
     Context,
+    FilePiece,
     Format,
     Item,
     Lines,
@@ -115,7 +116,7 @@ class _Lines(LinePiece):
 
     def read(self, report: Report) -> Iterator[Item]:
         first = 1
-        for lines in self.text.lines(report, self.start, self.stop):
+        for lines in self.lines(report):
             found = Lines(range(first, first + len(lines)), lines)
             if min(lines, default=b"") < b"!":  # any blank line would sort below this
                 keep = list(map(_NOT_BLANK.search, lines))
@@ -213,8 +214,13 @@ class _Scanner:
         return bool(self._text)
 
 
-class _Document(LinePiece):
-    key: str | None = None
+class _Document(FilePiece):
+    def __init__(self, text: TextFile, key: str | None) -> None:
+        super().__init__(text.file)
+        self.text, self.key = text, key
+
+    def where(self, number: int) -> str:
+        return f"{self.name}, line {number}"
 
     def read(self, report: Report) -> Iterator[Item]:
         scanner = _Scanner(self.text, report)
@@ -259,7 +265,7 @@ def _check_not_a_wrapper(value: Any, scanner: _Scanner) -> None:
 
 def _is_lines(text: TextFile, by_default: bool) -> bool:
     with read_errors(text.file.url):
-        first, *others = next(text.blocks(), b"").strip().split(text.newline, 2)
+        first, *others = next(text.blocks(), b"").strip().split(text.newline(), 2)
     first = first.strip()
     if first in (b"{", b"[") or (first.startswith(b"[") and not (others and first.endswith(b"]"))):
         return False
@@ -274,10 +280,10 @@ def _pieces(
     pieces: list[Piece] = []
     for text in (TextFile.of(file, options) for file in files):
         if "key" not in options and _is_lines(text, lines):
-            pieces += [_Lines(text, *stretch) for stretch in text.stretches(context.piece_bytes)]
+            newline = text.newline()
+            pieces += [_Lines(text, newline, *ends) for ends in text.stretches(context.piece_bytes)]
         else:
-            pieces.append(document := _Document(text))
-            document.key = options.get("key")
+            pieces.append(_Document(text, options.get("key")))
     return pieces
 
 

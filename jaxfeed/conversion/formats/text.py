@@ -23,7 +23,7 @@ class _Lines(LinePiece):
     skip_blank = False
 
     def read(self, report: Report) -> Iterator[Item]:
-        lines = itertools.chain.from_iterable(self.text.lines(report, self.start, self.stop))
+        lines = itertools.chain.from_iterable(self.lines(report))
         for number, line in enumerate(lines, 1):
             if not self.skip_blank or line.strip():
                 yield number, line.removesuffix(b"\r"), len(line) + 1
@@ -49,10 +49,10 @@ def _pieces(files: Sequence[File], options: Options, context: Context) -> Sequen
         if skip_blank:
             raise InputError('skip_blank is for record="line".')
         return [_Files(some, options) for some in file_lists(files, context)]
-    texts = [TextFile.of(file, options) for file in files]
-    pieces = [
-        _Lines(text, *stretch) for text in texts for stretch in text.stretches(context.piece_bytes)
-    ]
+    pieces: list[_Lines] = []
+    for text in (TextFile.of(file, options) for file in files):
+        newline = text.newline()
+        pieces += [_Lines(text, newline, *ends) for ends in text.stretches(context.piece_bytes)]
     for piece in pieces:
         piece.skip_blank = skip_blank
     return pieces

@@ -1,0 +1,149 @@
+"""The rule for which columns of a table hold numbers: those that reading as such cannot change."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxfeed.errors import InputError
+from jaxfeed.storage.arrow_column import offsets_of, to_numpy
+
+# The ways in which a number is written: as an integer, or with a decimal point or comma.
+INTEGER, POINT, COMMA = "integer", "point", "comma"
+_ANY = frozenset({INTEGER, POINT, COMMA})
+
+NOT_FINITE = "[-+]?(?i:nan|inf|infinity)"
+# No sign but "-" and no leading zero: "+49" and "007" are text that a number would change.
+_REAL = r"-?(?:(?:0|[1-9][0-9]*)(?:{mark}[0-9]+)?|{mark}[0-9]+)(?:[eE][-+]?[0-9]{{1,3}})?"
+_PATTERNS = {
+    INTEGER: re.compile(r"0|-?[1-9][0-9]{0,18}"),
+    POINT: re.compile(_REAL.format(mark=r"\.")),
+    COMMA: re.compile(_REAL.format(mark=",")),
+}
+_IS_NOT_FINITE = re.compile(NOT_FINITE, re.ASCII).fullmatch
+_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2},[0-9]{3}")
+
+# Cells that are sure to leave a column's notations as they are. Arrow finds the few others.
+_SHORT = r"(?:0|[1-9][0-9]{0,14})"
+_EXPONENT = r"(?:[eE](?:-[0-9]{1,3}|\+?[01]?[0-9]{1,2}))?"
+_USUAL_REAL = rf"-?(?:{_SHORT}(?:MARK[0-9]+)?|MARK[0-9]+){_EXPONENT}|{NOT_FINITE}"
+_USUAL = {
+    _ANY: r"0|-?[1-9][0-9]{0,14}",
+    frozenset({INTEGER}): r"0|-?[1-9][0-9]{0,17}|-?[1-8][0-9]{18}",
+    frozenset({POINT, COMMA}): rf"-?{_SHORT}{_EXPONENT}|{NOT_FINITE}",
+    frozenset({POINT}): _USUAL_REAL.replace("MARK", r"\."),
+    frozenset({COMMA}): _USUAL_REAL.replace("MARK", ","),
+}
+
+
+def notations_of(cell: str) -> frozenset[str]:
+    """The ways in which a cell can be read as a number without changing it."""
+    if _IS_NOT_FINITE(cell):
+        return frozenset({POINT, COMMA})
+    found = {notation for notation, pattern in _PATTERNS.items() if pattern.fullmatch(cell)}
+    if not found or math.isinf(float(cell.replace(",", "."))):
+        return frozenset()
+    if cell.lstrip("-").isdigit():
+        if float(cell) != int(cell):
+            found -= {POINT, COMMA}
+        if not -(2**63) <= int(cell) < 2**63:
+            found -= {INTEGER}
+    return frozenset(found)
+
+
+@dataclass
+class Evidence:
+    """What the cells of one column allow, as far as they have been read."""
+
+    notations: frozenset[str] = _ANY
+    filled: int = 0  # how many cells are not empty
+    has_digits: bool = False  # without any, "Nan" and "Infinity" may be names
+    has_quoted_empty: bool = False
+    plainly_decimal: bool = False  # a cell has a comma that cannot be one between thousands
+    first_comma: str = ""  # a place and a cell, for messages
+    first_text: str = ""  # the same, if most cells so far were numbers
+
+    def notation(self, name: str, decimal: str | None, delimiter: str) -> str | None:
+        """How the numbers of this column are written, or None if it is text."""
+        if not self.filled:
+            return None
+        if INTEGER in self.notations:
+            return INTEGER
+        if POINT in self.notations and decimal != ",":
+            return POINT
+        if COMMA not in self.notations or decimal == ".":
+            return None
+        if decimal is None and not (delimiter == ";" and self.plainly_decimal):
+            raise InputError(
+                f'{self.first_comma} in column "{name}" may have a decimal comma. '
+                'To read it as a number, pass format_options={"decimal": ","}; '
+                'to keep it as text, {"decimal": "."}.'
+            )
+        return COMMA
+
+    def add(self, column: Any, is_usual: bool, where: Callable[[int], str]) -> None:
+        """Adds an Arrow array of cells. `is_usual` if none of them can change the notations."""
+        if self.notations:
+            filled = int(np.count_nonzero(np.diff(offsets_of(column))))
+            self.has_quoted_empty |= filled + column.null_count < len(column)
+            self.filled += filled
+            if not is_usual:
+                self._narrow(column, where)
+        if self.notations and not self.has_digits:
+            self.has_digits = bool(_matches(column, "[0-9]").any())
+        if self.notations == {COMMA} and not self.plainly_decimal:
+            for row, cell in enumerate(column.to_pylist()):
+                if cell and "," in cell:
+                    self.first_comma = self.first_comma or f"{where(row)}: {cell!r}"
+                    self.plainly_decimal |= not _THOUSANDS.fullmatch(cell)
+
+    def _narrow(self, column: Any, where: Callable[[int], str]) -> None:
+        start = 0
+        while self.notations:
+            before = self.notations
+            for row in (start + np.flatnonzero(_is_unusual(column[start:], before))).tolist():
+                cell = column[row].as_py()
+                self.notations &= notations_of(cell)
+                if self.notations != before:
+                    start = row + 1
+                    break
+            else:
+                return
+        usual = "|".join([pattern.pattern for pattern in _PATTERNS.values()] + [NOT_FINITE, ""])
+        others = np.flatnonzero(_matches(column, f"^(?:{usual})$", invert=True)).tolist()
+        if others and 2 * len(others) < self.filled:
+            self.first_text = f"{where(others[0])}: {column[others[0]].as_py()[:40]!r}"
+
+
+def usual_columns(columns: Sequence[Any], notations: Sequence[frozenset[str]]) -> list[bool]:
+    """For each column, whether its cells leave these notations, or any fewer, as they are.
+
+    Columns are tested together, because a table may have thousands.
+    """
+    import pyarrow as pa
+
+    usual = [True] * len(columns)
+    for some in set(notations) - {frozenset()}:
+        places = [at for at, own in enumerate(notations) if own == some]
+        unusual = _is_unusual(pa.concat_arrays([columns[at] for at in places]), some)
+        for at, is_unusual in zip(places, unusual.reshape(len(places), -1).any(1), strict=True):
+            usual[at] = not is_unusual
+    return usual
+
+
+def _is_unusual(cells: Any, notations: frozenset[str]) -> Any:
+    return _matches(cells, f"^(?:{_USUAL[notations]})?$", invert=True)
+
+
+def _matches(cells: Any, pattern: str, invert: bool = False) -> Any:
+    """For each cell, whether the pattern is found in it, or with `invert` not. False for a null."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    found = pc.match_substring_regex(cells.view(pa.large_binary()), pattern)
+    return (to_numpy(found) != invert) & to_numpy(cells.is_valid())

@@ -1,0 +1,151 @@
+"""The first pass over tables: whether they quote, what their columns hold, and where rows start."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import logging
+import math
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxfeed.conversion.formats.base import Options, Report
+from jaxfeed.conversion.formats.csv_cells import Cells, read_cells
+from jaxfeed.conversion.formats.csv_layout import Layout, Position, find_layout
+from jaxfeed.conversion.formats.csv_numbers import Evidence, usual_columns
+from jaxfeed.conversion.formats.csv_rows import Rows, delimiter_of, read_rows
+from jaxfeed.conversion.formats.lines import TextFile
+from jaxfeed.errors import InputError
+from jaxfeed.support.hashing import Ints
+from jaxfeed.workers.threads import cores
+
+_log = logging.getLogger("jaxfeed")
+
+_MOST_THREADS = 8
+
+
+def settled_layout(text: TextFile, options: Options, usual: str) -> Layout:
+    """Many TSV files do not quote, and a cell may well start with a quotation mark."""
+    layout = find_layout(text, options, usual)
+    if layout.delimiter != "\t" or "quoting" in options or not layout.names:
+        return layout
+    if not any(b'"' in block for block in text.blocks()):
+        return layout
+    quoted = _reading(text, layout)
+    if not quoted.faults and not quoted.doubt:
+        return layout
+    plain_faults = _reading(text, layout._replace(quoting=False)).faults
+    if plain_faults < quoted.faults:
+        return find_layout(text, {**options, "quoting": False}, usual)
+    if plain_faults == quoted.faults and quoted.doubt:
+        raise InputError(
+            f"{text.file.url}{quoted.doubt}. If quotation marks are plain text in this file, pass "
+            'format_options={"quoting": False}; if they enclose cells, {"quoting": True}.'
+        )
+    return layout
+
+
+class _Reading(NamedTuple):
+    faults: float  # how many rows are bad
+    doubt: str  # why the quotation marks may be plain text even so
+
+
+def _reading(text: TextFile, layout: Layout) -> _Reading:
+    faults, doubt, has_quoted_cells, has_bare_quotes = 0, "", False, False
+    for rows in read_rows(text, layout, layout.start, None, int):
+        try:
+            faults += len(read_cells(rows, layout, text.file.url).bad)
+        except InputError:
+            return _Reading(math.inf, "")
+        doubt = doubt or next(filter(None, _joined_lines(rows, layout)), "")
+        has_quoted_cells |= rows.has_quoted_cells
+        has_bare_quotes |= rows.has_bare_quotes
+    if has_quoted_cells and has_bare_quotes and not doubt:
+        doubt = " has cells in quotation marks, but also such marks in cells that are not quoted"
+    return _Reading(faults, doubt)
+
+
+def _joined_lines(rows: Rows, layout: Layout) -> Iterator[str]:
+    """For each row of several lines: a remark if each line could be a row, and otherwise ""."""
+    delimiter, width = delimiter_of(layout), len(layout.names)
+    for number in np.flatnonzero(np.diff(rows.lines) > 1).tolist():
+        first, last = rows.lines[number], rows.lines[number + 1] - 1
+        row = rows.row(number)
+        fits = width > 1 and row.count(delimiter) >= 2 * (width - 1)
+        if fits and all(line.count(delimiter) == width - 1 for line in row.splitlines() if line):
+            yield f", lines {first} to {last} are one row if quoted, but each could be a row"
+        else:
+            yield ""
+
+
+def survey(
+    text: TextFile, layout: Layout, evidence: list[Evidence], piece_bytes: int, report: Report
+) -> list[Position]:
+    """Adds the cells of each column to its evidence, and returns where pieces can start."""
+    name, starts = text.file.url, [layout.start]
+    blocks = read_rows(text, layout, layout.start, None, report)
+    last_filled, blank_lines, joined, has_long_cells = 0, list[int](), "", False
+    for rows, cells, usual in _parsed(blocks, layout, evidence, name):
+        if len(cells.lines):
+            last_filled = cells.lines[-1]
+            where = functools.partial(_where, name, cells.lines)
+            for seen, column, is_usual in zip(evidence, cells.columns, usual, strict=True):
+                seen.add(column, is_usual, where)
+        blank_lines = blank_lines or cells.blank[:1].tolist()
+        for remark in () if has_long_cells else _joined_lines(rows, layout):
+            joined, has_long_cells = joined or remark, not remark
+            if has_long_cells:
+                break
+        if text.splittable:
+            starts += _starts_in(rows, layout, starts[-1].offset, piece_bytes)
+    if blank_lines and blank_lines[0] < last_filled:
+        _log.warning(
+            f"{name}: rows whose cells are all empty are left out, from line {blank_lines[0]} on."
+        )
+    if joined and not has_long_cells and layout.delimiter != "\t":
+        _log.warning(
+            f"{name}{joined}. They are read as one. If quotation marks are plain text in this "
+            'file, pass format_options={"quoting": False}.'
+        )
+    return starts
+
+
+def _where(name: str, lines: Ints, row: int) -> str:
+    return f"{name}, line {lines[row]}"
+
+
+def _starts_in(rows: Rows, layout: Layout, last: int, piece_bytes: int) -> Iterator[Position]:
+    """The rows of this block that start a piece, if the piece before starts at `last`."""
+    if not layout.delimiter.isascii():
+        return
+    offsets = rows.bounds[:-1] + (rows.end - len(rows.data))
+    while (row := offsets.searchsorted(last + max(1, piece_bytes // 2))) < len(offsets):
+        last = int(offsets[row])
+        yield Position(last, int(rows.lines[row]))
+
+
+_Parsed = tuple[Rows, Cells, list[bool]]
+
+
+def _parsed(
+    blocks: Iterable[Rows], layout: Layout, evidence: list[Evidence], name: str
+) -> Iterator[_Parsed]:
+    """Parses and tests blocks ahead on threads, which Arrow lets run side by side."""
+
+    def parse(rows: Rows, notations: list[frozenset[str]]) -> _Parsed:
+        cells = read_cells(rows, layout, name)
+        return rows, cells, usual_columns(cells.columns, notations) if len(cells.lines) else []
+
+    threads = min(cores(), _MOST_THREADS)
+    running: collections.deque[Future[_Parsed]] = collections.deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for number, rows in enumerate(blocks):
+            running.append(pool.submit(parse, rows, [seen.notations for seen in evidence]))
+            # The first block settles most columns, which makes the test of the others cheap.
+            if number == 0 or len(running) > threads:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()

@@ -1,0 +1,66 @@
+"""Finds the type of a column that is one NumPy or Arrow array, with no look at each value."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+import numpy as np
+
+from jaxfeed import fields
+from jaxfeed.conversion import declared
+from jaxfeed.conversion.array_types import array_column
+from jaxfeed.conversion.value_types import Seen
+from jaxfeed.conversion.widening import DECLARED, NULL_COLUMN, widen
+from jaxfeed.storage.arrow_column import ArrowColumn
+from jaxfeed.storage.columns import Column, Path
+
+
+def observe_whole(values: Any, hint: Column | None, path: Path) -> Seen | None:
+    """The column that holds `hint` and these values. None if they must be taken one by one."""
+    is_numpy = isinstance(values, np.ndarray) and values.dtype.kind in "biufcmMV"
+    is_arrow = isinstance(values, ArrowColumn) and values.array.null_count < len(values)
+    if not is_numpy and not is_arrow:
+        return None
+    if hint and DECLARED in hint.notes:
+        return _fitted(values, hint)
+    if is_numpy:
+        column = array_column(values.dtype, values.shape[1:], [values], hint, path)
+    else:
+        column = _arrow_column(values, hint, path)
+    column = widen(hint, column, path)
+    if isinstance(column.type, fields.Json):
+        return None
+    if is_arrow and values.is_list and column.stacks:
+        return column, values.numbers().reshape(len(values), *(column.shape or ()))
+    return column, values
+
+
+def _arrow_column(values: ArrowColumn, hint: Column | None, path: Path) -> Column:
+    kind, column = values.type, Column(values.type)
+    if isinstance(kind, fields.Array):
+        shape: tuple[int | None, ...] = ()
+        if values.is_list:
+            lengths = values.lengths()[values.is_present()]
+            shape = (int(lengths[0]) if (lengths == lengths[0]).all() else None,)
+        column = array_column(kind.dtype, shape, [values.numbers()], hint, path)
+    return widen(column, NULL_COLUMN) if values.array.null_count else column
+
+
+def _fitted(values: Any, hint: Column) -> Seen | None:
+    kind = hint.type
+    if isinstance(values, ArrowColumn):
+        has_nulls = values.array.null_count > 0
+        if isinstance(kind, fields.Text | fields.Bytes) and values.type == kind:
+            return widen(hint, NULL_COLUMN) if has_nulls else hint, values
+        if not isinstance(values.type, fields.Array) or not isinstance(kind, fields.Array):
+            return None
+        if values.is_list or (has_nulls and kind.fill is None):
+            return None
+    if isinstance(kind, fields.Array):
+        with contextlib.suppress(ValueError):  # taken one by one, the value at fault is named
+            numbers = declared.fit_column(np.asarray(values), kind)
+            if isinstance(values, ArrowColumn) and values.array.null_count:
+                numbers = np.where(values.is_present(), numbers, kind.fill)
+            return hint, numbers
+    return None
