@@ -25,6 +25,9 @@ from jaxfeed.support.hashing import digest
 
 FOLDER = ".jaxfeed-run"
 _CLAIM = f"{FOLDER}/run.json"
+# Raised whenever input is cut into tasks or chunks in another way. A receipt of an earlier way
+# would resume at the wrong row, so its task is done again.
+_CUTTING = 2
 _OUR_FILE = re.compile(
     r"([0-9a-f]{8})-(?:\d+-\d+-[0-9a-f]{8}\.array_record|[0-9a-f]{8}\.index|skipped\.jsonl)"
 )
@@ -93,6 +96,7 @@ class Run:
             "column": receipt.column and _column_json(receipt.column),
             "cursor": receipt.cursor,
             "skipped": receipt.skipped,
+            "cutting": _CUTTING,
         }
         self.store.write(f"{FOLDER}/{self.stem(task, number)}.json", _sealed(document))
 
@@ -101,6 +105,8 @@ class Run:
         with contextlib.suppress(FileNotFoundError):
             while not is_finished(receipts):
                 found = _read(store, f"{FOLDER}/{self.stem(task, len(receipts))}.json")
+                if found.get("cutting") != _CUTTING:
+                    break
                 shard = found["shard"] and Shard(**found["shard"])
                 layouts = [(count, _column_of(column)) for count, column in found["layouts"]]
                 column = found["column"] and _column_of(found["column"])
