@@ -29,8 +29,10 @@ class Array(Field):
         dtype: A NumPy dtype or its name, or the name of a small float such as `"bfloat16"`.
         shape: The shape of one value, with `None` for an axis that varies.
         fill: What conversion stores for a missing value or entry, so that the field still stacks
-            and shards. A missing array has length 0 on the axes that vary. Two arrays that differ
-            only in `fill` are the same type.
+            and shards. A missing array has length 0 on the axes that vary.
+        names: The names of the classes, if the entries are labels, as in a list of tags.
+
+    Two arrays that differ only in `fill` or `names` are the same type.
 
     Example:
         >>> Array("float32", (3,), fill=np.nan)
@@ -40,8 +42,16 @@ class Array(Field):
     dtype: np.dtype[Any]
     shape: tuple[int | None, ...]
     fill: Any = dataclasses.field(default=None, compare=False)
+    names: list[str] | None = dataclasses.field(default=None, compare=False)
 
-    def __init__(self, dtype: Any, shape: Iterable[int | None] = (), *, fill: Any = None) -> None:
+    def __init__(
+        self,
+        dtype: Any,
+        shape: Iterable[int | None] = (),
+        *,
+        fill: Any = None,
+        names: Iterable[str] | None = None,
+    ) -> None:
         try:
             axes = tuple(None if n is None else operator.index(n) for n in shape)
         except TypeError:
@@ -54,10 +64,12 @@ class Array(Field):
         object.__setattr__(self, "dtype", _storable(dtype))
         object.__setattr__(self, "shape", axes)
         object.__setattr__(self, "fill", None if fill is None else _fill(fill, self.dtype))
+        object.__setattr__(self, "names", None if names is None else Label(names).names)
 
     def __repr__(self) -> str:
         fill = "" if self.fill is None else f", fill={self.fill!s}"
-        return f"Array({self.dtype.name!r}, {self.shape}{fill})"
+        names = "" if self.names is None else f", names={self.names!r}"
+        return f"Array({self.dtype.name!r}, {self.shape}{fill}{names})"
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from jaxfeed import fields
 from jaxfeed.conversion.widening import EMPTY, NATURAL, STORED, WIDE, Misfit
 from jaxfeed.errors import InputError
 from jaxfeed.storage.columns import Column, Path
+from jaxfeed.storage.labels import ClassIds
 
 PYTHON_NUMBERS: dict[type, Any] = {bool: bool, int: np.int64, float: np.float64, complex: complex}
 JSON = Column(fields.Json())
@@ -86,6 +87,8 @@ def array_column(
     if hint and STORED in hint.notes and isinstance(hint.type, fields.Array):
         if _holds(hint.type.dtype, kind.dtype, arrays):
             kind = fields.Array(hint.type.dtype, shape)
+    if names := _class_names(arrays):
+        kind = fields.Array(kind.dtype, shape, names=names)
     notes = {NATURAL} if kind.dtype.kind == "u" else set()
     if kind.dtype.kind in "iu" and kind.dtype.itemsize == 8:
         flat = _flat(arrays)
@@ -94,6 +97,14 @@ def array_column(
         if not flat.size or flat.min() >= 0:
             notes.add(NATURAL)
     return Column(kind, notes=frozenset(notes))
+
+
+def _class_names(arrays: list[Any]) -> list[str] | None:
+    first = arrays[0]
+    if not isinstance(first, ClassIds) or first.dtype.kind not in "iu":
+        return None
+    alike = all(isinstance(array, ClassIds) and array.names == first.names for array in arrays)
+    return first.names if alike else None
 
 
 def _holds(dtype: np.dtype[Any], given: np.dtype[Any], arrays: list[Any]) -> bool:

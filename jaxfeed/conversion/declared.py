@@ -14,14 +14,16 @@ from jaxfeed import fields
 from jaxfeed.media import images, sounds
 from jaxfeed.storage.codec import MAX_RECORD_BYTES
 from jaxfeed.storage.columns import Column
-from jaxfeed.storage.json_values import plain_scalar
-from jaxfeed.storage.labels import ClassId
+from jaxfeed.storage.json_values import JsonValue, plain_scalar
+from jaxfeed.storage.labels import ClassId, ClassIds
 from jaxfeed.storage.stores import open_store
 from jaxfeed.support.paths import is_url
 
 
 def fit(value: Any, kind: fields.Field, folder: str, rate: Any = None) -> Any:
     """Raises `ValueError` with the reason. Relative media paths start from `folder`."""
+    if isinstance(value, JsonValue):
+        value = value.value
     if isinstance(kind, fields.Array):
         return _array(value, kind)
     if isinstance(kind, fields.Label):
@@ -29,6 +31,8 @@ def fit(value: Any, kind: fields.Field, folder: str, rate: Any = None) -> Any:
     if isinstance(kind, fields.Image | fields.Audio):
         return _media(value, isinstance(kind, fields.Image), folder, rate)
     if isinstance(kind, fields.Bytes):
+        if isinstance(value, str):
+            return value.encode("utf-8", "surrogateescape")
         if not isinstance(value, bytes | bytearray | memoryview):
             raise ValueError("it is not bytes")
         return bytes(value)
@@ -64,12 +68,26 @@ def _filled(value: Any, fill: Any, depth: int) -> Any:
     return fill if value is None else value
 
 
+def _class_numbers(value: Any, names: list[str]) -> Any:
+    """Lists of class names, or of labels that are numbered in another way, as numbers."""
+    if isinstance(value, ClassIds) and value.names not in (None, names):
+        own = np.array([*(value.names or ()), -1], object)  # -1 stays unlabelled
+        if ((value < -1) | (value >= len(own) - 1)).any():
+            raise ValueError("it has a label that is not the index of a class")
+        value = own[np.asarray(value)].tolist()
+    if isinstance(value, list | tuple):
+        return [_class_numbers(item, names) for item in value]
+    return _label(value, fields.Label(names)) if isinstance(value, str) else value
+
+
 def _array(value: Any, kind: fields.Array) -> Any:
     if kind.fill is not None:
         fill = kind.fill if kind.dtype.kind in "mM" else kind.fill.item()
         value = _filled(value, fill, len(kind.shape))
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         raise ValueError("it has masked entries. Give the field a fill")
+    if kind.names:
+        value = _class_numbers(value, kind.names)
     if isinstance(value, bytes | bytearray) and kind.dtype == np.uint8:
         value = np.frombuffer(value, np.uint8)
     is_time = kind.dtype.kind in "mM"

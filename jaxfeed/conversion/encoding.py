@@ -125,7 +125,9 @@ class Encoder:
         if not self.transform:
             if not isinstance(item, Mapping):
                 return Problem(
-                    at, f"the row is a {type(item).__name__}, but a record must be a dict of fields"
+                    at,
+                    f"the row is a {type(item).__name__}, but a record must be a dict of fields. "
+                    'To make it one, pass transform=lambda value: {"value": value}',
                 )
             return [item]
         try:

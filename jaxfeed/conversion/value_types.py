@@ -21,7 +21,7 @@ from jaxfeed.conversion.widening import Misfit, clash, declaration, widen
 from jaxfeed.media import images, sounds
 from jaxfeed.storage import json_values
 from jaxfeed.storage.columns import Column, Path
-from jaxfeed.storage.json_values import JsonObject
+from jaxfeed.storage.json_values import JsonObject, JsonValue
 from jaxfeed.storage.labels import ClassId
 
 Seen = tuple[Column, Any]  # a column, and values that are ready for the codec
@@ -63,7 +63,7 @@ def media_column(kind: fields.Field, files: list[Any], path: Path, rates: Any) -
     else:
         shapes = []
         for at, (frames, channels, rate) in enumerate(
-            each_of(files, path, "cannot be read as audio", sounds.probe)
+            each_of(files, path, "cannot be read as audio", sounds.probe_whole)
         ):
             if rates is not None and rates[at] is not None and rates[at] != rate:
                 raise Misfit(
@@ -119,7 +119,7 @@ def _of_one_type(
         return [media_column(kind, files, path, rates)], files
     if isinstance(first, bytes | bytearray | memoryview):
         return [Column(fields.Bytes())], list(map(bytes, values))
-    if isinstance(first, JsonObject):
+    if isinstance(first, JsonObject | JsonValue):
         return [JSON], values
     if isinstance(first, Mapping):
         return [Column({})], values  # among values of other types, so it will be refused

@@ -14,6 +14,7 @@ from jaxfeed.conversion.value_types import Seen
 from jaxfeed.conversion.widening import DECLARED, NULL_COLUMN, widen
 from jaxfeed.storage.arrow_column import ArrowColumn
 from jaxfeed.storage.columns import Column, Path
+from jaxfeed.storage.labels import ClassIds
 
 
 def observe_whole(values: Any, hint: Column | None, path: Path) -> Seen | None:
@@ -43,7 +44,8 @@ def _arrow_column(values: ArrowColumn, hint: Column | None, path: Path) -> Colum
         if values.is_list:
             lengths = values.lengths()[values.is_present()]
             shape = (int(lengths[0]) if (lengths == lengths[0]).all() else None,)
-        column = array_column(kind.dtype, shape, [values.numbers()], hint, path)
+        numbers = ClassIds.of(values.numbers(), kind.names)
+        column = array_column(kind.dtype, shape, [numbers], hint, path)
     return widen(column, NULL_COLUMN) if values.array.null_count else column
 
 
@@ -57,7 +59,7 @@ def _fitted(values: Any, hint: Column) -> Seen | None:
             return None
         if values.is_list or (has_nulls and kind.fill is None):
             return None
-    if isinstance(kind, fields.Array):
+    if isinstance(kind, fields.Array) and not kind.names:
         with contextlib.suppress(ValueError):  # taken one by one, the value at fault is named
             numbers = declared.fit_column(np.asarray(values), kind)
             if isinstance(values, ArrowColumn) and values.array.null_count:

@@ -60,6 +60,12 @@ def clash(found: str, old: Column, new: Column, path: Path) -> Misfit:
         is_number = isinstance(kind, fields.Array) and not kind.shape and kind.dtype.kind in "iuf"
         return is_number or isinstance(kind, fields.Text)
 
+    if getattr(old.type, "names", None) and getattr(new.type, "names", None):
+        return Misfit(
+            f"holds {describe(new)}, but earlier rows hold {describe(old)}. To number all alike, "
+            f"pass {declaration(path, _with_all_names(old.type, new.type))}",
+            path,
+        )
     keep_as = "Text()" if reads_as_text(old.type) and reads_as_text(new.type) else "Json()"
     return Misfit(
         f"{found}, but earlier rows hold {describe(old)}. "
@@ -68,8 +74,18 @@ def clash(found: str, old: Column, new: Column, path: Path) -> Misfit:
     )
 
 
+def _with_all_names(old: Any, new: Any) -> str:
+    names = list(dict.fromkeys([*old.names, *new.names]))
+    listed = repr(names) if len(names) <= 20 else "[...]"
+    if isinstance(old, fields.Label):
+        return f"Label({listed})"
+    return f'Array("int64", {(None,) * len(old.shape)}, names={listed})'
+
+
 def describe(column: Column) -> str:
     kind = column.type
+    if isinstance(kind, fields.Array) and kind.names:
+        return f"arrays of labels of the classes {kind.names[:8]}"
     if isinstance(kind, fields.Array):
         words = {"b": "booleans", "i": "integers", "u": "integers", "M": "timestamps"}
         word = words.get(kind.dtype.kind, "numbers")
@@ -82,7 +98,8 @@ def describe(column: Column) -> str:
 
 
 def widen(old: Column | None, new: Column, path: Path = ()) -> Column:
-    if old is None or old == new:
+    # Dicts and arrays can be equal and still differ in the names of classes.
+    if old is None or (old == new and not isinstance(new.type, dict | fields.Array)):
         return new
     nullable = old.nullable or new.nullable
     for one, other in ((old, new), (new, old)):
@@ -150,11 +167,17 @@ def _widen_type(one: Column, other: Column) -> fields.Field | None:
             dtype = np.dtype(np.uint64)
         if dtype.kind in "fc" and (WIDE in one.notes | other.notes or kinds == {"i", "u"}):
             return None
-        return fields.Array(dtype, _common(a.shape, b.shape))
+        fewer, more = sorted([a.names or [], b.names or []], key=len)
+        if more[: len(fewer)] != fewer:
+            return None
+        fill = a.fill if dtype == a.dtype else None
+        return fields.Array(dtype, _common(a.shape, b.shape), fill=fill, names=more or None)
     if a == b:
         return a
     if isinstance(a, fields.Json) and isinstance(b, fields.Array) and b.shape:
-        return fields.Array(b.dtype, (None, *b.shape[1:])) if EMPTY in one.notes else a
+        return (
+            fields.Array(b.dtype, (None, *b.shape[1:]), names=b.names) if EMPTY in one.notes else a
+        )
     if isinstance(a, fields.Label) and isinstance(b, fields.Label):
         return b if b.names[: len(a.names)] == a.names else None
     return b if isinstance(a, fields.Label) and b == fields.Array(np.int64) else None

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import io
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxfeed.errors import JaxfeedError
+from jaxfeed.media.errors import DecodeError
 from jaxfeed.support.checks import optional
 
 Pixels = NDArray[np.uint8]
@@ -19,6 +23,8 @@ SUFFIXES = frozenset("jpg jpeg jfif png bmp gif tif tiff webp avif ppm pgm pbm p
 # Pillow opens more, but some of those plug-ins run outside programs on the file.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM", "JPEG2000")
 _ORIENTATION = 0x0112
+_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}  # by channels
+_PNG_CHANNELS = {0: 1, 4: 2, 2: 3, 6: 4}  # by colour type, which is byte 25 of the file
 
 
 class ImageFile(bytes):
@@ -32,31 +38,47 @@ def _pillow() -> tuple[Any, list[str]]:
     return module, [name for name in _FORMATS if name in module.OPEN]
 
 
+@contextlib.contextmanager
+def _decode_errors() -> Iterator[None]:
+    """The file is in memory, so whatever Pillow raises, an `OSError` too, is the file's fault."""
+    try:
+        yield
+    except (DecodeError, JaxfeedError, MemoryError, ImportError):
+        raise
+    except Exception as error:
+        raise DecodeError(f"the image is damaged: {error}") from None
+
+
+@_decode_errors()
 def _open(data: bytes) -> Any:
     module, formats = _pillow()
     try:
         image = module.open(io.BytesIO(data), formats=formats)
     except module.UnidentifiedImageError:
-        raise ValueError(f"these {len(data):,} bytes are not an image file") from None
-    except module.DecompressionBombError as error:
-        raise ValueError(f"the image is over the limit of {MAX_PIXELS:,} pixels") from error
+        raise DecodeError(f"these {len(data):,} bytes are not an image file") from None
+    except module.DecompressionBombError:
+        raise DecodeError(f"the image is over the limit of {MAX_PIXELS:,} pixels") from None
     _check_size(image.height, image.width)
     return image
 
 
 def _check_size(height: int, width: int) -> None:
     if height * width > MAX_PIXELS:
-        raise ValueError(f"{width}x{height} is over the limit of {MAX_PIXELS:,} pixels")
+        raise DecodeError(f"{width}x{height} is over the limit of {MAX_PIXELS:,} pixels")
 
 
 def _orientation(image: Any, data: bytes) -> int:
     # For a PNG, asking for EXIF that is not there would decode the whole image.
-    if image.format == "PNG" and b"eXIf" not in data and b"profile type exif" not in data:
+    if image.format == "PNG" and not _png_has_exif(data):
         return 1
     try:
         return int(image.getexif().get(_ORIENTATION, 1))
     except Exception:  # viewers ignore damaged EXIF too
         return 1
+
+
+def _png_has_exif(data: bytes) -> bool:
+    return b"eXIf" in data or b"profile type exif" in data
 
 
 def _mode(image: Any) -> str:
@@ -74,6 +96,8 @@ def probe(data: bytes) -> tuple[int, int, int]:
         image = _open(data)
     # Pillow turns a TIFF upright by itself.
     sideways = image.format != "TIFF" and _orientation(image, data) in (5, 6, 7, 8)
+    if sideways and (jpeg := Jpeg.open(data)):  # it goes by EXIF alone, and Pillow also by XMP
+        return *jpeg.size, jpeg.channels
     height, width = image.size if sideways else image.size[::-1]
     return height, width, len(_mode(image))
 
@@ -86,18 +110,58 @@ def decode(data: bytes) -> Pixels:
 
 
 def decode_as(data: bytes, dtype: Any, channels: int | None) -> Any:
-    """An image as TFDS stores it, which keeps depth maps in 16-bit PNGs and floats in RGBA ones."""
+    """An image as TFDS gives it: never turned, and with so many channels.
+
+    TFDS keeps depth maps in 16-bit PNGs, and floats in RGBA ones.
+    """
     if dtype == np.uint16:
-        if channels != 1:
-            raise ValueError("16-bit images can be read exactly only with one channel")
-        return np.atleast_3d(np.array(_open(data), np.uint16))
-    pixels = decode(data)
+        return _decode_16_bits(data)
     if dtype == np.float32:
-        return pixels.view(np.float32)
-    return np.repeat(pixels, 3, axis=2) if (pixels.shape[2], channels) == (1, 3) else pixels
+        return _decode_slowly(data, upright=False).view(np.float32)
+    jpeg = Jpeg.open(data)
+    if jpeg and not jpeg.is_turned and channels in (None, jpeg.channels):
+        return jpeg.decode()
+    return _decode_slowly(data, upright=False, mode=_MODES.get(channels or 0))
 
 
-def _decode_slowly(data: bytes) -> Pixels:
+def unturned(data: bytes, channels: int | None) -> bytes:
+    """A file for which `decode` gives what `decode_as` does. Nearly always that is this one."""
+    if jpeg := Jpeg.open(data):
+        own_channels, is_turned = jpeg.channels, jpeg.is_turned
+    elif data.startswith(b"\x89PNG") and len(data) > 25 and data[25] in _PNG_CHANNELS:
+        own_channels = _PNG_CHANNELS[data[25]]
+        is_turned = _png_has_exif(data) and _orientation(_open(data), data) != 1
+    else:
+        image = _open(data)
+        own_channels, is_turned = len(_mode(image)), _orientation(image, data) != 1
+    if channels in (None, own_channels) and not is_turned:
+        return data
+    return encode(decode_as(data, np.uint8, channels))
+
+
+@_decode_errors()
+def in_mode(data: bytes, mode: str) -> bytes:
+    """The file itself if it has this mode of Pillow's, or else a lossless one that has."""
+    image = _open(data)
+    if image.mode == mode:
+        return data
+    return encode(optional("PIL.ImageOps", "image").exif_transpose(image).convert(mode))
+
+
+@_decode_errors()
+def _decode_16_bits(data: bytes) -> Any:
+    image = _open(data)
+    if len(image.getbands()) == 1:
+        return np.atleast_3d(np.array(image, np.uint16))
+    # Pillow would keep only the upper 8 bits of each colour.
+    cv2 = optional("cv2", "image")
+    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+    order = {2: [0, 3], 3: [2, 1, 0], 4: [2, 1, 0, 3]}[len(image.getbands())]
+    return np.ascontiguousarray(pixels[..., order], np.uint16)
+
+
+@_decode_errors()
+def _decode_slowly(data: bytes, upright: bool = True, mode: str | None = None) -> Pixels:
     image = _open(data)
     image.load()
     if image.mode.startswith("I"):  # converting would clip 16 bits instead of scaling them
@@ -107,7 +171,9 @@ def _decode_slowly(data: bytes) -> Pixels:
         pixels = np.clip(values * (255 if values.max() <= 1 else 1), 0, 255).round().astype("u1")
     else:
         pixels = np.array(image if image.mode == _mode(image) else image.convert(_mode(image)))
-    turn = 1 if image.format == "TIFF" else _orientation(image, data)
+    if mode not in (None, _mode(image)):
+        pixels = np.array(_pillow()[0].fromarray(pixels).convert(mode))
+    turn = _orientation(image, data) if upright and image.format != "TIFF" else 1
     return np.ascontiguousarray(_upright(np.atleast_3d(pixels), turn))
 
 
@@ -127,6 +193,7 @@ class Jpeg:
         self._data, self._stored, self._grey = data, (height, width), grey
         self._turn = _orientation(_open(data), data) if b"Exif\0\0" in data else 1
         self.size = (width, height) if self._turn in (5, 6, 7, 8) else (height, width)
+        self.channels, self.is_turned = 1 if grey else 3, self._turn != 1
 
     @classmethod
     def open(cls, data: bytes) -> Jpeg | None:

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxfeed.media.errors import DecodeError
+from jaxfeed.media.sound_lengths import length_fault
 from jaxfeed.support.checks import optional
 
 Samples = NDArray[np.float32]
@@ -19,6 +21,8 @@ MAX_SAMPLES = 2**30
 SUFFIXES = frozenset("wav flac mp3 ogg oga opus aif aiff au caf w64 sph".split())
 # In these, the header's length is exact and a seek lands on the same samples as a full decode.
 _EXACT = ("PCM", "FLOAT", "DOUBLE", "ULAW", "ALAW")
+_UNKNOWN_LENGTH = 2**63 - 1  # of a FLAC file that was written to a pipe
+_BLOCK_FRAMES = 1 << 16
 
 
 class AudioFile(bytes):
@@ -32,7 +36,7 @@ def _open(data: bytes) -> Iterator[Any]:
         with soundfile.SoundFile(_as_file(data)) as sound:
             yield sound
     except soundfile.LibsndfileError as error:
-        raise ValueError(
+        raise DecodeError(
             f"these {len(data):,} bytes are not sound audio: {error.error_string}"
         ) from None
 
@@ -53,30 +57,82 @@ def _as_file(data: bytes) -> int | io.BytesIO:
     return io.BytesIO(data)
 
 
+def _is_exact(sound: Any) -> bool:
+    return bool(sound.subtype.startswith(_EXACT) and sound.frames != _UNKNOWN_LENGTH)
+
+
+def _check_size(frames: int, channels: int) -> None:
+    if frames * channels > MAX_SAMPLES:
+        raise DecodeError(f"the audio is over the limit of {MAX_SAMPLES:,} samples")
+
+
 def _read(sound: Any, frames: int) -> Samples:
-    if frames * sound.channels > MAX_SAMPLES:
-        raise ValueError(f"the audio is over the limit of {MAX_SAMPLES:,} samples")
+    if frames == _UNKNOWN_LENGTH:
+        return _read_to_end(sound)
+    _check_size(frames, sound.channels)
     samples: Samples = sound.read(frames, dtype="float32", always_2d=True)
-    if len(samples) != frames and sound.subtype.startswith(_EXACT):
-        raise ValueError(f"the audio is cut short: {len(samples):,} of {frames:,} frames decode")
+    if len(samples) != frames and _is_exact(sound):
+        raise DecodeError(f"the audio is cut short: {len(samples):,} of {frames:,} frames decode")
     return samples
+
+
+def _read_to_end(sound: Any) -> Samples:
+    # soundfile seeks after each read of a file that can, and a seek to an unknown end fails.
+    sound.seekable = lambda: False
+    blocks: list[Samples] = []
+    while not blocks or len(blocks[-1]):
+        blocks.append(sound.read(_BLOCK_FRAMES, dtype="float32", always_2d=True))
+        _check_size((len(blocks) - 2) * _BLOCK_FRAMES, sound.channels)
+    return np.concatenate(blocks)
+
+
+def _frames(sound: Any) -> int:
+    _check_size(sound.frames if _is_exact(sound) else 0, sound.channels)
+    return int(sound.frames if _is_exact(sound) else len(_read(sound, sound.frames)))
 
 
 def probe(data: bytes) -> tuple[int, int, int]:
     """Frames, channels and rate. Lossy files are decoded, since their headers only estimate."""
     with _open(data) as sound:
-        trusted = sound.subtype.startswith(_EXACT) and sound.frames * sound.channels <= MAX_SAMPLES
-        frames = sound.frames if trusted else len(_read(sound, sound.frames))
+        return _frames(sound), sound.channels, sound.samplerate
+
+
+def probe_whole(data: bytes) -> tuple[int, int, int]:
+    """As `probe`, but it refuses a file that holds less or more than its header says."""
+    with _open(data) as sound:
+        frames = _frames(sound)
+        if fault := length_fault(data, sound, frames):
+            raise DecodeError(f"{fault}. Get the file again, or write it anew")
+        if sound.format == "FLAC" and frames and _is_exact(sound):
+            try:
+                sound.seek(frames - 1)
+                _read(sound, 1)
+            except RuntimeError:
+                raise DecodeError("it is cut short or damaged. Get the file again") from None
         return frames, sound.channels, sound.samplerate
 
 
 def decode(data: bytes, start: int = 0, frames: int | None = None) -> tuple[Samples, int]:
     """The samples from `start` on, at most `frames` of them, and the rate."""
     with _open(data) as sound:
-        if frames is not None and sound.subtype.startswith(_EXACT):
+        if frames is not None and _is_exact(sound):
             sound.seek(start)
             return _read(sound, min(frames, sound.frames - start)), sound.samplerate
         return _read(sound, sound.frames)[start:][:frames], sound.samplerate
+
+
+def conformed(data: bytes, rate: int | None, channels: int | None) -> bytes:
+    """The file itself if it has this rate and 1 or 2 channels as asked, or else one that has."""
+    with _open(data) as sound:
+        if rate in (None, sound.samplerate) and channels in (None, sound.channels):
+            return data
+    probe_whole(data)
+    samples, own_rate = decode(data)
+    if channels not in (None, samples.shape[1]):
+        samples = samples.mean(axis=1, keepdims=True).repeat(channels or 1, axis=1)
+    if rate not in (None, own_rate):
+        samples = optional("soxr", "audio").resample(samples, own_rate, rate)
+    return encode(samples, rate or own_rate)
 
 
 def encode(value: Any, rate: int) -> bytes:

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxfeed import fields
-from jaxfeed.storage.labels import class_ids
+from jaxfeed.storage.labels import ClassIds, class_ids
 from jaxfeed.support.hashing import Ints
 
 
@@ -53,6 +53,8 @@ class ArrowColumn(Sequence[Any]):
         if self.python_numbers or not isinstance(self.type, fields.Array):
             return self.array.to_pylist()
         values: Any = self.numbers().copy()  # a transform may write to it
+        if self.type.names:
+            values = ClassIds.of(values, self.type.names)
         if self.type.shape:
             ends = self.lengths().cumsum().tolist()
             values = [values[start:end] for start, end in zip([0, *ends], ends, strict=False)]

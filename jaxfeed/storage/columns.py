@@ -99,6 +99,8 @@ def to_json(columns: Columns, *, identity: bool = False) -> list[dict[str, Any]]
             entry |= {"dtype": column.type.dtype.name, "shape": list(column.type.shape)}
             if column.type.fill is not None and not identity:
                 entry["fill"] = np.asarray(column.type.fill).tobytes().hex()
+            if column.type.names is not None and not identity:
+                entry["names"] = column.type.names
         if isinstance(column.type, fields.Label):
             entry["names"] = column.type.names
         if column.nullable:
@@ -127,9 +129,8 @@ def _type_of(entry: dict[str, Any]) -> fields.Field | Columns:
     if entry["type"] == "dict":
         return from_json(entry["fields"])
     if entry["type"] == "array":
-        kind = fields.Array(entry["dtype"], entry["shape"])
-        if "fill" not in entry:
-            return kind
-        fill = np.frombuffer(bytes.fromhex(entry["fill"]), kind.dtype)[0]
-        return fields.Array(kind.dtype, kind.shape, fill=fill)
+        dtype, fill = fields.Array(entry["dtype"]).dtype, None
+        if "fill" in entry:
+            fill = np.frombuffer(bytes.fromhex(entry["fill"]), dtype)[0]
+        return fields.Array(dtype, entry["shape"], fill=fill, names=entry.get("names"))
     return fields.Label(entry["names"]) if entry["type"] == "label" else _PLAIN[entry["type"]]

@@ -12,6 +12,7 @@ import decimal
 import json
 import uuid
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,13 @@ _dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circu
 
 class JsonObject(dict[Any, Any]):
     """A dict that an input format wants kept as one value, not as nested fields."""
+
+
+@dataclass(frozen=True)
+class JsonValue:
+    """Any other value that an input format wants kept as JSON, whatever its field's others are."""
+
+    value: Any
 
 
 def plain_scalar(value: Any) -> Any:
@@ -56,6 +64,8 @@ def encode(value: Any) -> bytes:
             return item
         if depth > MAX_DEPTH:
             raise ValueError(f"it is nested deeper than the limit of {MAX_DEPTH} levels")
+        if isinstance(item, JsonValue):
+            return walk(item.value, depth)
         if isinstance(item, list | tuple):
             return [x if type(x) in _SCALARS else walk(x, depth + 1) for x in item]
         if isinstance(item, Mapping):

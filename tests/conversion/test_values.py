@@ -12,7 +12,7 @@ from hypothesis.extra import numpy as arrays
 import jaxfeed as jf
 from jaxfeed import fields
 from jaxfeed.conversion.formats.base import Lines
-from jaxfeed.conversion.formats.json import _parse_quickly
+from jaxfeed.conversion.formats.json_parsing import parse_quickly
 from jaxfeed.conversion.tasks import _bunches
 from tests.conversion.test_real_files import plain
 from tests.helpers import assert_same
@@ -170,7 +170,7 @@ JSON_PAIR = st.tuples(JSON_TEXT, st.sampled_from(["", "", "", " ", "\t "]), JSON
 def test_the_quick_json_parser_never_hides_a_repeated_key(pairs, repeat, among_many):
     pairs = pairs + [(pairs[0][0], *pairs[-1][1:])] * repeat
     line = "{" + ",".join(f'"{"".join(k)}"{gap}:"{"".join(v)}"' for k, gap, v in pairs) + "}"
-    found = _parse_quickly([line.encode()] + [b'{"filler": "text"}'] * 500 * among_many)
+    found = parse_quickly([line.encode()] + [b'{"filler": "text"}'] * 500 * among_many)
     if found is not None:
         assert list(found[0].items()) == json.loads(line, object_pairs_hook=list)
 

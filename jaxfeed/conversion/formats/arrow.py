@@ -2,38 +2,67 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from jaxfeed.conversion.formats.base import Context, FilePiece, Format, Item, Options, Piece, Report
+from jaxfeed.conversion.formats.base import (
+    Context,
+    FilePiece,
+    Format,
+    Item,
+    Options,
+    Piece,
+    Report,
+    read_errors,
+)
 from jaxfeed.conversion.formats.files import File
+from jaxfeed.conversion.formats.huggingface_features import Feature, warn_of_differences
+
+if TYPE_CHECKING:
+    from jaxfeed.conversion.formats.arrow_columns import RangeIndex
 
 _READ_BYTES = 1 << 20
+_READ_ROWS = 16384
 
 
-def items(batches: Any, features: dict[str, Any], folder: str) -> Iterator[Item]:
-    from jaxfeed.conversion.formats.arrow_values import to_table
+def items(batches: Any, rows: Feature, index: RangeIndex | None = None) -> Iterator[Item]:
+    from jaxfeed.conversion.formats.arrow_columns import to_table
 
     at = 0
     for batch in batches:
-        step = min(4096, max(1, _READ_BYTES * batch.num_rows // max(1, batch.nbytes)))
+        step = min(_READ_ROWS, max(1, _READ_BYTES * batch.num_rows // max(1, batch.nbytes)))
         for part in (batch.slice(start, step) for start in range(0, batch.num_rows, step)):
-            yield at, to_table(part, features, folder), part.nbytes
+            yield at, to_table(part, rows, index, at), part.nbytes
             at += part.num_rows
 
 
 class _Batches(FilePiece):
+    def __init__(self, file: File, rows: Feature) -> None:
+        super().__init__(file)
+        self._rows = rows
+
     def read(self, report: Report) -> Iterator[Item]:
-        from pyarrow import ipc
+        from jaxfeed.conversion.formats.arrow_columns import RangeIndex
 
-        from jaxfeed.conversion.formats.arrow_values import features_of
+        with _opened(self.file, report) as (schema, batches):
+            if index := RangeIndex.of(schema):
+                with _opened(self.file, None) as (_, again):
+                    index = index.checked(sum(batch.num_rows for batch in again), self.name)
+            yield from items(map(_validated, batches), self._rows.for_schema(schema), index)
 
-        is_file = self.file.head(6) == b"ARROW1"
-        with self.file.stream(report) as content:
-            reader = batches = ipc.open_file(content) if is_file else ipc.open_stream(content)
-            if is_file:
-                batches = map(reader.get_batch, range(reader.num_record_batches))
-            yield from items(map(_validated, batches), features_of(reader.schema), self.folder)
+
+@contextlib.contextmanager
+def _opened(file: File, report: Report | None) -> Iterator[tuple[Any, Any]]:
+    """The schema and the batches."""
+    from pyarrow import ipc
+
+    is_file = file.head(6) == b"ARROW1"
+    with file.stream(report) as content:
+        reader = batches = ipc.open_file(content) if is_file else ipc.open_stream(content)
+        if is_file:
+            batches = map(reader.get_batch, range(reader.num_record_batches))
+        yield reader.schema, batches
 
 
 def _validated(batch: Any) -> Any:
@@ -42,7 +71,10 @@ def _validated(batch: Any) -> Any:
 
 
 def _pieces(files: Sequence[File], options: Options, context: Context) -> Sequence[Piece]:
-    return [_Batches(file) for file in files]
+    for file in files[:1]:
+        with read_errors(file.url), _opened(file, None) as (schema, _):
+            warn_of_differences(Feature.of_rows(context, "").for_schema(schema), file.url)
+    return [_Batches(file, Feature.of_rows(context, file.folder)) for file in files]
 
 
 ARROW = Format(

@@ -1,23 +1,19 @@
-"""Arrow columns to exact Python and NumPy values, with Hugging Face's features on top."""
+"""Arrow arrays to exact Python and NumPy values, one for each row."""
 
 from __future__ import annotations
 
-import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from jaxfeed import fields
-from jaxfeed.conversion.declared import read_named
-from jaxfeed.conversion.formats.base import Table
+from jaxfeed.conversion.formats.huggingface_features import Feature
 from jaxfeed.datasets.batches import each
 from jaxfeed.errors import InputError
-from jaxfeed.media.images import ImageFile
-from jaxfeed.media.sounds import AudioFile
 from jaxfeed.storage.json_values import JsonObject
-from jaxfeed.storage.labels import class_ids
+from jaxfeed.storage.labels import ClassIds, class_ids
 
 _LISTS = (
     pa.ListType,
@@ -26,25 +22,27 @@ _LISTS = (
     pa.ListViewType,
     pa.LargeListViewType,
 )
-_MEDIA = {"Image": ImageFile, "Audio": AudioFile}
+_OWN_VALUES = ("arrow.uuid", "arrow.bool8", "arrow.fixed_shape_tensor")
 
 
-def features_of(schema: Any) -> dict[str, Any]:
-    stored = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
-    return dict(stored.get("info", {}).get("features") or {})
-
-
-def to_table(batch: Any, features: dict[str, Any], folder: str) -> Table:
-    names = batch.schema.names
+def check_names(names: Sequence[str]) -> None:
     if len(set(names)) < len(names):
         raise InputError(f"The table has two columns with one name: {names}. Rename one.")
-    columns = {
-        n: _values(c, features.get(n), folder) for n, c in zip(names, batch.columns, strict=True)
-    }
-    return Table(columns, batch.num_rows)
 
 
-def _is_numeric(kind: Any) -> bool:
+def unwrapped(array: Any) -> Any:
+    """One array, without a dictionary or an extension that adds nothing to its values."""
+    if isinstance(array, pa.ChunkedArray):
+        array = array.combine_chunks()
+    kind = array.type
+    if pa.types.is_dictionary(kind):
+        return unwrapped(array.dictionary_decode())
+    if isinstance(kind, pa.BaseExtensionType) and kind.extension_name not in _OWN_VALUES:
+        return unwrapped(array.storage)
+    return array
+
+
+def is_numeric(kind: Any) -> bool:
     return bool(
         pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
     )
@@ -63,63 +61,38 @@ def _with_nulls(array: Any, convert: Callable[[Any], Any]) -> Any:
     return [next(rest) if valid else None for valid in array.is_valid().to_pylist()]
 
 
-def _values(array: Any, feature: Any, folder: str, plain: bool = False) -> Any:
+def values_of(array: Any, feature: Feature, plain: bool = False) -> Any:
     """With `plain`, numbers are Python's and lists are lists, as inside a JSON value."""
-    if isinstance(array, pa.ChunkedArray):
-        array = array.combine_chunks()
+    array = unwrapped(array)
     kind = array.type
-    if pa.types.is_dictionary(kind):
-        return _values(array.dictionary_decode(), feature, folder, plain)
-    if isinstance(kind, pa.FixedShapeTensorType) and not plain:
+    if isinstance(kind, pa.FixedShapeTensorType):
+        if plain:
+            return values_of(array.storage, feature, plain)
         return _with_nulls(
             array, lambda present: np.array(present.to_numpy_ndarray()) if len(present) else []
         )
-    if isinstance(kind, pa.BaseExtensionType) and kind.extension_name not in (
-        "arrow.uuid",
-        "arrow.bool8",
-    ):
-        return _values(array.storage, feature, folder, plain)
-    named = feature.get("_type") if isinstance(feature, dict) else None
-    if isinstance(named, str) and named in _MEDIA:
-        return [_media(value, _MEDIA[named], folder) for value in array.to_pylist()]
-    if named == "ClassLabel" and feature.get("names") and not plain:
-        return class_ids(array.to_pylist(), fields.Label(feature["names"]))
-    if _is_time(kind) or (_is_numeric(kind) and not plain):
+    if feature.decodes:
+        return list(map(feature.decode, array.to_pylist()))
+    if feature.class_names and not plain:
+        return class_ids(array.to_pylist(), fields.Label(feature.class_names))
+    if _is_time(kind) or (is_numeric(kind) and not plain):
         return _with_nulls(array, lambda present: np.array(present.to_numpy(zero_copy_only=False)))
     if pa.types.is_time(kind):
         return array.cast(pa.string()).to_pylist()
     if pa.types.is_struct(kind):
-        inner = feature.get("feature") if named == "Sequence" else feature
-        return _with_nulls(array, lambda present: _struct(present, inner, folder, plain))
+        return _with_nulls(array, lambda present: _struct(present, feature, plain))
     if pa.types.is_map(kind):
-        return _with_nulls(array, lambda present: _maps(present, folder))
+        return _with_nulls(array, lambda present: _maps(present, feature._replace(spec=None)))
     if isinstance(kind, _LISTS):
-        inner = (
-            feature[0]
-            if isinstance(feature, list) and feature
-            else named and feature.get("feature")
-        )
-        return _with_nulls(array, lambda present: _lists(present, inner, folder, plain))
+        return _with_nulls(array, lambda present: _lists(present, feature.item(), plain))
     return array.to_pylist()
 
 
-def _media(value: Any, wrap: Any, folder: str) -> Any:
-    if not isinstance(value, dict):
-        return wrap(value) if isinstance(value, bytes) else value
-    try:
-        return wrap(
-            value["bytes"] if value.get("bytes") is not None else read_named(value["path"], folder)
-        )
-    except (ValueError, TypeError, KeyError) as error:
-        raise InputError(
-            f"A row in {folder} names a media file instead of holding it, and {error}."
-        ) from None
-
-
-def _struct(array: Any, feature: Any, folder: str, plain: bool) -> list[Any]:
-    features = feature if isinstance(feature, dict) else {}
-    children = zip(array.type, array.flatten(), strict=True)
-    columns = {f.name: _values(child, features.get(f.name), folder, plain) for f, child in children}
+def _struct(array: Any, feature: Feature, plain: bool) -> list[Any]:
+    names = [field.name for field in array.type]
+    check_names(names)
+    children = zip(names, array.flatten(), strict=True)
+    columns = {name: values_of(child, feature.field(name), plain) for name, child in children}
     return list(each(columns, len(array)))
 
 
@@ -128,20 +101,24 @@ def _slices(array: Any, flat: Any) -> list[Any]:
     return [flat[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 
 
-def _lists(array: Any, feature: Any, folder: str, plain: bool) -> list[Any]:
+def _lists(array: Any, item: Feature, plain: bool) -> list[Any]:
     flat = innermost = array.flatten()
-    depth = 0
+    depth, innermost_item = 0, item
     while isinstance(innermost.type, _LISTS) and not innermost.null_count:
-        innermost, depth = innermost.flatten(), depth + 1
+        innermost, depth, innermost_item = innermost.flatten(), depth + 1, innermost_item.item()
     if (
         plain
         or innermost.null_count
-        or not (_is_numeric(innermost.type) or _is_time(innermost.type))
+        or not (is_numeric(innermost.type) or _is_time(innermost.type))
     ):
-        return _slices(array, list(_values(flat, feature, folder, plain=True)))
-    if not depth:
-        return _slices(array, np.array(flat.to_numpy(zero_copy_only=False)))
-    return [_stacked(parts) for parts in _slices(array, _lists(flat, None, folder, False))]
+        return _slices(array, list(values_of(flat, item, plain=True)))
+    if depth:
+        lists = [_stacked(parts) for parts in _slices(array, _lists(flat, item.item(), False))]
+    else:
+        lists = _slices(array, np.array(flat.to_numpy(zero_copy_only=False)))
+    if names := innermost_item.class_names:
+        return [ClassIds.of(v, names) if isinstance(v, np.ndarray) else v for v in lists]
+    return lists
 
 
 def _stacked(parts: list[Any]) -> Any:
@@ -154,10 +131,10 @@ def _stacked(parts: list[Any]) -> Any:
     ]
 
 
-def _maps(array: Any, folder: str) -> list[Any]:
+def _maps(array: Any, feature: Feature) -> list[Any]:
     kind = array.type
     entries = array.cast(pa.list_(pa.struct([kind.key_field, kind.item_field])))
-    keys, items = (list(_values(part, None, folder, True)) for part in entries.flatten().flatten())
+    keys, items = (list(values_of(part, feature, True)) for part in entries.flatten().flatten())
     maps: list[Any] = []
     for pairs in _slices(entries, list(zip(keys, items, strict=True))):
         simple = all(isinstance(key, str | int | float | bytes) for key, _ in pairs)

@@ -11,7 +11,7 @@ from typing import Any
 from jaxfeed import fields
 from jaxfeed.conversion.formats.base import BadRow, Context
 from jaxfeed.conversion.formats.csv_numbers import COMMA, INTEGER, POINT, Evidence, notations_of
-from jaxfeed.conversion.formats.json import parse_json
+from jaxfeed.conversion.formats.json_parsing import parse_json
 from jaxfeed.conversion.widening import NULL
 from jaxfeed.storage.arrow_column import ArrowColumn
 

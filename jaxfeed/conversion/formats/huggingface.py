@@ -8,8 +8,17 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from jaxfeed.conversion.formats import arrow
-from jaxfeed.conversion.formats.base import Input, Item, Options, Piece, Report, read_errors
+from jaxfeed.conversion.formats.base import (
+    Context,
+    Input,
+    Item,
+    Options,
+    Piece,
+    Report,
+    read_errors,
+)
 from jaxfeed.conversion.formats.files import File
+from jaxfeed.conversion.formats.huggingface_features import Feature, warn_of_differences
 from jaxfeed.conversion.formats.iterable import from_iterable
 from jaxfeed.errors import InputError
 from jaxfeed.support import checks
@@ -56,17 +65,23 @@ def _input(data: Any) -> Input:
     # Going through Arrow keeps media as their files, but would pass over an on-the-fly transform.
     if data.features is None or getattr(data, "format", {}).get("type") == "custom":
         return from_iterable(data)
-    return Input(lambda context: [_Tables(data)])
+    return Input(functools.partial(_pieces, data))
+
+
+def _pieces(data: Any, context: Context) -> list[Piece]:
+    rows = Feature.of_rows(context, "")._replace(spec=data.features.to_dict())
+    warn_of_differences(rows, "The dataset")
+    return [_Tables(data, rows)]
 
 
 class _Tables(Piece):
     name, size, portable = "the dataset", 0, False
 
-    def __init__(self, data: Any) -> None:
-        self._data = data
+    def __init__(self, data: Any, rows: Feature) -> None:
+        self._data, self._rows = data, rows
 
     def read(self, report: Report) -> Iterator[Item]:
         tables = self._data.with_format("arrow").iter(batch_size=256)
-        for item in arrow.items(tables, self._data.features.to_dict(), ""):
+        for item in arrow.items(tables, self._rows):
             report(item[2])
             yield item

@@ -14,7 +14,7 @@ from jaxfeed.media.images import ImageFile
 from jaxfeed.media.sounds import AudioFile
 from jaxfeed.storage.columns import MAX_DEPTH, Column, Columns
 from jaxfeed.storage.json_values import JsonObject
-from jaxfeed.storage.labels import ClassId
+from jaxfeed.storage.labels import ClassId, ClassIds
 
 _NUMBERS = {int, float, bool, type(None)}
 
@@ -77,6 +77,8 @@ def typed(row: dict[str, Any], columns: Columns) -> dict[str, Any]:
             row[name] = (ImageFile if isinstance(kind, fields.Image) else AudioFile)(value)
         elif isinstance(kind, fields.Label) and value is not None:
             row[name] = ClassId(value, kind)
+        elif isinstance(kind, fields.Array) and kind.names and isinstance(value, np.ndarray):
+            row[name] = ClassIds.of(value, kind.names)
         elif isinstance(kind, fields.Json) and isinstance(value, dict):
             row[name] = JsonObject(value)
     return row

@@ -1,19 +1,14 @@
-"""JSON Lines, and JSON files that hold an array of records or one record after another."""
+"""JSON Lines, and JSON files that hold an array, a table, or one record after another."""
 
 from __future__ import annotations
 
-import codecs
-import collections
 import itertools
-import json
-import math
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import msgspec
-import numpy as np
-
+from jaxfeed.conversion.formats import json_tables
 from jaxfeed.conversion.formats.base import (
     BadRow,
     Context,
@@ -27,92 +22,25 @@ from jaxfeed.conversion.formats.base import (
     read_errors,
 )
 from jaxfeed.conversion.formats.files import File
-from jaxfeed.conversion.formats.lines import LinePiece, TextFile, decode
-from jaxfeed.errors import InputError
-from jaxfeed.storage.codec import MAX_RECORD_BYTES
-from jaxfeed.storage.columns import MAX_DEPTH
+from jaxfeed.conversion.formats.json_parsing import parse_json, parse_quickly
+from jaxfeed.conversion.formats.json_scanner import Scanner
+from jaxfeed.conversion.formats.lines import LinePiece, TextFile
+from jaxfeed.support import checks
 
-_quick = msgspec.json.Decoder().decode
+__all__ = ["JSON", "JSONL", "parse_json"]
+
+_log = logging.getLogger("jaxfeed")
+
 _NOT_BLANK = re.compile(rb"[^ \t\r\x1a]")
-_SPACED_MARK = re.compile(rb'"[ \t\r\n]+:')
-_ESCAPED_MARK = re.compile(rb"\\u00(?:22|3[aA])")
-_SPACE = re.compile(r"[ \t\r\n\x1a\ufeff]*")
-
-
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found = dict(pairs)
-    if len(found) < len(pairs):
-        (name, _), *_ = collections.Counter(name for name, _ in pairs).most_common(1)
-        raise BadRow(f'field "{name}" appears twice in one object, so one value would be lost')
-    return found
-
-
-def _float(text: str) -> float:
-    if math.isinf(value := float(text)):
-        raise BadRow(f"the number {text[:40]} is too large for a float")
-    return value
-
-
-# Slower, but it takes NaN and lone surrogates as Python writes them, and sees repeated keys.
-_careful = json.JSONDecoder(object_pairs_hook=_object, parse_float=_float)
-
-
-def _reason(error: Exception) -> str:
-    if isinstance(error, RecursionError):
-        return f"the JSON is nested deeper than the limit of {MAX_DEPTH} levels"
-    if isinstance(error, json.JSONDecodeError):
-        return f"this is not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}"
-    return str(error)
-
-
-def _marks(text: bytes) -> int | None:
-    """No fewer than the keys: the quotes before a colon. None if white space parts such a pair."""
-    if len(text) < 8192:  # too short for NumPy to pay
-        return None if _SPACED_MARK.search(text) else text.count(b'":')
-    codes = np.frombuffer(text, np.uint8)
-    colons = np.flatnonzero(codes == ord(":"))
-    last, second, third = (codes.take(colons - back, mode="clip") for back in (1, 2, 3))
-    suspect = (last <= ord(" ")) & ((second <= ord(" ")) | (second == ord('"')))
-    if suspect.any() and _SPACED_MARK.search(text):
-        return None
-    escaped = (second == ord("\\")) & (third != ord("\\"))
-    return int(np.count_nonzero((last == ord('"')) & ~escaped))
-
-
-def _parse_quickly(lines: list[bytes]) -> list[Any] | None:
-    """None if these lines need the careful parser, which sees a key that is repeated.
-
-    No key is, if the values have as many keys as the text has quotes before a colon.
-    """
-    try:
-        values, text = list(map(_quick, lines)), b"".join(lines)
-        if (marks := _marks(text)) is None:
-            return None
-        if set(map(type, values)) != {dict} or sum(map(len, values)) != marks:
-            again = msgspec.json.encode(values)
-            if _ESCAPED_MARK.search(text) or again.count(b'":') != text.count(b'":'):
-                return None
-    except (msgspec.DecodeError, ValueError, OverflowError, RecursionError):
-        return None
-    return values
-
-
-def parse_json(line: bytes) -> Any:
-    if values := _parse_quickly([line]):
-        return values[0]
-    try:
-        return _careful.decode(decode(line).lstrip("\ufeff"))
-    except (ValueError, RecursionError) as error:
-        raise BadRow(_reason(error)) from None
 
 
 class _LineParser:
     __call__ = staticmethod(parse_json)
-    many = staticmethod(_parse_quickly)
+    many = staticmethod(parse_quickly)
 
 
 class _Lines(LinePiece):
-    parse = _LineParser()
+    parse: Any = _LineParser()
 
     def read(self, report: Report) -> Iterator[Item]:
         first = 1
@@ -128,169 +56,138 @@ class _Lines(LinePiece):
             first += len(lines)
 
 
-class _Scanner:
-    """Reads a JSON file a value at a time, so that memory does not grow with the file."""
+def _text_record(value: Any) -> Any:
+    return {"text": value} if isinstance(value, str) else value
 
-    def __init__(self, text: TextFile, report: Report) -> None:
-        self._name, self._blocks = text.file.url, text.blocks(report)
-        self._decoder = codecs.getincrementaldecoder("utf-8")()
-        self._text, self._at, self._ended = "", 0, False
-        self.line = 1
 
-    def fail(self, problem: str, line: int = 0) -> InputError:
-        return InputError(f"{self._name}, line {line or self.line}: {problem}.")
+def _text_line(line: bytes) -> Any:
+    return _text_record(parse_json(line))
 
-    def peek(self) -> str:
-        while True:
-            self._move(_SPACE.match(self._text, self._at).end())  # type: ignore[union-attr]
-            if self._at < len(self._text) or not self._more():
-                return self._text[self._at : self._at + 1]
 
-    def take(self, marks: str) -> str:
-        mark = self.peek()
-        if not mark or mark not in marks:
-            raise self.fail(
-                f"this is not valid JSON: expected {' or '.join(marks)}, found {mark or 'the end'}"
-            )
-        self._at += 1
-        return mark
-
-    def value(self) -> Item:
-        self.peek()
-        while True:
-            try:
-                try:
-                    value, end = _careful.raw_decode(self._text, self._at)
-                except BadRow as bad:
-                    value, end = bad, json.JSONDecoder().raw_decode(self._text, self._at)[1]
-                if end < len(self._text) - 2 or self._ended:  # a number may go on in the next block
-                    line, size = self.line, end - self._at
-                    self._move(end)
-                    return line, value, size
-            except json.JSONDecodeError as error:
-                cut_off = error.pos > len(self._text) - 16 or error.msg.startswith("Unterminated")
-                if self._ended or not cut_off:
-                    line = self.line + self._text.count("\n", self._at, error.pos)
-                    raise self.fail(_reason(error), line) from None
-            except (ValueError, RecursionError) as error:
-                raise self.fail(_reason(error)) from None
-            self._more()
-
-    def array(self) -> Iterator[Item]:
-        self.take("[")
-        if self.peek() == "]":
-            self.take("]")
-            return
-        yield self.value()
-        while self.take(",]") == ",":
-            yield self.value()
-
-    def _move(self, to: int) -> None:
-        self.line += self._text.count("\n", self._at, to)
-        self._at = to
-
-    def _more(self) -> bool:
-        """At least doubles what is held, so a long value is parsed only a few times."""
-        parts, wanted = [self._text[self._at :]], len(self._text) - self._at
-        if wanted > MAX_RECORD_BYTES:
-            raise self.fail(f"a value is over the limit of {MAX_RECORD_BYTES:,} bytes")
-        while wanted >= 0 and not self._ended:
-            block = next(self._blocks, None)
-            self._ended = block is None
-            try:
-                parts.append(self._decoder.decode(block or b"", self._ended))
-            except UnicodeDecodeError as error:
-                line = (
-                    self.line
-                    + "".join(parts).count("\n")
-                    + error.object.count(b"\n", 0, error.start)
-                )
-                raise self.fail(
-                    'the text is not UTF-8. Pass format_options={"encoding": "cp1252"} or the like',
-                    line,
-                ) from None
-            wanted -= len(parts[-1])
-        self._text, self._at = "".join(parts), 0
-        return bool(self._text)
+def _numbered_columns(value: Any) -> dict[str, Any]:
+    if not isinstance(value, list):
+        raise BadRow('the row is not a list, as orient="values" says')
+    return {f"column_{at}": cell for at, cell in enumerate(value)}
 
 
 class _Document(FilePiece):
-    def __init__(self, text: TextFile, key: str | None) -> None:
+    def __init__(self, text: TextFile, options: Options, context: Context, is_only: bool) -> None:
         super().__init__(text.file)
-        self.text, self.key = text, key
+        self._text, self._key, self._orient = text, options.get("key"), options.get("orient")
+        self._has_transform, self._is_only = context.has_transform, is_only
+        if self._orient == "values":
+            self.parse = _numbered_columns
 
     def where(self, number: int) -> str:
-        return f"{self.name}, line {number}"
+        """A row of a table in one object has no line of its own, and is numbered from -1 down."""
+        return f"{self.name}, line {number}" if number > 0 else f"{self.name}, row {-1 - number}"
 
     def read(self, report: Report) -> Iterator[Item]:
-        scanner = _Scanner(self.text, report)
-        if self.key is not None:
+        scanner = Scanner(self._text, report)
+        if self._key is not None:
             yield from self._under_key(scanner)
         elif scanner.peek() == "[":
-            yield from scanner.array()
+            yield from self._array(scanner)
         elif scanner.peek():
             first = scanner.value()
-            if not scanner.peek():
-                _check_not_a_wrapper(first[1], scanner)
-            yield first
+            if isinstance(first[1], dict) and (self._orient or not scanner.peek()):
+                yield from self._object(first, scanner)
+            else:
+                yield first
             while scanner.peek():
-                yield scanner.value()
+                item = scanner.value()
+                is_table = self._orient and isinstance(item[1], dict)
+                yield from self._object(item, scanner) if is_table else [item]
         if scanner.peek():
             raise scanner.fail("there is more after the end of the JSON value")
 
-    def _under_key(self, scanner: _Scanner) -> Iterator[Item]:
+    def _array(self, scanner: Scanner) -> Iterator[Item]:
+        """If it starts with a string, each string is a `text`. A transform gets them bare."""
+        if self._orient not in (None, "values"):
+            raise scanner.fail(f'this is an array, not an object as orient="{self._orient}" says')
+        is_text = None
+        for line, value, size in scanner.array():
+            if is_text is None:
+                is_text = isinstance(value, str) and not self._has_transform and not self._orient
+            yield line, _text_record(value) if is_text else value, size
+
+    def _object(self, item: Item, scanner: Scanner) -> Iterator[Item]:
+        line, value, size = item
+        try:
+            orient = self._orient or self._orient_of(value)
+            rows = list(json_tables.rows_of(value, orient))
+        except ValueError as error:
+            raise scanner.fail(str(error), line) from None
+        if orient == "object":
+            return iter([item])
+        return ((-1 - number, row, size // len(rows)) for number, row in enumerate(rows))
+
+    def _orient_of(self, value: dict[str, Any]) -> str:
+        if not self._has_transform:
+            return json_tables.orient_of(value, self._is_only)
+        # The transform may be there to take this very object apart.
+        json_tables.check_not_a_wrapper(value)
+        if self._is_only:
+            _log.warning(
+                f"{self.name} is one object, and the transform gets it whole. If it is a table, "
+                'say how it is laid out, as with format_options={"orient": "columns"}.'
+            )
+        return "object"
+
+    def _under_key(self, scanner: Scanner) -> Iterator[Item]:
         keys, mark = [], scanner.take("{")
         while mark != "}":
             keys.append(scanner.value()[1])
             scanner.take(":")
-            if keys[-1] == self.key:
-                yield from scanner.array()
+            if keys[-1] == self._key:
+                is_table = self._orient not in (None, "values") and scanner.peek() == "{"
+                yield from (
+                    self._object(scanner.value(), scanner) if is_table else self._array(scanner)
+                )
             else:
                 scanner.value()
             mark = scanner.take(",}")
-        if self.key not in keys:
-            raise scanner.fail(f"there is no key {self.key!r}, only {keys[:12]}")
+        if self._key not in keys:
+            raise scanner.fail(f"there is no key {self._key!r}, only {keys[:12]}")
 
 
-def _check_not_a_wrapper(value: Any, scanner: _Scanner) -> None:
-    for key, inner in value.items() if isinstance(value, dict) else ():
-        if isinstance(inner, list) and inner and all(isinstance(item, dict) for item in inner):
-            raise scanner.fail(
-                f"the file is one object, with a list of objects under {key!r}. If those are the "
-                f'records, pass format_options={{"key": "{key}"}}. To keep the object as one '
-                'record, put it on one line and pass format="jsonl"',
-                1,
-            )
-
-
-def _is_lines(text: TextFile, by_default: bool) -> bool:
+def _first_lines(text: TextFile) -> list[bytes]:
     with read_errors(text.file.url):
-        first, *others = next(text.blocks(), b"").strip().split(text.newline(), 2)
-    first = first.strip()
+        return next(text.blocks(), b"").strip().splitlines()[:2] or [b""]
+
+
+def _is_lines(first_lines: list[bytes], by_default: bool) -> bool:
+    first, others = first_lines[0].strip(), first_lines[1:]
     if first in (b"{", b"[") or (first.startswith(b"[") and not (others and first.endswith(b"]"))):
         return False
     return by_default or (
-        bool(others) and first.startswith(b"{") and first.endswith(b"}") and others[0][:1] in b"{\r"
+        bool(others) and first.startswith(b"{") and first.endswith(b"}") and others[0][:1] in b"{"
     )
 
 
 def _pieces(
     files: Sequence[File], options: Options, context: Context, lines: bool = False
 ) -> Sequence[Piece]:
+    if "orient" in options:
+        checks.choice("orient", options["orient"], json_tables.ORIENTS)
     pieces: list[Piece] = []
     for text in (TextFile.of(file, options) for file in files):
-        if "key" not in options and _is_lines(text, lines):
-            newline = text.newline()
-            pieces += [_Lines(text, newline, *ends) for ends in text.stretches(context.piece_bytes)]
-        else:
-            pieces.append(_Document(text, options.get("key")))
+        first_lines = _first_lines(text)
+        if "key" in options or "orient" in options or not _is_lines(first_lines, lines):
+            pieces.append(_Document(text, options, context, len(files) == 1))
+            continue
+        newline = text.newline()
+        for start, stop in text.stretches(context.piece_bytes):
+            pieces.append(piece := _Lines(text, newline, start, stop))
+            if first_lines[0].startswith(b'"') and not context.has_transform:
+                piece.parse = _text_line
     return pieces
 
 
 JSONL = Format(
     "jsonl",
     frozenset({"jsonl", "ndjson", "jsonlines", "ldjson"}),
-    ("encoding",),
+    ("encoding", "key", "orient"),
     lambda files, options, context: _pieces(files, options, context, lines=True),
 )
-JSON = Format("json", frozenset({"json"}), ("encoding", "key"), _pieces)
+JSON = Format("json", frozenset({"json"}), ("encoding", "key", "orient"), _pieces)

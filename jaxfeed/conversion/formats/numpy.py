@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxfeed import fields
 from jaxfeed.conversion.formats.base import (
     Context,
     Format,
@@ -23,6 +24,7 @@ from jaxfeed.conversion.formats.base import (
     read_errors,
 )
 from jaxfeed.conversion.formats.files import File
+from jaxfeed.conversion.widening import declaration
 from jaxfeed.errors import InputError
 from jaxfeed.storage.codec import MAX_RECORD_BYTES
 from jaxfeed.support import checks
@@ -100,7 +102,8 @@ def _opened(file: File, member: str | None) -> Iterator[Any]:
 def _values(array: Any) -> Any:
     if array.dtype.names:
         return {name: _values(array[name]) for name in array.dtype.names}
-    return array.tolist() if array.dtype.kind in "USV" else array
+    is_small_float = array.dtype.type.__module__ == "ml_dtypes"
+    return array.tolist() if array.dtype.kind in "USV" and not is_small_float else array
 
 
 class _Rows(Piece):
@@ -123,7 +126,29 @@ class _Rows(Piece):
             at += rows
 
 
+def _typed(name: str, array: _Array, context: Context) -> _Array:
+    """NumPy saves bfloat16 and float8 as bare bytes, so only the schema can say what they are."""
+    dtype = array.dtype
+    if dtype.kind != "V" or dtype.names or dtype.itemsize > 2:
+        return array
+    known = context.declared.get(name) or context.stored.get(name)
+    kind = known.type if known else None
+    if isinstance(kind, fields.Array) and kind.dtype.itemsize == dtype.itemsize:
+        return array._replace(dtype=kind.dtype)
+    if isinstance(kind, fields.Bytes | fields.Json) or (context.has_transform and not known):
+        return array
+    likely = "bfloat16" if dtype.itemsize == 2 else "float8_e4m3fn"
+    as_floats = declaration((name,), f'Array("{likely}", {array.shape[1:]})')
+    as_bytes = declaration((name,), "Json()" if array.shape[1:] else "Bytes()")
+    raise InputError(
+        f"{array.file.url} does not say what the {dtype.itemsize}-byte values of {name!r} are, as "
+        f"happens when NumPy saves {likely}. If that is their type, pass {as_floats}; to keep "
+        f"them as bytes, {as_bytes}."
+    )
+
+
 def _cut(arrays: dict[str, _Array], context: Context) -> list[Piece]:
+    arrays = {name: _typed(name, array, context) for name, array in arrays.items()}
     lengths = {name: array.shape[0] for name, array in arrays.items()}
     if len(set(lengths.values())) > 1:
         where = checks.listing(dict.fromkeys(array.file.url for array in arrays.values()))

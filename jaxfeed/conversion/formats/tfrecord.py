@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import io
 import itertools
 import struct
+import zlib
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, BinaryIO
 
@@ -42,6 +44,16 @@ def _crc(data: bytes) -> bytes:
 
 def _is_header(head: bytes) -> bool:
     return len(head) >= 12 and _crc(head[:8]) == head[8:12]
+
+
+def _is_zlib(head: bytes) -> bool:
+    return len(head) >= 2 and head[0] & 0x8F == 8 and int.from_bytes(head[:2], "big") % 31 == 0
+
+
+def _starts_as_tfrecord(head: bytes) -> bool:
+    with contextlib.suppress(zlib.error):
+        return _is_header(head) or _is_header(zlib.decompressobj().decompress(head, 12))
+    return False
 
 
 def frames(content: BinaryIO, name: str, first: int = 0) -> Iterator[Item]:
@@ -88,10 +100,7 @@ class TFRecords(Records):
 
     def read(self, report: Report) -> Iterator[Item]:
         count = 0
-        # A record's length can look like the start of a gzip file, so the header is asked first.
-        with self.file.open(buffer=12) as raw:
-            plain = _is_header(raw.read(12))
-        with self.file.open(report) if plain else self.file.stream(report) as content:
+        with self._content(report) as content:
             if self._start:
                 content.seek(self._start)
             for item in itertools.islice(frames(content, self.name, self._first), self._count):
@@ -101,6 +110,23 @@ class TFRecords(Records):
             raise InputError(
                 f"{self.name} has {count} records instead of {self.expected}. Get it again."
             )
+
+    @contextlib.contextmanager
+    def _content(self, report: Report) -> Iterator[Any]:
+        # A record's length can look like the start of compressed data, so the header goes first.
+        with self.file.open(buffer=12) as raw:
+            head = raw.read(12)
+        if _is_header(head):
+            with self.file.open(report) as content:
+                yield content
+        elif _is_zlib(head):
+            import pyarrow
+
+            with self.file.open(report) as raw:  # this codec takes zlib's framing too
+                yield io.BufferedReader(pyarrow.CompressedInputStream(raw, "gzip"))
+        else:
+            with self.file.stream(report) as content:
+                yield content
 
 
 class ArrayRecordRows(Records):
@@ -170,7 +196,7 @@ TFRECORD = Format(
     frozenset({"tfrecord", "tfrecords", "tfrec"}),
     ("records", "lists"),
     functools.partial(_pieces, TFRecords),
-    _is_header,
+    _starts_as_tfrecord,
 )
 ARRAY_RECORD = Format(
     "array_record",

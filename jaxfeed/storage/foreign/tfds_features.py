@@ -58,10 +58,10 @@ class FeatureReader:
             return self.feature({"image": {"shape": {"dimensions": shape}}}, key, (*axes, frames))
         column, items = self._leaf(node, key, bool(axes))
         if not axes:
-            return Feature(column, lambda found: _only(items(found, key), key, column))
+            return Feature(column, lambda found: _only(items, found, key, column))
         kind = column.type
         if isinstance(kind, fields.Array) and len(axes) == 1:
-            column = Column(fields.Array(kind.dtype, (*axes, *kind.shape)))
+            column = Column(fields.Array(kind.dtype, (*axes, *kind.shape), names=kind.names))
         else:
             column = Column(fields.Json())
         return Feature(column, lambda found: _nested(found, key, len(axes), items))
@@ -70,21 +70,26 @@ class FeatureReader:
         self, node: Any, key: str, in_sequence: bool
     ) -> tuple[Column, Callable[[Features, str], Any]]:
         """The column of one item, and how to get all items that are stored under a name."""
-        if "text" in node or node.get("tensor", {}).get("dtype") in ("string", "object", "str"):
-            shape = _shape(node.get("tensor", {}))
-            kind = fields.Text() if "text" in node else fields.Json() if shape else fields.Bytes()
-            convert: Any = bytes.decode if "text" in node else bytes
-            if shape and not in_sequence:
-                return Column(kind), lambda found, name: [list(found.get(name, ()))]
-            return Column(kind), lambda found, name: list(map(convert, found.get(name, ())))
+        if node.get("text", {}).get("use_encoder"):
+            node = {"tensor": {"dtype": "int64", "shape": {"dimensions": [-1]}}}
+        if "text" in node:
+            return Column(fields.Text()), _texts
+        if node.get("tensor", {}).get("dtype") in ("string", "object", "str"):
+            shape, optional = _shape(node["tensor"]), bool(node["tensor"].get("optional"))
+            column = Column(fields.Json() if shape else fields.Bytes(), nullable=optional)
+            return column, lambda found, name: _strings(found, name, shape, in_sequence)
         if "classLabel" in node:
-            names = (self._side_file(f"{key.replace('/', '-')}.labels.txt") or "").splitlines()
+            listed = self._side_file(f"{key.replace('/', '-')}.labels.txt") or ""
+            names = [name.strip() for name in listed.split("\n") if name.strip()]
             count = int(node["classLabel"].get("numClasses", 0))
-            names = [n for n in names if n] or [
-                str(n) for n in range(count if count <= 2**20 else 0)
-            ]
-            label = fields.Label(names) if names and not in_sequence else fields.Array(np.int64)
+            label: fields.Field = fields.Array(np.int64, names=names or None)
+            if not in_sequence and (names or 0 < count <= 2**20):
+                label = fields.Label(names or map(str, range(count)))
             return Column(label), lambda found, name: np.asarray(found.get(name, ()), np.int64)
+        if "boundingBox" in node:
+            node = {
+                "tensor": {"dtype": "float32", "shape": {"dimensions": [4]}} | node["boundingBox"]
+            }
         if "image" in node:
             return self._image(node["image"], in_sequence)
         if "audio" in node and node["audio"].get("lazyDecode"):
@@ -104,7 +109,9 @@ class FeatureReader:
     def _image(self, spec: Any, in_sequence: bool) -> tuple[Column, Callable[[Features, str], Any]]:
         shape, dtype = _shape(spec) or (None, None, None), np.dtype(spec.get("dtype", "uint8"))
         if dtype == np.uint8 and not in_sequence:
-            return Column(fields.Image(), decoded=shape), lambda found, name: found.get(name, [])
+            return Column(fields.Image(), decoded=shape), lambda found, name: [
+                _image_file(data, shape[-1]) for data in found.get(name, ())
+            ]
         if dtype == np.uint8 and not self._decode_frames:
             return Column(fields.Bytes()), lambda found, name: found.get(name, [])
 
@@ -151,10 +158,33 @@ def _tensors(found: Features, name: str, kind: fields.Array, encoding: str, many
     )
 
 
-def _only(items: Any, key: str, column: Column) -> Any:
-    if len(items) != 1 and not (column.nullable and not len(items)):
-        raise ValueError(f"feature {key!r} has {len(items)} values instead of one")
-    return items[0] if len(items) else None
+def _texts(found: Features, name: str) -> list[str]:
+    """TFDS does not check that text is UTF-8. Other bytes become surrogates, as in file names."""
+    return [data.decode("utf-8", "surrogateescape") for data in found.get(name, ())]
+
+
+def _strings(found: Features, name: str, shape: Shape, many: bool) -> Any:
+    flat = np.array(list(found.get(name, ())), object)
+    sizes = [-1 if size is None else size for size in shape]
+    return flat.reshape(-1 if many or not shape else 1, *sizes).tolist()
+
+
+def _image_file(data: bytes, channels: int | None) -> bytes:
+    try:
+        return images.unturned(data, channels)
+    except ValueError:  # a bad file or a missing decoder is reported when the image is decoded
+        return data
+
+
+def _only(items: Callable[[Features, str], Any], found: Features, key: str, column: Column) -> Any:
+    # features.json does not say whether a text is optional.
+    is_optional = column.nullable or isinstance(column.type, fields.Text)
+    if is_optional and key not in found and f"{key}/value" not in found:
+        return None
+    values = items(found, key)
+    if len(values) != 1:
+        raise ValueError(f"feature {key!r} has {len(values)} values instead of one")
+    return values[0]
 
 
 def _nested(found: Features, key: str, depth: int, items: Callable[[Features, str], Any]) -> Any:
@@ -181,7 +211,11 @@ def _from_old_form(node: Any) -> Any:
     if kind == "ClassLabel":
         return {"classLabel": {"numClasses": content.get("num_classes") or 0}}
     if kind == "BBoxFeature":
-        kind, content = "Tensor", {"shape": [4], "dtype": "float32"}
+        return {"boundingBox": {}}
+    if kind == "LabeledImage":
+        kind = "Image"
+    if kind in ("Translation", "TranslationVariableLanguages"):
+        return {"translation": content | {"variableLanguagesPerExample": kind != "Translation"}}
     if kind in ("Image", "Video", "Tensor", "Scalar", "Audio"):
         name = "tensor" if kind == "Scalar" else kind.lower()
         spec = {"dtype": "int64"} if kind == "Audio" else {}
