@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import os
 import queue
 import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, Protocol
+
+from jaxfeed.support.machine import cores as cores
 
 # What each job is doing right now, by job, for messages about stalls.
 ACTIVITY: dict[Any, Any] = {}
@@ -21,12 +22,6 @@ class Pool(Protocol):
         """What the job is busy with."""
 
     def close(self) -> None: ...
-
-
-def cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def activity_of(job: Any) -> str:

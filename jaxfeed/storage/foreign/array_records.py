@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import os
 import tempfile
-import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +16,7 @@ from jaxfeed.storage.remote.store import RemoteStore
 from jaxfeed.storage.stores import storage_errors
 from jaxfeed.support.arrays import bounds_of, bucket, groups
 from jaxfeed.support.hashing import Ints, digest
+from jaxfeed.support.locks import ProcessLock
 from jaxfeed.support.paths import is_url
 from jaxfeed.workers.threads import concurrently
 
@@ -28,7 +28,7 @@ class _Reader:
     def __init__(self, path: str) -> None:
         from array_record.python.array_record_module import ArrayRecordReader
 
-        self._lock = threading.Lock()
+        self._lock = ProcessLock()
         self._reader = ArrayRecordReader(path, _RANDOM_ACCESS, file_reader_buffer_size=4096)
         # The library opens a missing or cut file without complaint, as one with no records.
         if not self._reader.ok():
@@ -36,7 +36,8 @@ class _Reader:
         self.records = int(self._reader.num_records())
 
     def read(self, records: list[int]) -> list[bytes]:
-        with self._lock:  # one at a time is faster than a list, unless they follow each other
+        with self._lock.held:
+            # One at a time is faster than a list, unless they follow each other.
             if len(records) > 1 and records == list(range(records[0], records[-1] + 1)):
                 found = self._reader.read(records[0], records[-1] + 1)
             else:

@@ -24,8 +24,10 @@ import numpy as np
 
 from jaxfeed.storage.codec import Buffer
 from jaxfeed.storage.framing import Ranges
+from jaxfeed.support import machine
 from jaxfeed.support.arrays import bounds_of
 from jaxfeed.support.hashing import Ints
+from jaxfeed.support.locks import ProcessLock
 
 _MAP_FIXED = 0x10
 _IOV_MAX = 1024
@@ -102,7 +104,7 @@ class Mapping:
         self._addresses = self._offsets + address_of(np.frombuffer(self._space, np.uint8))
         self._absent = np.ones(len(paths), bool)
         self._complete = False
-        self._lock = threading.Lock()
+        self._lock = ProcessLock()
         self._cold = self._was_cold = False
 
     @classmethod
@@ -110,9 +112,8 @@ class Mapping:
         """None where plain reads serve better: network mounts, and data far beyond the page
         cache, whose page tables would grow with every record touched."""
         try:
-            memory = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
             count = len(paths) + sum(len(other.paths) for other in list(_live))
-            if not _libc() or sum(sizes) > memory // 2 or count > _MAX_MAPPINGS:
+            if not _libc() or sum(sizes) > machine.memory() // 2 or count > _MAX_MAPPINGS:
                 return None
             mapping = cls(paths, sizes) if _is_local(os.stat(paths[0]).st_dev) else None
         except OSError:
@@ -183,7 +184,7 @@ class Mapping:
         wanted = shards[self._absent[shards]]
         if not len(wanted):
             return True
-        with self._lock:
+        with self._lock.held:
             for shard in np.unique(wanted[self._absent[wanted]]).tolist():
                 address, size = int(self._addresses[shard]), int(self._sizes[shard])
                 try:

@@ -6,7 +6,6 @@ import collections
 import functools
 import os
 import resource
-import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -16,6 +15,7 @@ from jaxfeed.storage.codec import Buffer
 from jaxfeed.storage.framing import Ranges
 from jaxfeed.storage.local.mapping import Mapping
 from jaxfeed.storage.shards import cut, padded
+from jaxfeed.support.locks import ProcessLock
 
 # Past this size a system call per range costs little, and plain reads keep resident memory flat.
 _MAPPED_UP_TO = 16 << 10
@@ -29,30 +29,36 @@ class OpenFiles:
 
     def __init__(self) -> None:
         self._files: collections.OrderedDict[Hashable, Any] = collections.OrderedDict()
-        self._lock = threading.RLock()  # the garbage collector may call `forget` at any time
+        self._lock = ProcessLock()  # re-entrant: the garbage collector may call `forget`
 
     def get(self, owner: object, shard: int, opener: Callable[[], Any]) -> Any:
         key = id(owner), shard
-        with self._lock:
+        with self._lock.held:
             if key in self._files:
                 self._files.move_to_end(key)
                 return self._files[key]
         file = opener()
         limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         most = 1024 if limit == resource.RLIM_INFINITY else min(1024, max(1, limit // 4))
-        with self._lock:
+        with self._lock.held:
             self._files[key] = file
             while len(self._files) > most:
                 self._files.popitem(last=False)
         return file
 
     def forget(self, owner: object, shards: Sequence[int]) -> None:
-        with self._lock:
+        with self._lock.held:
             for shard in shards:
                 self._files.pop((id(owner), shard), None)
 
+    def forget_all(self) -> None:
+        self._files = collections.OrderedDict()
+
 
 OPEN_FILES = OpenFiles()
+# An inherited ArrayRecord reader shares its position in the file with the parent's, and may have
+# been in the middle of a read.
+os.register_at_fork(after_in_child=OPEN_FILES.forget_all)
 
 
 class _Descriptor:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import os
 import secrets
 from collections.abc import Iterator
 
 from jaxfeed.errors import InputError
+from jaxfeed.storage.local.file_locks import acquire, lock_file
 from jaxfeed.storage.store_protocol import Entry, storage_errors
 
 
@@ -36,7 +36,10 @@ class LocalStore:
                 try:
                     return os.link(draft, path)
                 except FileExistsError:
-                    pass
+                    # NFS sends a request again if its answer is lost, and then meets its own link.
+                    with contextlib.suppress(FileNotFoundError):
+                        if os.path.samefile(draft, path):
+                            return None
                 except OSError:  # a file system without links
                     if not os.path.exists(path):
                         return self.publish(draft, name)
@@ -85,23 +88,17 @@ class LocalStore:
     @contextlib.contextmanager
     def lock(self, *, shared: bool) -> Iterator[None]:
         """The kernel drops the lock with its process, so a kill leaves nothing to clean up."""
-        with storage_errors(f"create {self.root}"):
-            os.makedirs(self.root, exist_ok=True)
-            descriptor = os.open(f"{self.root}/.jaxfeed-lock", os.O_RDWR | os.O_CREAT, 0o666)
-        try:
-            try:
-                fcntl.flock(
-                    descriptor, fcntl.LOCK_NB | (fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
-                )
-            except BlockingIOError:
-                raise InputError(
-                    f"Another conversion is writing to {self.root}. Wait until it has ended."
-                ) from None
-            except OSError:
-                pass  # a file system without locks; the run's own file still keeps others out
+        with contextlib.ExitStack() as stack:
+            with storage_errors(f"create {self.root}"):
+                os.makedirs(self.root, exist_ok=True)
+                descriptor = stack.enter_context(lock_file(f"{self.root}/.jaxfeed-lock"))
+            # On a file system without locks, the run's own file still keeps others out.
+            with contextlib.suppress(OSError):
+                if not acquire(descriptor, shared=shared):
+                    raise InputError(
+                        f"Another conversion is writing to {self.root}. Wait until it has ended."
+                    )
             yield
-        finally:
-            os.close(descriptor)
 
 
 def _sync(path: str) -> None:
