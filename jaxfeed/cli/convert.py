@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import importlib
 import json
+import logging
 import os
 import re
 import runpy
 import shlex
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from jaxfeed import fields
+from jaxfeed.conversion import summary
 from jaxfeed.conversion.convert import convert
 from jaxfeed.conversion.formats import FOLDER_FORMATS, FORMATS
+from jaxfeed.conversion.inputs import Request, resolve
 from jaxfeed.errors import InputError
 from jaxfeed.support import checks
+from jaxfeed.support.paths import location
 
 _TYPES = {
     kind.__name__.lower(): kind()
@@ -24,14 +30,24 @@ _TYPES = {
 }
 _PASSED_ON = (
     *("format", "split", "tokenizer", "text_field", "eos_id", "shard_size", "shard_records"),
-    *("compression", "mode", "on_error", "workers"),
+    *("compression", "mode", "on_error", "workers", "transform_version"),
 )
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("inputs", nargs="+", metavar="INPUT", help='a file, folder, glob, URL or "tfds:NAME"')
-    add("-o", "--output", required=True, help="a folder, gs:// or s3://")
+    add(
+        "inputs",
+        nargs="+",
+        metavar="INPUT",
+        help='a file, folder, archive, glob, URL or "tfds:NAME"',
+    )
+    add("-o", "--output", help="a folder, gs:// or s3://")
+    add(
+        "--dry-run",
+        action="store_true",
+        help="print the format, splits, files, classes and what is left out, and write nothing",
+    )
     add(
         "--format",
         choices=[*FORMATS, *FOLDER_FORMATS],
@@ -47,6 +63,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--split", help="the split to write, or to pick from an input that has several")
     add(
+        "--splits",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="NAME=GLOB",
+        help="which files of the input folder are which split; repeatable, also for one NAME",
+    )
+    add(
         "--schema",
         action="append",
         default=[],
@@ -58,6 +82,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--transform",
         metavar="MODULE:FUNCTION",
         help="applied to each row; MODULE may be a .py file",
+    )
+    add(
+        "--transform-version",
+        metavar="TEXT",
+        help="stands for the transform when this run is compared with an earlier one",
     )
     add("--tokenizer", help="a hub name, a tokenizer.json or a SentencePiece model")
     add("--text-field", help="the field to tokenize (default: text)")
@@ -81,24 +110,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FLAGS",
         help='for Beam, as in --beam-options="--runner=FlinkRunner"',
     )
+    parser.set_defaults(usage_error=parser.error)
 
 
 def run(arguments: argparse.Namespace) -> None:
+    if arguments.output is None and not arguments.dry_run:
+        arguments.usage_error("the following arguments are required: -o/--output")
     options = {
         name: value for name in _PASSED_ON if (value := getattr(arguments, name)) is not None
     }
-    data = convert(
-        arguments.inputs,
-        arguments.output,
-        format_options={
-            name: _json_or_text(v)
-            for name, v in _pairs("--format-options", arguments.format_options).items()
-        },
-        schema={name: _field(kind) for name, kind in _pairs("--schema", arguments.schema).items()},
-        transform=arguments.transform and _function(arguments.transform),
-        engine=_engine(arguments),
-        **options,
-    )
+    given = _pairs("--format-options", arguments.format_options)
+    options |= {
+        "format_options": {name: _json_or_text(value) for name, value in given.items()},
+        "splits": _splits(arguments.splits),
+        "schema": {n: _field(kind) for n, kind in _pairs("--schema", arguments.schema).items()},
+        "engine": _engine(arguments),
+    }
+    if arguments.dry_run:
+        return _dry_run(arguments, options["format_options"], options["splits"])
+    transform = arguments.transform and _function(arguments.transform)
+    with _printed_summary():
+        data = convert(arguments.inputs, arguments.output, transform=transform, **options)
     if arguments.part:
         print(
             f"Part {arguments.part} is done. "
@@ -108,6 +140,41 @@ def run(arguments: argparse.Namespace) -> None:
         print(
             f"{data}: {len(data):,} records, version {data.version}, fingerprint {data.fingerprint}"
         )
+
+
+def _dry_run(arguments: argparse.Namespace, format_options: dict[str, Any], splits: Any) -> None:
+    if arguments.inputs[0].startswith("tfds:"):
+        raise InputError(
+            f"A dry run writes nothing, so it cannot prepare {arguments.inputs[0]}. "
+            "Give the folder of a prepared dataset."
+        )
+    output = arguments.output and location("output", arguments.output)
+    request = Request(arguments.format, format_options, arguments.split, splits, output)
+    reading = resolve(arguments.inputs, request)
+    summary.warn(reading)
+    print(*summary.describe(reading, in_full=True), sep="\n")
+
+
+@contextlib.contextmanager
+def _printed_summary() -> Iterator[None]:
+    logger, handler = logging.getLogger(summary.LOGGER), logging.StreamHandler(sys.stdout)
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(logging.NOTSET)
+        logger.propagate = True
+
+
+def _splits(given: list[str]) -> dict[str, list[Any]] | None:
+    splits: dict[str, list[Any]] = {}
+    for text in given:
+        for name, globs in _pairs("--splits", [text]).items():
+            splits.setdefault(name, []).extend(globs if isinstance(globs, list) else [globs])
+    return splits or None
 
 
 def _engine(arguments: argparse.Namespace) -> Any:

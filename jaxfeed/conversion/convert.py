@@ -5,31 +5,30 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from jaxfeed import fields
-from jaxfeed.conversion import plan
+from jaxfeed.conversion import plan, summary
 from jaxfeed.conversion.commit import commit
 from jaxfeed.conversion.encoding import Encoder
 from jaxfeed.conversion.engines import Engine, LocalRunner, run_on_beam
 from jaxfeed.conversion.formats.base import Context, Input
-from jaxfeed.conversion.identity import identify
-from jaxfeed.conversion.inputs import resolve
+from jaxfeed.conversion.identity.runs import Identity, Recipe, can_be_compared
+from jaxfeed.conversion.inputs import Request, resolve
 from jaxfeed.conversion.receipts import Run
 from jaxfeed.conversion.tasks import BadInput, Converter, Task
 from jaxfeed.conversion.tokenizing import TOKENS, Tokenizer
 from jaxfeed.datasets.dataset import Dataset
 from jaxfeed.datasets.loading import load, split_name
-from jaxfeed.errors import InputError, JaxfeedError
-from jaxfeed.storage import manifest
+from jaxfeed.errors import InputError, JaxfeedError, StorageError
 from jaxfeed.storage.columns import Column, Columns, from_schema, to_json
 from jaxfeed.storage.manifest import Version
 from jaxfeed.storage.stores import open_store
 from jaxfeed.support import checks
 from jaxfeed.support.hashing import digest
-from jaxfeed.support.paths import location
+from jaxfeed.support.paths import location, natural
 
 
 def convert(
@@ -39,8 +38,10 @@ def convert(
     format: str | None = None,
     format_options: Mapping[str, Any] | None = None,
     split: str | None = None,
+    splits: Mapping[str, str | Sequence[str]] | None = None,
     schema: Mapping[str, Any] | None = None,
     transform: Callable[[dict[str, Any]], Any] | None = None,
+    transform_version: str | None = None,
     tokenizer: str | os.PathLike[str] | None = None,
     text_field: str = "text",
     eos_id: int | None = None,
@@ -54,15 +55,48 @@ def convert(
 ) -> Dataset:
     """Writes `inputs` to `output` as ArrayRecord shards, and opens the result.
 
-    `inputs` is a path, folder, glob or list of them, `"tfds:NAME"`, a dataset, or any iterable
-    of dicts. Running it again resumes it. docs/converting.md describes formats and options.
-    With `engine="part:I/N"` nothing is committed yet, and the result is None.
+    Running it again resumes it, or does nothing if it has finished. docs/converting.md
+    describes the formats and layouts.
+
+    Args:
+        inputs: A path, folder, archive, glob or list of them, `"tfds:NAME"`, a dataset, or any
+            iterable of dicts.
+        output: The folder to write, on a disk or in an object store.
+        format: The format of the files. By default it is detected.
+        format_options: Options of that format, such as `{"header": False}`.
+        split: Picks one split of an input that has several. Otherwise it names the split.
+        splits: Says which files of the folder `inputs` are which, with a glob or a list of them
+            for each split, as in `{"train": "a/*.csv", "test": "b/*.csv"}`.
+        schema: Types from `jf.fields` for some fields. The others are inferred.
+        transform: Turns a row into a dict, a list of dicts, or None to drop it.
+        transform_version: Stands for the transform when this run is compared with an earlier
+            one. Change it whenever the transform would give other rows.
+        tokenizer: A hub name, a tokenizer.json or a SentencePiece model.
+        text_field: The field to tokenize.
+        eos_id: The id to append to each document. By default it is the tokenizer's own.
+        shard_size: A shard ends at about this size.
+        shard_records: The most records in a shard.
+        compression: None or "zstd".
+        mode: "create", "append" or "overwrite".
+        on_error: "raise", or "skip" to leave bad rows out and list them.
+        workers: How many processes to use. By default, all cores.
+        engine: "beam" or Beam's `PipelineOptions`; or "part:I/N" and then "commit".
+
+    Returns:
+        The split that was written. Of several, "train", or else the first by name. None for
+        `engine="part:I/N"`, which commits nothing yet.
     """
     output, how = location("output", output), Engine.checked(engine)
     mode = checks.choice("mode", mode, ("create", "append", "overwrite"))
     workers = None if workers is None else checks.integer("workers", workers, 0, 1024)
     if transform is not None and not callable(transform):
         raise InputError(f"transform must be a function, not {transform!r}.")
+    if transform_version is not None:
+        if not isinstance(transform_version, str | int) or transform_version == "":
+            raise InputError(f'transform_version must be like "3", not {transform_version!r}.')
+        if transform is None:
+            raise InputError("transform_version stands for a transform. Pass the transform too.")
+        transform_version = str(transform_version)
     if tokenizer is None and (eos_id is not None or text_field != "text"):
         raise InputError("text_field and eos_id are for tokenizing. Pass a tokenizer too.")
     if not isinstance(format_options, Mapping | None):
@@ -85,14 +119,26 @@ def convert(
         None if shard_records is None else checks.integer("shard_records", shard_records, 1),
     )
     split = None if split is None else split_name(split)
-    splits = resolve(inputs, format, dict(format_options or {}), split, output)
+    reading = resolve(inputs, Request(format, dict(format_options or {}), split, splits, output))
+    sources = {str(name): source for name, source in reading.splits.items()}
+    if os.path.isfile(output):
+        raise StorageError(f"Cannot create the folder {output}: it is a file. Name a new folder.")
     if mode == "create":
-        plan.check_output(output, list(splits))
-    for name, source in splits.items():
-        job.convert(split_name(name), source, [format, format_options])
+        plan.check_output(output, list(sources))
+    recipe = job.recipe(format, format_options, transform_version)
+    files = sorted(
+        (f for each in sources.values() for f in each.files), key=lambda f: natural(f.url)
+    )
+    joined = [list(file) for file in files] if len(sources) > 1 else None
+    identities = {name: Identity.of(source, recipe, joined) for name, source in sources.items()}
+    # Every split is checked first, so that none is refused after hours of work on the others.
+    unfinished = [name for name in sources if job.has_work(name, identities[name])]
+    summary.announce(reading)
+    for name in unfinished:
+        job.convert(name, identities[name])
     if how.kind == "part":
         return None  # type: ignore[return-value]
-    return load(output, "train" if "train" in splits else min(splits))
+    return load(output, "train" if "train" in sources else min(sources))
 
 
 @dataclass(frozen=True)
@@ -106,39 +152,57 @@ class _Job:
     shard_bytes: int
     shard_records: int | None
 
-    def convert(self, split: str, source: Input, reading: Any) -> None:
-        identity = self._identity(source, reading)
-        if identity is None and self.engine.kind in ("part", "commit"):
+    def recipe(self, format: str | None, format_options: Any, version: str | None) -> Recipe:
+        encoder, tokenizer = self.encoder, self.encoder.tokenizer
+        tokenizing = tokenizer and [
+            digest(tokenizer.data),
+            tokenizer.text_field,
+            tokenizer.record["eos_id"],
+        ]
+        options = {
+            "format": format,
+            "format_options": dict(format_options or {}),
+            "schema": to_json(self.declared) or None,
+            "tokenizer": tokenizing,
+            "compression": encoder.zstd or None,
+            "on_error": encoder.skip or None,
+            "shard_size": self.shard_bytes,
+            "shard_records": self.shard_records,
+        }
+        first = [encoder.zstd, encoder.skip, self.shard_bytes, self.shard_records, tokenizing]
+        first_options = [to_json(self.declared), first]
+        return Recipe.of(
+            options, encoder.transform, version, [format, format_options], first_options
+        )
+
+    def has_work(self, split: str, identity: Identity) -> bool:
+        """It writes nothing, so an identical run works on a read-only folder."""
+        if identity.doubt and self.engine.kind in ("part", "commit"):
+            advice = ' Pass transform_version="1" to stand for it.' if identity.recipe.doubt else ""
             raise InputError(
-                "Parts must recognise each other's work, which needs files as input and a "
-                "transform that refers only to plain values, functions and installed modules."
+                f"Parts must recognise each other's work, but {identity.doubt}.{advice}"
             )
+        store = open_store(f"{self.output}/{split}")
+        if not plan.is_done(store, self.mode, identity):
+            return True
+        plan.warn_if_read_differently(store, identity)
+        if Run.find(store):  # perhaps one that was stopped before it had cleaned up
+            with contextlib.suppress(JaxfeedError), store.lock(shared=False):
+                plan.claim(store, self.mode, identity, False)
+        return False
+
+    def convert(self, split: str, identity: Identity) -> None:
         store = open_store(f"{self.output}/{split}")
         with store.lock(shared=self.engine.kind == "part"):
             run, kept = plan.claim(store, self.mode, identity, self.engine.kind == "part")
             if run is None:
                 return
             try:
-                self._carry_out(run, split, source, kept)
+                self._carry_out(run, split, identity.source, kept)
             except BaseException as error:
                 with contextlib.suppress(JaxfeedError):
                     self._after_failure(run, error)
                 raise
-
-    def _identity(self, source: Input, reading: Any) -> str | None:
-        encoder, tokenizer = self.encoder, self.encoder.tokenizer
-        code = identify([encoder.transform, reading])
-        if source.identity is None or code is None:
-            return None
-        tokenizing = tokenizer and [
-            digest(tokenizer.data),
-            tokenizer.text_field,
-            tokenizer.record["eos_id"],
-        ]
-        options = [encoder.zstd, encoder.skip, self.shard_bytes, self.shard_records, tokenizing]
-        return digest(
-            source.identity, code, to_json(self.declared), options, manifest.FORMAT_VERSION
-        )
 
     def _carry_out(self, run: Run, split: str, source: Input, kept: list[Version]) -> None:
         size = plan.task_bytes(source.size, self.shard_bytes)
@@ -180,7 +244,7 @@ class _Job:
         if self.engine.kind == "part":
             return
         has_shards = any(entry.name.startswith(run.name) for entry in run.store.list()[0])
-        hopeless = isinstance(error, BadInput) or run.identity is None
+        hopeless = isinstance(error, BadInput) or not can_be_compared(run.identity)
         if hopeless or not has_shards:
             run.clean_up()
 

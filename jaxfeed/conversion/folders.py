@@ -1,203 +1,156 @@
-"""Works out what a set of files is: their format, splits and classes, and which are strays."""
+"""Finds the one layout that accounts for all files of a folder, or says why there is none."""
 
 from __future__ import annotations
 
-import collections
-import functools
-import itertools
-import logging
-import os
-import re
+import dataclasses
 from collections.abc import Mapping, Sequence
 
-from jaxfeed.conversion.formats import FORMATS, media
-from jaxfeed.conversion.formats.base import Context, Format, Input, Options, Piece, read_errors
+from jaxfeed.conversion import layouts, packed
+from jaxfeed.conversion.formats import FOLDER_FORMATS, FORMATS, metadata
+from jaxfeed.conversion.formats.base import Options
 from jaxfeed.conversion.formats.files import File
+from jaxfeed.conversion.layouts import kinds, patterns, saved, split_names, table_logs
+from jaxfeed.conversion.layouts.base import Folder, Layout, Reading, Unfit
 from jaxfeed.errors import InputError
 from jaxfeed.support import checks
 
-_log = logging.getLogger("jaxfeed")
-
-_SPLITS = ("train", "training", "test", "testing", "val", "valid", "validation", "dev", "eval")
-_BY_SUFFIX = {suffix: format for format in FORMATS.values() for suffix in format.suffixes}
-_MEDIA = ("image", "audio")
-_PAPERWORK = re.compile(
-    r"(readme|licen[sc]e|copying|changelog|citation|notice|_success|_metadata|_common_metadata)(\W.*)?"
-    r"|(dataset_infos?|metadata|manifest|config|stats|info|schema|index|sizes)\.json|.*_stats\.json",
-    re.IGNORECASE,
-)
-_METADATA = re.compile(r"metadata\.(csv|tsv|jsonl|parquet)", re.IGNORECASE)
+UNMATCHED = "no pattern of splits matches it"
 
 
-def detect(file: File) -> Format:
-    """By content where that is certain, else by name, else by how the text looks."""
-    named = _BY_SUFFIX.get(file.suffix)
-    if named and named.name in _MEDIA:
-        return named
-    with read_errors(file.url):
-        with file.open(buffer=512) as raw:
-            head = raw.read(512)
-        head = head if any(format.sniff(head) for format in FORMATS.values()) else file.head(4096)
-    if found := next((format for format in FORMATS.values() if format.sniff(head)), named):
-        return found
-    if re.match(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"', head):
-        return FORMATS["json"]
-    if not file.suffix and b"\0" not in head:
-        return FORMATS["text"]
-    raise InputError(
-        f"Cannot tell the format of {file.url}. Pass format: one of {checks.listing(FORMATS, 20)}."
-    )
+def read(
+    root: str,
+    files: Mapping[str, File],
+    format: str | None,
+    options: Options,
+    splits: Mapping[str, Sequence[str]] | None = None,
+) -> Reading:
+    """Reads a folder or the content of an archive.
 
-
-def of_files(files: Sequence[File], format: Format | None, options: Options) -> Input:
-    """Exactly these files, in this order."""
-    formats = [format or detect(file) for file in files]
-    allowed = dict.fromkeys(option for each in formats for option in each.options)
-    checks.known_keys(f"format_options for {formats[0].name}", options, allowed)
-
-    def pieces(context: Context) -> list[Piece]:
-        runs = itertools.groupby(zip(formats, files, strict=True), lambda pair: pair[0])
-        return [
-            p
-            for each, run in runs
-            for p in each.pieces([file for _, file in run], options, context)
-        ]
-
-    return Input.of_files(files, pieces)
-
-
-def of_folder(
-    root: str, files: Mapping[str, File], format: Format | None, options: Options
-) -> dict[str | None, Input]:
-    """`files` are all those below `root`, by relative name, in order."""
-    given, (format, chosen) = format, _choose(root, files, format)
-    metadata = (
-        [name for name in files if _METADATA.fullmatch(files[name].name)]
-        if format.name in _MEDIA
-        else []
-    )
-    splits = _by_split(chosen, format.name not in _MEDIA)
-    if format.name not in _MEDIA:
-        inputs = {
-            split: of_files([files[n] for n in names], given, options)
-            for split, names in splits.items()
-        }
-    elif metadata:
-        media_files = [files[name] for name in chosen]
-        splits = _by_split(metadata, False)
-        inputs = {
-            s: _described(format, [files[n] for n in names], media_files, options)
-            for s, names in splits.items()
-        }
-        splits[""] = chosen
-    else:
-        checks.known_keys(f"format_options for {format.name}", options, ())
-        inputs = _classified(format, files, splits)
-    used = {name for names in splits.values() for name in names}
-    if strays := [name for name in files if name not in used]:
-        _log.warning(
-            f"Reading {root} as {format.name}, and leaving out {checks.listing(strays, 5)}."
-        )
-    return inputs
-
-
-def _choose(
-    root: str, files: Mapping[str, File], format: Format | None
-) -> tuple[Format, list[str]]:
-    names = [name for name, file in files.items() if not _PAPERWORK.fullmatch(file.name)] or list(
-        files
-    )
-    if format:
-        return format, [name for name in names if files[name].suffix in format.suffixes] or names
-    kinds = collections.defaultdict(list)
-    for name in names:
-        if files[name].suffix in _BY_SUFFIX:
-            kinds[_BY_SUFFIX[files[name].suffix].name].append(name)
-    if not kinds:
-        return detect(files[names[0]]), names
-    sizes = {kind: sum(files[name].size for name in some) for kind, some in kinds.items()}
-    main = max(sizes, key=lambda kind: sizes[kind])
-    if {"json", "jsonl"} <= set(kinds) and main in ("json", "jsonl"):
-        both = set(kinds["json"] + kinds["jsonl"])
-        kinds[main] = [name for name in names if name in both]
-        kinds.pop("json" if main == "jsonl" else "jsonl")
-
-    def is_rival(kind: str) -> bool:
-        if main in _MEDIA:
-            return kind in _MEDIA and len(kinds[kind]) > len(kinds[main]) // 10
-        return kind not in (*_MEDIA, "text") and main != "text"
-
-    if main == "text" and len(others := [k for k in kinds if k not in (*_MEDIA, "text")]) == 1:
-        main = others[0] if len(kinds["text"]) <= 2 else main  # notes beside a small table
-    if rivals := [kind for kind in kinds if kind != main and is_rival(kind)]:
+    Args:
+        root: Where it is.
+        files: All visible files below it by relative name, in natural order.
+        format: The format that the user chose, if any.
+        options: The user's `format_options`.
+        splits: The globs of each split, if the user gave them.
+    """
+    chosen = FORMATS.get(format or "")
+    unread = {name: kinds.SCRATCH for name in files if kinds.is_scratch(name)}
+    unread |= table_logs.outdated(root, {n: f for n, f in files.items() if n not in unread})
+    if "=" in root.rpartition("/")[2]:
+        unread |= table_logs.outdated_by_log_above(files)
+    left_out = {files[name].url: reason for name, reason in unread.items()}
+    rest = {name: file for name, file in files.items() if name not in unread}
+    if not rest:
         raise InputError(
-            f"{root} holds files of several formats: {kinds[main][0]} is {main}, and "
-            f"{kinds[rivals[0]][0]} is {rivals[0]}. Choose with format, or with a glob."
+            f"{root} holds only what a writer left behind, such as {next(iter(files))}. "
+            "Let the job that writes it finish."
         )
-    return FORMATS[main], kinds[main]
+    folder = Folder(root, rest, chosen, options, _by_layout)
+    if splits is not None:
+        reading = _as_given(dataclasses.replace(folder, read=_opened_by_layout), splits)
+    elif format in FOLDER_FORMATS:
+        if (found := saved.read_as(format, folder)) is None:
+            raise InputError(
+                f"{root} is not a {format} folder: the files that describe it are missing."
+            )
+        reading = found
+    else:
+        reading = _opened_by_layout(folder)
+    return dataclasses.replace(reading, left_out=left_out | reading.left_out, root=root)
 
 
-def _by_split(names: list[str], in_file_names: bool) -> dict[str | None, list[str]]:
-    """By folders such as train/ and test/, or by file names such as train-0.csv and test.csv."""
-    in_folders = [name for name in names if "/" in name]
-    tops = {name.split("/")[0] for name in in_folders}
-    known = {top for top in tops if top.lower() in _SPLITS}
-    splits: dict[str | None, list[str]] = collections.defaultdict(list)
-    if known and (known == tops or any(top.lower() == "train" for top in known) and len(known) > 1):
-        for name in in_folders:
-            top = name.split("/")[0]
-            splits[top.lower() if top in known else top].append(name)
-        return dict(splits)
-    for name in names if in_file_names else ():
-        words = set(re.split(r"[^a-z]+", name.lower())) & set(_SPLITS)
-        splits[words.pop() if len(words) == 1 else None].append(name)
-    return dict(splits) if len(splits) > 1 and None not in splits else {None: names}
+def _as_given(folder: Folder, splits: Mapping[str, Sequence[str]]) -> Reading:
+    """The patterns may name archives, or what is in them as the layouts' advice does."""
+    if not all(patterns.matches(folder, pattern) for some in splits.values() for pattern in some):
+        files = packed.opened(folder.root, folder.files, None)[0]
+        folder = dataclasses.replace(folder, files=files)
+    owners: dict[str, str] = {}
+    for split, some in splits.items():
+        for pattern in some:
+            if not (names := patterns.matches(folder, pattern)):
+                raise InputError(
+                    f"No file in {folder.root} matches {pattern!r}, the pattern of the split "
+                    f"{split!r}. It holds {checks.listing(folder.files, 5)}."
+                )
+            for name in names:
+                if owners.setdefault(name, split) != split:
+                    raise InputError(
+                        f"{folder.files[name].url} matches both the splits {owners[name]!r} and "
+                        f"{split!r}. Narrow their patterns, or convert the splits one at a time."
+                    )
+    return patterns.read(folder, "the given splits", splits, UNMATCHED)
 
 
-def _classified(
-    format: Format, files: Mapping[str, File], splits: dict[str | None, list[str]]
-) -> dict[str | None, Input]:
-    classes, labelled = dict[str, str](), {}
-    for split, names in splits.items():
-        folders = [name.split("/")[bool(split) : -1] for name in names]
-        # A folder that holds everything, such as images/, is not a class.
-        shared = (
-            len(os.path.commonprefix(folders))
-            if len({tuple(f[:1]) for f in folders}) == 1 and not split
-            else 0
+def _opened_by_layout(folder: Folder) -> Reading:
+    files, left_out = packed.opened(folder.root, folder.files, folder.format)
+    scratch = {name: file for name, file in files.items() if kinds.is_scratch(name)}
+    left_out |= dict.fromkeys((file.url for file in scratch.values()), kinds.SCRATCH)
+    files = {name: file for name, file in files.items() if name not in scratch}
+    if not files:
+        raise InputError(f"The archives in {folder.root} hold no data.")
+    reading = _by_layout(dataclasses.replace(folder, files=files))
+    return dataclasses.replace(reading, left_out=left_out | reading.left_out)
+
+
+def _by_layout(folder: Folder) -> Reading:
+    for layout in layouts.DECLARED:
+        if reading := _accounted(layout, folder):
+            return reading
+    readings, objections = [], []
+    for layout in layouts.INFERRED:
+        try:
+            readings.append(_accounted(layout, folder))
+        except Unfit as objection:
+            objections.append(objection)
+    fitting = [reading for reading in readings if reading]
+    if len(fitting) == 1 and not objections:
+        return fitting[0]
+    if objections and not fitting:
+        raise InputError(str(objections[0]))
+    raise _undecided(folder, fitting)
+
+
+def _accounted(layout: Layout, folder: Folder) -> Reading | None:
+    if (reading := layout.read(folder)) is None:
+        return None
+    known = {file.url for source in reading.splits.values() for file in source.files}
+    known |= reading.left_out.keys()
+    if others := [name for name, file in folder.files.items() if file.url not in known]:
+        raise Unfit(
+            f"{folder.root} looks like {layout.name}, but that does not account for "
+            f"{checks.listing(others, 5)}. Say which files are which with the argument splits."
         )
-        inside = {
-            name: folder[shared]
-            for name, folder in zip(names, folders, strict=True)
-            if len(folder) > shared
-        }
-        labelled[split] = len(inside) > len(names) // 2
-        if labelled[split]:
-            splits[split] = list(inside)
-            classes |= {files[name].url: label for name, label in inside.items()}
-    inputs = {}
-    for split, names in splits.items():
-        some = [files[name] for name in names]
-        pieces = functools.partial(
-            media.pieces, format.name, some, {}, classes=classes if labelled[split] else None
+    return reading
+
+
+def _undecided(folder: Folder, fitting: list[Reading]) -> InputError:
+    data = kinds.sort(folder).data
+    unreadable = {
+        kind: file for file in folder.files.values() if (kind := kinds.unreadable_kind(file))
+    }
+    if unreadable and len(data) < 2:
+        kind, file = next(iter(unreadable.items()))
+        rest = f', or pass format="{next(iter(data))}" to leave such files out' if data else ""
+        return InputError(f"{metadata.unreadable(file.url, kind)}{rest}.")
+    found = "; ".join(
+        f"{len(names):,} {kind} ({checks.listing(names, 2)})" for kind, names in data.items()
+    )
+    readings = " or as ".join(reading.layout for reading in fitting)
+    both = f" It can be read as {readings}." if len(fitting) > 1 else ""
+    named = {
+        word: names
+        for names in data.values()
+        if len(words := {split_names.split_word(name) for name in names}) == 1
+        and (word := words.pop())
+    }
+    if len(named) == len(data) > 1:
+        remedy = f"Say which files are which, as in {split_names.advice(named)}."
+    else:
+        choices = " or ".join(f'format="{kind}"' for kind in data)
+        remedy = f"Choose with {choices}, or with a glob."
+    if len(data) > 1 and data.keys() & {"image", "audio"} and data.keys() & {"csv", "jsonl"}:
+        remedy += (
+            " A table that describes the media is read with them if it is named metadata.csv "
+            'or metadata.jsonl and has their paths in a column "file_name".'
         )
-        inputs[split] = Input.of_files(some, pieces)
-    return inputs
-
-
-def _described(format: Format, tables: list[File], files: list[File], options: Options) -> Input:
-    rows = of_files(tables, None, options)
-    files = [
-        file for file in files if file.url.startswith(tuple(t.folder + "/" for t in tables))
-    ] or files
-    total = sum(file.size for file in files)
-
-    def pieces(context: Context) -> list[Piece]:
-        scale = total / max(1, rows.size)
-        finer = context._replace(piece_bytes=max(1024, int(context.piece_bytes / max(1, scale))))
-        return [
-            media.Described(p, format.name, int(p.size * scale), total // len(files))
-            for p in rows.pieces(finer)
-        ]
-
-    return Input.of_files([*tables, *files], pieces)
+    return InputError(f"{folder.root} holds files of several formats: {found}.{both} {remedy}")

@@ -2,30 +2,42 @@
 
 from __future__ import annotations
 
+import dataclasses
+import itertools
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from jaxfeed.conversion import folders
-from jaxfeed.conversion.formats import FOLDER_FORMATS, FORMATS, huggingface, tfds
+from jaxfeed.conversion import folders, globs, packed
+from jaxfeed.conversion.formats import FOLDER_FORMATS, FORMATS, detection, huggingface, tfds
 from jaxfeed.conversion.formats.base import Input
 from jaxfeed.conversion.formats.files import File
 from jaxfeed.conversion.formats.iterable import from_dataset, from_iterable
+from jaxfeed.conversion.layouts import shards
+from jaxfeed.conversion.layouts.base import Reading, Splits, splits_option
 from jaxfeed.datasets.dataset import Dataset
-from jaxfeed.datasets.loading import load, splits_at
+from jaxfeed.datasets.loading import split_name
 from jaxfeed.errors import InputError
 from jaxfeed.storage import listing
 from jaxfeed.support import checks
-from jaxfeed.support.paths import is_pattern, is_url, location, natural
-
-Splits = dict[str | None, Input]  # None: the input has no splits of its own
+from jaxfeed.support.paths import expand_braces, is_url, is_web, location, natural
 
 
-def resolve(
-    inputs: Any, format: str | None, options: dict[str, Any], split: str | None, output: str
-) -> dict[str, Input]:
-    if format is not None:
-        checks.choice("format", format, [*FORMATS, *FOLDER_FORMATS])
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """The arguments of `convert` that say what to read. `output` is never read as input."""
+
+    format: str | None
+    options: dict[str, Any]
+    split: str | None
+    splits: Any
+    output: str | None
+
+
+def resolve(inputs: Any, request: Request) -> Reading:
+    """The splits to write, each under its name, and what is left out."""
+    if request.format is not None:
+        checks.choice("format", request.format, [*FORMATS, *FOLDER_FORMATS])
     if isinstance(inputs, str | os.PathLike):
         inputs = [inputs]
     if (
@@ -33,19 +45,31 @@ def resolve(
         and inputs
         and all(isinstance(i, str | os.PathLike) for i in inputs)
     ):
-        found = _of_paths(list(map(os.fsdecode, inputs)), format, options, output)
-    elif format is not None or options:
-        raise InputError("format and format_options are for files, and this input is not a path.")
+        reading = _of_paths(list(map(os.fsdecode, inputs)), request)
+    elif request.format is not None or request.options or request.splits is not None:
+        raise InputError(
+            "format, format_options and splits are for files, and this input is not a path."
+        )
     else:
-        found = _of_object(inputs)
+        reading = Reading(f"a {type(inputs).__name__}", _of_object(inputs))
+    found, split = reading.splits, request.split
     if None in found:
-        return {split or "train": found[None]}
-    if not found or (split is not None and split not in found):
+        found = {split or "train": found[None]}
+    elif not found or (split is not None and split not in found):
+        joining = splits_option({split or "train": "**"})
         raise InputError(
             f"The input has no split {split or 'train'!r}. It has "
             f"{checks.listing(found) or 'none'}."
+            + f" To join a folder's files under that name, pass {joining}."
+            * bool(found)
         )
-    return {name: source for name, source in found.items() if name and split in (None, name)}
+    chosen: Splits = {split_name(name): found[name] for name in found if split in (None, name)}
+    warnings = list(reading.warnings)
+    for source in chosen.values():
+        detection.refuse_pointers(source.files)
+        if reading.layout != "files" and source.format not in (*detection.MEDIA, "text"):
+            warnings += shards.missing(source.files)
+    return dataclasses.replace(reading, splits=chosen, warnings=warnings)
 
 
 def _of_object(data: Any) -> Splits:
@@ -67,63 +91,112 @@ def _of_object(data: Any) -> Splits:
     return {None: from_iterable(data)}
 
 
-def _of_paths(paths: list[str], format: str | None, options: dict[str, Any], output: str) -> Splits:
+@dataclasses.dataclass(frozen=True)
+class _Glob:
+    root: str
+    pattern: str
+    files: dict[str, File]  # by their names relative to `root`
+
+
+def _of_paths(paths: list[str], request: Request) -> Reading:
     if len(paths) == 1 and paths[0].startswith("tfds:"):
-        paths = [tfds.prepare(paths[0].removeprefix("tfds:"), options.pop("data_dir", None))]
-    files: list[File] = []
-    parts: list[Splits] = []
-    for path in (location("An input", path) for path in paths):
-        pattern = is_pattern(path) and (is_url(path) or not os.path.exists(path))
-        if pattern:
-            if not (
-                matches := [
-                    file for file in listing.glob(path) if not file.url.startswith(output + "/")
-                ]
-            ):
-                raise InputError(f"No file matches {path}. Check the pattern.")
-            files += [File(*file) for file in matches]
-        elif file := listing.find_file(path):
-            files.append(File(*file))
+        data_dir = request.options.pop("data_dir", None)
+        paths = [tfds.prepare(paths[0].removeprefix("tfds:"), data_dir)]
+    found = [each for path in paths for each in _find(location("An input", path), request.output)]
+    format, options = request.format, request.options
+    listed = [each for each in found if isinstance(each, File)]
+    archives = packed.among(listed, FORMATS.get(format or ""))
+    if request.splits is not None:
+        only = found[0]
+        if len(found) > 1 or not (isinstance(only, str) or archives):
+            raise InputError("With splits, the input must be the one folder where they start.")
+        return _of_folder(only, request, _checked_splits(request.splits))  # type: ignore[arg-type]
+    if len(found) == 1 and isinstance(only := found[0], _Glob):
+        return globs.of_glob(only.root, only.pattern, only.files, format, options)
+
+    # Neighbouring files are read together, so that a CSV's columns get one type in all of them.
+    parts: list[Reading | Sequence[File]] = []
+    for each in found:
+        if isinstance(each, _Glob):
+            reading = globs.of_glob(each.root, each.pattern, each.files, format, options)
+            is_plain = reading.layout == "a glob" and None in reading.splits
+            is_plain = is_plain and not reading.splits[None].partitions
+            parts.append(reading.splits[None].files if is_plain else reading)
+        elif isinstance(each, str) or each.url in archives:
+            parts.append(_of_folder(each, request, None))
         else:
-            parts += [_of_files(files, format, options)] if files else []
-            parts.append(_of_folder(path, format, options, output))
-            files = []
-    parts += [_of_files(files, format, options)] if files else []
-    return parts[0] if len(parts) == 1 else _joined(parts)
+            parts.append([each])
+    readings: list[Reading] = []
+    for are_read, run in itertools.groupby(parts, lambda part: isinstance(part, Reading)):
+        some: list[Any] = list(run)
+        files = [] if are_read else [file for part in some for file in part]
+        readings += some if are_read else [globs.of_list(files, format, options, request.split)]
+    return readings[0] if len(readings) == 1 else _joined(readings)
 
 
-def _of_files(files: list[File], format: str | None, options: dict[str, Any]) -> Splits:
-    if format in FOLDER_FORMATS:
-        raise InputError(
-            f"The format {format!r} is that of a folder, and {files[0].url} is a file."
-        )
-    return {None: folders.of_files(files, FORMATS.get(format or ""), options)}
+def _find(path: str, output: str | None) -> Iterator[File | _Glob | str]:
+    """What a path stands for: files, globs with their matches, or the names of folders."""
+    if is_web(path):
+        root, patterns = "", expand_braces(path)
+    else:
+        root, rest = listing.split_pattern(path)
+        patterns = [f"{root}/{each}" for each in expand_braces(rest)] if rest else [path]
+    for each in patterns:
+        root, rest = (each, "") if is_web(each) else listing.split_pattern(each)
+        if rest:
+            matches = listing.glob_below(root, rest)
+            files = {
+                file.url[len(root) + 1 :]: File(*file)
+                for file in matches
+                if not file.url.startswith(f"{output}/")
+            }
+            if not files:
+                raise InputError(f"No file matches {each}. Check the pattern.")
+            yield _Glob(root, rest, files)
+        elif file := listing.find_file(each):
+            yield File(*file)
+        else:
+            yield each
 
 
-def _of_folder(root: str, format: str | None, options: dict[str, Any], output: str) -> Splits:
-    found = sorted(
-        listing.walk(root, lambda url: url != output), key=lambda file: natural(file.url)
-    )
-    files = {file.url[len(root) + 1 :]: File(*file) for file in found}
+def _checked_splits(splits: Any) -> dict[str, list[str]]:
+    example = 'such as {"train": "a/*.csv", "test": "b/*.csv"}'
+    if not isinstance(splits, Mapping) or not splits:
+        raise InputError(f"splits must be a dict of globs, {example}, not {splits!r}.")
+    checked = {}
+    for split, given in splits.items():
+        some = given if isinstance(given, list | tuple) else [given]
+        if not some or not all(isinstance(each, str | os.PathLike) and each for each in some):
+            raise InputError(
+                f"splits[{split!r}] must be a glob or a list of them, {example}, not {given!r}."
+            )
+        checked[split_name(split)] = list(map(os.fsdecode, some))
+    return checked
+
+
+def _of_folder(
+    folder: File | str, request: Request, splits: dict[str, list[str]] | None
+) -> Reading:
+    """A folder, or an archive that stands for one."""
+    if isinstance(folder, File):
+        root, files = folder.url, packed.contents(folder)
+    else:
+        root = folder
+        found = listing.walk(root, lambda url: url != request.output)
+        files = {
+            file.url[len(root) + 1 :]: File(*file)
+            for file in sorted(found, key=lambda file: natural(file.url))
+        }
     if not files:
         exists = not is_url(root) and os.path.isdir(root)
         raise InputError(
             f"{root} is an empty folder." if exists else f"The input {root} does not exist."
         )
-    if format is None and not options and any(name.endswith(".index") for name in files):
-        if splits := splits_at(root):
-            return {split: from_dataset(load(root, split)) for split in splits}
-    for name, from_folder in FOLDER_FORMATS.items():
-        if format in (None, name) and (inputs := from_folder(root, files, options)) is not None:
-            return inputs
-    if format in FOLDER_FORMATS:
-        raise InputError(
-            f"{root} is not a {format} folder: the files that describe it are missing."
-        )
-    return folders.of_folder(root, files, FORMATS.get(format or ""), options)
+    return folders.read(root, files, request.format, request.options, splits)
 
 
-def _joined(parts: list[Splits]) -> Splits:
+def _joined(readings: list[Reading]) -> Reading:
+    parts = [reading.splits for reading in readings]
     if len({None in part for part in parts}) > 1:
         raise InputError(
             "Some inputs have splits of their own and some do not. Convert them apart."
@@ -135,7 +208,16 @@ def _joined(parts: list[Splits]) -> Splits:
             lambda context: [piece for each in inputs for piece in each.pieces(context)],
             sum(each.size for each in inputs),
             None if None in identities else identities,
+            files=[file for each in inputs for file in each.files],
+            format=", ".join(dict.fromkeys(each.format for each in inputs)),
+            classes=tuple(sorted({name for each in inputs for name in each.classes})),
+            partitions=tuple(name for each in inputs for name in each.partitions),
         )
 
     names = dict.fromkeys(name for part in parts for name in part)
-    return {name: join([part[name] for part in parts if name in part]) for name in names}
+    return Reading(
+        "; ".join(dict.fromkeys(reading.layout for reading in readings)),
+        {name: join([part[name] for part in parts if name in part]) for name in names},
+        {url: reason for reading in readings for url, reason in reading.left_out.items()},
+        [warning for reading in readings for warning in reading.warnings],
+    )

@@ -10,6 +10,7 @@ from jaxfeed import fields
 from jaxfeed.conversion.declared import filler
 from jaxfeed.conversion.encoding import settled
 from jaxfeed.conversion.formats.base import Piece
+from jaxfeed.conversion.identity.runs import Identity, is_from_first_release
 from jaxfeed.conversion.receipts import FOLDER, Run
 from jaxfeed.conversion.tasks import Task
 from jaxfeed.conversion.widening import DECLARED, FRESH, UNSEEN
@@ -19,6 +20,8 @@ from jaxfeed.storage import manifest
 from jaxfeed.storage.columns import Column, Columns
 from jaxfeed.storage.manifest import Version
 from jaxfeed.storage.stores import Store, open_store
+from jaxfeed.support import checks
+from jaxfeed.support.paths import is_url
 
 _log = logging.getLogger("jaxfeed")
 
@@ -99,42 +102,89 @@ def check_output(output: str, splits: Sequence[str]) -> None:
         )
 
 
+def is_done(store: Store, mode: str, identity: Identity) -> bool:
+    """Whether an identical run has finished. It only reads, and raises if this run is refused."""
+    return _is_done(store, mode, identity, manifest.read(store))
+
+
+def _is_done(store: Store, mode: str, identity: Identity, versions: list[Version]) -> bool:
+    earlier = {"create": versions[:1], "append": versions, "overwrite": []}[mode]
+    written = _written_ns(store) if any(is_from_first_release(v.identity) for v in earlier) else 0
+    verdicts = [(version, identity.compare(version.identity, written)) for version in earlier]
+    if any(not verdict.reason for _, verdict in verdicts):
+        return True
+    for version, verdict in verdicts:
+        versioning = ""
+        if verdict.in_doubt and "transform" in identity.parts:
+            versioning = ' With transform_version="1", later runs compare that and not the code.'
+        if mode == "create":
+            raise InputError(
+                f"{store.root} already holds a dataset, and {verdict.reason}. Pass "
+                'mode="overwrite" to replace it or mode="append" to add to it, or use a new '
+                f"folder.{versioning}"
+            )
+        if verdict.same_inputs and verdict.in_doubt:
+            raise InputError(
+                f"Version {version.number} of {store.root} holds these same files, and "
+                f"{verdict.reason}. Appending them could store each record twice. Append only "
+                f'new files, or convert all again with mode="overwrite".{versioning}'
+            )
+    return False
+
+
+def _written_ns(store: Store) -> int:
+    """When the manifest was last written, or 0 where the store does not say."""
+    stamps = [entry.stamp for entry in store.list()[0] if entry.name == manifest.NAME]
+    return int(stamps[0]) if stamps and not is_url(store.root) else 0
+
+
+def warn_if_read_differently(store: Store, identity: Identity) -> None:
+    """For a run that has nothing to do, since release 0.1.0 finished it."""
+    first, source = manifest.read(store)[0], identity.source
+    if not is_from_first_release(first.identity) or identity.recipe.transform:
+        return
+    label = first.columns.get("label")
+    names = label.type.names if label and isinstance(label.type, fields.Label) else []
+    if missing := [
+        *(name for name in source.partitions if name not in first.columns),
+        *(name for name in source.classes if name not in names),
+    ]:
+        _log.warning(
+            f"An earlier jaxfeed made {store.root} from these files, and missed the columns or "
+            f'classes {checks.listing(missing, 5)}. Pass mode="overwrite" to convert them again.'
+        )
+
+
 def claim(
-    store: Store, mode: str, identity: str | None, shared: bool
+    store: Store, mode: str, identity: Identity, shared: bool
 ) -> tuple[Run | None, list[Version]]:
     """The run to carry out, or None if it has been done; and the versions that it will keep."""
     versions, run = manifest.read(store), Run.find(store)
     if run and any(version.run == run.name for version in versions):
         run.clean_up()  # it was stopped between its commit and its clean-up
         run = None
-    done = [v.identity for v in {"create": versions[:1], "append": versions, "overwrite": []}[mode]]
-    if identity and identity in done:
+    if _is_done(store, mode, identity, versions):
         return None, versions
-    if versions and mode == "create":
-        why = (
-            "with other inputs or options"
-            if identity
-            else "and this input or transform cannot be compared with it"
-        )
-        raise InputError(
-            f'{store.root} already holds a dataset, made {why}. Pass mode="overwrite" to replace '
-            'it or mode="append" to add to it, or use a new folder.'
-        )
+    for version in versions if mode == "append" else ():
+        if (verdict := identity.compare(version.identity)).same_inputs:
+            _log.warning(
+                f"Appending files that version {version.number} of {store.root} holds already, "
+                f"since {verdict.reason}."
+            )
     base = versions[-1].number if versions else 0
     replaces = [version.run for version in versions] if mode == "overwrite" else []
-    if run and not (
-        identity and (run.identity, run.base, run.replaces) == (identity, base, replaces)
-    ):
+    reason = identity.compare(run.identity).reason if run else ""
+    if run and (reason or (run.base, run.replaces) != (base, replaces)):
         if shared or (mode != "overwrite" and not versions):
+            reason = reason or "it was begun in another mode"
             raise InputError(
-                f"{store.root} holds an unfinished conversion with other inputs or options, or one "
-                "that cannot be compared. Run that one again to finish it, or discard it with "
-                'mode="overwrite" (not in parts).'
+                f"{store.root} holds an unfinished conversion, and {reason}. Run that one again "
+                'to finish it, or discard it with mode="overwrite" (not in parts).'
             )
         _log.warning(f"Discarding an unfinished conversion with other inputs in {store.root}.")
         run.clean_up()
         run = None
-    run = run or Run.begin(store, identity, base, replaces, shared)
+    run = run or Run.begin(store, identity.text, base, replaces, shared)
     return run, versions if mode == "append" else []
 
 

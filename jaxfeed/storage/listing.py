@@ -5,13 +5,20 @@ from __future__ import annotations
 import fnmatch
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
 from jaxfeed.errors import InputError
 from jaxfeed.storage.remote.store import RemoteStore
 from jaxfeed.storage.stores import open_store, storage_errors
-from jaxfeed.support.paths import is_pattern, is_url, natural
+from jaxfeed.support.paths import (
+    expand_braces,
+    has_braces,
+    has_wildcards,
+    is_pattern,
+    is_url,
+    natural,
+)
 
 _MAX_FOLDER_DEPTH = 40
 
@@ -72,24 +79,77 @@ def walk(
             yield from walk(url, enter, (*above, real))
 
 
+def split_pattern(path: str) -> tuple[str, str]:
+    """The folder that `path` names literally, and the pattern after it, which may be "".
+
+    A name that exists as it is written is no pattern. So a glob below the folder "run[1]",
+    which may well be the working folder, reads that folder and never "run1".
+    """
+    parts = path.split("/")
+    for at, part in enumerate(parts):
+        if is_pattern(part) and not _exists("/".join(parts[: at + 1])):
+            return "/".join(parts[:at]), "/".join(parts[at:])
+    return path, ""
+
+
+def _exists(url: str) -> bool:
+    if not is_url(url):
+        return os.path.lexists(url)
+    # Stores allow "*" in names, but it is too rare there to spend requests on.
+    return "*" not in url and (any(open_store(url).list()) or find_file(url) is not None)
+
+
 def glob(pattern: str) -> list[Found]:
     """The files that match, and those in the folders that do. `**` matches any depth."""
-    parts = pattern.split("/")
-    fixed = next(at for at, part in enumerate(parts) if is_pattern(part))
-    root, wanted = "/".join(parts[:fixed]), parts[fixed:]
+    root, rest = split_pattern(pattern)
+    files: list[Found] = []
+    for each in expand_braces(rest) if rest else ():
+        found = glob_below(root, each)
+        if not found and has_braces(rest) and not has_wildcards(each):
+            raise InputError(f"{root}/{each} is missing, which {pattern} includes.")
+        files += found
+    return files
 
-    def matches(url: str, whole: bool) -> bool:
-        places = {0}
-        for name in url[len(root) + 1 :].split("/"):
-            places |= {at + 1 for at in places if wanted[at : at + 1] == ["**"]}
-            places = {
-                at + (at < len(wanted) and wanted[at] != "**")
-                for at in places
-                if at == len(wanted) or fnmatch.fnmatchcase(name, wanted[at])
-            }
-        return any(set(wanted[at:]) <= {"**"} for at in places) if whole else bool(places)
 
-    found = (
-        file for file in walk(root, lambda url: matches(url, False)) if matches(file.url, True)
-    )
-    return sorted(found, key=lambda file: natural(file.url))
+def glob_below(root: str, pattern: str) -> list[Found]:
+    """The files below `root` that a pattern without braces matches, in natural order."""
+    root, rest = split_pattern(f"{root}/{pattern}")
+    if not rest and (file := find_file(root)):
+        return [file]
+    wanted = rest.split("/") if rest else []
+    found = walk(root, lambda url: bool(_places(url[len(root) + 1 :], wanted, set())))
+    by_name = {file.url[len(root) + 1 :]: file for file in found}
+    return [by_name[name] for name in sorted(matching(by_name, rest), key=natural)]
+
+
+def matching(names: Collection[str], pattern: str) -> list[str]:
+    """Those of the relative `names` that match, or that lie in a folder that does."""
+    wanted = pattern.split("/") if pattern else []
+
+    def select(literal: set[str]) -> list[str]:
+        return [
+            name
+            for name in names
+            if any(set(wanted[at:]) <= {"**"} for at in _places(name, wanted, literal))
+        ]
+
+    found = select(set())
+    literal = {part for name in found for part in name.split("/") if part in wanted}
+    return select(literal) if any(map(has_wildcards, literal)) else found
+
+
+def _places(name: str, wanted: list[str], literal: set[str]) -> set[int]:
+    """How many parts of the pattern `name` can have used up. `literal` parts are no patterns."""
+
+    def fits(part: str, pattern: str) -> bool:
+        return part == pattern or (pattern not in literal and fnmatch.fnmatchcase(part, pattern))
+
+    places = {0}
+    for part in name.split("/"):
+        places |= {at + 1 for at in places if wanted[at : at + 1] == ["**"]}
+        places = {
+            at + (at < len(wanted) and wanted[at] != "**")
+            for at in places
+            if at == len(wanted) or fits(part, wanted[at])
+        }
+    return places

@@ -2,10 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 import os
 import re
+from collections.abc import Sequence
 
 from jaxfeed.errors import InputError
+
+_BRACES = re.compile(
+    r"\{(?:(?P<first>[0-9]{1,18})\.\.(?P<last>[0-9]{1,18})|(?P<words>[^{},]*,[^{}]*))\}"
+)
+_MAX_EXPANSIONS = 1_000_000
 
 
 def location(name: str, value: object) -> str:
@@ -21,7 +29,47 @@ def is_url(text: str) -> bool:
 
 
 def is_pattern(text: str) -> bool:
-    return not text.startswith(("http://", "https://")) and any(mark in text for mark in "*?[")
+    """Whether `text` could be a glob or hold braces. A file of that very name always wins."""
+    return not is_web(text) and (has_wildcards(text) or has_braces(text))
+
+
+def is_web(text: str) -> bool:
+    return text.startswith(("http://", "https://"))
+
+
+def has_wildcards(text: str) -> bool:
+    return any(mark in text for mark in "*?[")
+
+
+def has_braces(text: str) -> bool:
+    return _BRACES.search(text) is not None
+
+
+def expand_braces(text: str) -> list[str]:
+    """The names that "shard-{000..099}.tar" or "{a,b}.csv" stands for, in order."""
+    choices: list[Sequence[int | str]] = []
+    widths = []
+    end = 0
+    for found in _BRACES.finditer(text):
+        choices.append([text[end : found.start()]])
+        widths.append(0)
+        if found["first"] is None:
+            choices.append(found["words"].split(","))
+            widths.append(0)
+        else:
+            first, last = int(found["first"]), int(found["last"])
+            step = 1 if first <= last else -1
+            choices.append(range(first, last + step, step))
+            padded = [n for n in (found["first"], found["last"]) if n != str(int(n))]
+            widths.append(max(map(len, padded), default=0))
+        end = found.end()
+    if math.prod(map(len, choices)) > _MAX_EXPANSIONS:
+        raise InputError(f"{text} stands for more than {_MAX_EXPANSIONS:,} names. Use a glob.")
+    return [
+        "".join(str(part).zfill(width) for part, width in zip(parts, widths, strict=True))
+        + text[end:]
+        for parts in itertools.product(*choices)
+    ]
 
 
 def natural(name: str) -> tuple[list[list[str | int]], str]:

@@ -77,9 +77,15 @@ class FilePiece(Piece):
 class Context(NamedTuple):
     piece_bytes: int  # how large a piece should be, where there is a choice
     declared: Columns
-    known_classes: Callable[[], list[str]]
+    known_classes: Callable[[], list[str]]  # of the splits that the output holds already
     stored: Columns  # of the dataset that these rows are appended to, unless a transform is between
     has_transform: bool
+    classes: tuple[str, ...] = ()  # of all splits of the input, so that their labels agree
+
+    @classmethod
+    def for_a_look(cls, file: File) -> Context:
+        """For reading a file whole before the conversion, to see what it holds."""
+        return cls(max(1, file.size), {}, list, {}, False)
 
 
 @dataclass(frozen=True)
@@ -90,10 +96,15 @@ class Input:
     size: int = 0
     identity: Any = None  # JSON-able; None if it cannot be told from another input
     types: Columns = field(default_factory=dict)
+    files: Sequence[File] = ()  # all that it reads. A change in any makes it another input
+    format: str = ""
+    classes: tuple[str, ...] = ()  # those that its folders name
+    partitions: tuple[str, ...] = ()  # the columns that its folders name
 
     @classmethod
     def of_files(cls, files: Sequence[File], pieces: Callable[[Context], Sequence[Piece]]) -> Input:
-        return cls(pieces, sum(file.size for file in files), [list(file) for file in files])
+        size = sum(file.size for file in files)
+        return cls(pieces, size, [list(file) for file in files], files=files)
 
 
 class Format(NamedTuple):

@@ -1,9 +1,11 @@
-"""WebDataset tars: neighbouring files with one name up to its first dot make one record."""
+"""WebDataset tars: the files with one name up to its first dot make one record."""
 
 from __future__ import annotations
 
 import gzip
 import io
+import itertools
+import sys
 import tarfile
 import zlib
 from collections.abc import Iterator, Sequence
@@ -11,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxfeed.conversion.formats import archives
 from jaxfeed.conversion.formats.base import (
     BadRow,
     Context,
@@ -29,23 +32,11 @@ from jaxfeed.media import images, sounds
 from jaxfeed.storage.codec import MAX_RECORD_BYTES
 from jaxfeed.storage.json_values import JsonObject
 from jaxfeed.storage.listing import is_hidden
+from jaxfeed.support import checks
 
 KEY = "__key__"
 
-
-class _StrictHeader(tarfile.TarInfo):
-    """Left alone, tarfile takes a damaged or missing header for the end of the archive."""
-
-    @classmethod
-    def frombuf(cls, buf: Any, encoding: str, errors: str) -> Any:
-        if len(buf) < tarfile.BLOCKSIZE:
-            raise tarfile.ReadError("it ends before its end marker")
-        try:
-            return super().frombuf(buf, encoding, errors)
-        except tarfile.HeaderError as error:
-            if any(buf):
-                raise tarfile.ReadError(str(error)) from None
-            raise
+_FIRST_MEMBERS = 32
 
 
 def _value(name: str, data: bytes) -> Any:
@@ -81,45 +72,121 @@ def _record(sample: tuple[str, list[tuple[str, bytes]]]) -> dict[str, Any]:
     return row
 
 
+def key_and_field(name: str) -> tuple[str, str] | None:
+    """What a member's name says, or None for a member that is no part of a sample."""
+    folder, slash, last = name.rpartition("/")
+    stem, dot, field = last.partition(".")
+    if not dot or any(is_hidden(part) for part in name.split("/") if part != "."):
+        return None
+    return folder + slash + stem, field.lower()
+
+
+def fields_by_key(file: File, most: int | None = None) -> dict[str, list[str]]:
+    """The fields of each sample among the first `most` members, or among all."""
+    found: dict[str, list[str]] = {}
+    for key, field in itertools.islice(_names(file), most):
+        found.setdefault(key, []).append(field)
+    return found
+
+
+def _names(file: File) -> Iterator[tuple[str, str]]:
+    for entry in archives.tar_headers(file):
+        if not entry.isdir() and (name := key_and_field(entry.name)):
+            yield name
+
+
+def _lies_apart(file: File) -> bool:
+    """Whether the files of some sample are not neighbours, as `tar` leaves them unless it sorts."""
+    runs = itertools.groupby(itertools.islice(_names(file), _FIRST_MEMBERS), lambda name: name[0])
+    first = [sorted(field for _, field in run) for _, run in runs][:-1]
+    if len(first) > 2 and all(len(fields) > 1 and fields == first[0] for fields in first):
+        return False  # it starts like a proper WebDataset, and reading it checks the rest
+    neighbours = _Neighbours()
+    return not all(neighbours.accept(key, field) for key, field in _names(file))
+
+
+class _Neighbours:
+    """Follows the members of a tar, to notice a sample that goes on after another began."""
+
+    def __init__(self) -> None:
+        self._first_fields: dict[str, str] = {}
+        self._current: str | None = None
+
+    def accept(self, key: str, field: str) -> bool:
+        if key == self._current:
+            return True
+        self._current = key
+        # A key that starts again with the same field is another sample of that name.
+        return self._first_fields.setdefault(key, sys.intern(field)) == field
+
+
 class _Samples(FilePiece):
     parse = staticmethod(_record)
 
+    def __init__(self, file: File, gather: bool) -> None:
+        super().__init__(file)
+        self._gather = gather
+
     def read(self, report: Report) -> Iterator[Item]:
-        number, key, members, size = 0, "", list[tuple[str, bytes]](), 0
+        gather = self._gather or (archives.is_local(self.file) and _lies_apart(self.file))
+        members = self._gathered(report) if gather else self._in_order(report)
+        for number, (key, group) in enumerate(itertools.groupby(members, lambda each: each[0])):
+            sample = [(field, data) for _, field, data in group]
+            yield number, (key, sample), sum(len(data) for _, data in sample)
+
+    def _in_order(self, report: Report) -> Iterator[tuple[str, str, bytes]]:
+        neighbours = _Neighbours()
         with (
             self.file.stream(report) as content,
-            tarfile.open(fileobj=content, mode="r|", tarinfo=_StrictHeader) as archive,
+            tarfile.open(fileobj=content, mode="r|", tarinfo=archives.StrictHeader) as archive,
         ):
             while member := archive.next():
                 archive.members.clear()  # type: ignore[attr-defined]
-                folder, slash, name = member.name.rpartition("/")
-                stem, dot, field = name.partition(".")
-                hidden = any(is_hidden(part) for part in member.name.split("/") if part != ".")
-                if member.isdir() or not dot or hidden:
+                if member.isdir() or (name := key_and_field(member.name)) is None:
                     continue
-                if not member.isfile() or member.size > MAX_RECORD_BYTES:
-                    why = (
-                        "is too large for a record"
-                        if member.isfile()
-                        else "is a link; pack it with tar -h --hard-dereference"
+                if not member.isfile():
+                    raise InputError(
+                        f"{self.name}: {member.name} is a link; "
+                        "pack it with tar -h --hard-dereference."
                     )
-                    raise InputError(f"{self.name}: {member.name} {why}.")
-                if members and folder + slash + stem != key:
-                    yield number, (key, members), size
-                    number, members, size = number + 1, [], 0
-                key, size = folder + slash + stem, size + member.size
-                members.append((field.lower(), archive.extractfile(member).read()))  # type: ignore[union-attr]
-        if members:
-            yield number, (key, members), size
+                self._check_size(member.name, member.size)
+                if not neighbours.accept(*name):
+                    raise InputError(
+                        f"{self.name}: {member.name} lies apart from the other files of its "
+                        'sample. Pass format_options={"gather": True} to bring them together.'
+                    )
+                yield *name, archive.extractfile(member).read()  # type: ignore[union-attr]
+
+    def _gathered(self, report: Report) -> Iterator[tuple[str, str, bytes]]:
+        """Samples in the order of their first files, and the fields of each by name."""
+        members = archives.tar_members(self.file)
+        samples: dict[str, list[tuple[str, File]]] = {}
+        for path, member in members.items():
+            if name := key_and_field(path):
+                samples.setdefault(name[0], []).append((name[1], member))
+        for key, fields in samples.items():
+            for field, member in sorted(fields):
+                self._check_size(member.name, member.size)
+                report(self.size // len(members))
+                yield key, field, member.read()
+
+    def _check_size(self, name: str, size: int) -> None:
+        if size > MAX_RECORD_BYTES:
+            raise InputError(f"{self.name}: {name} is too large for a record.")
 
     def where(self, number: int) -> str:
         return f"{self.name}, sample {number}"
 
 
 def _pieces(files: Sequence[File], options: Options, context: Context) -> Sequence[Piece]:
-    return [_Samples(file) for file in files]
+    gather = checks.flag("gather", options.get("gather", False))
+    return [_Samples(file, gather) for file in files]
 
 
 WEBDATASET = Format(
-    "webdataset", frozenset({"tar", "tgz"}), (), _pieces, lambda head: head[257:262] == b"ustar"
+    "webdataset",
+    archives.TAR_SUFFIXES,
+    ("gather",),
+    _pieces,
+    lambda head: head[257:262] == b"ustar",
 )

@@ -1,10 +1,15 @@
-"""Tells whether a transform is the one that an earlier run used. In doubt, it is not."""
+"""Describes a function by its code and all that it refers to, the same in every process.
+
+Release 0.1.0 stored a hash of this description, so what `FirstWalk` gives must never change.
+It knows installed code only by name. `code.Walk` adds what it misses.
+"""
 
 from __future__ import annotations
 
 import dis
 import enum
 import functools
+import importlib.util
 import logging
 import pathlib
 import re
@@ -19,48 +24,25 @@ import numpy as np
 from jaxfeed.support.hashing import digest
 
 _MOST_OBJECTS = 1_000_000
-_LIBRARIES = (
+LIBRARIES = (
     sysconfig.get_path("stdlib"),
     sysconfig.get_path("purelib"),
     sysconfig.get_path("platlib"),
 )
 
 
-class _Doubt(Exception):
-    pass
+class Doubt(Exception):
+    """A value cannot be described. The message says why."""
 
 
-def identify(value: Any) -> str | None:
-    """A hash of a function's code and of all that it refers to, the same in every process."""
-    try:
-        return digest(sys.version_info[:2], _Walk().describe(value))
-    except Exception:  # `_Doubt`, or an object that resists being looked into
-        return None
-
-
-def _is_installed(module_name: str | None) -> bool:
-    """Installed code is known by name and version; the user's own by its content."""
-    module = sys.modules.get(module_name or "")
-    if module is None or module_name == "__main__":
-        return False
-    file = getattr(module, "__file__", None)
-    own = module.__name__.split(".")[0] == "jaxfeed"
-    return own or file is None or file.startswith(_LIBRARIES) or "site-packages" in file
-
-
-def _by_name(module: str, name: str) -> list[Any]:
-    version = getattr(sys.modules.get(module.split(".")[0]), "__version__", None)
-    return ["installed", module, name, str(version)]
-
-
-def _code_objects(code: types.CodeType) -> Iterator[types.CodeType]:
+def code_objects(code: types.CodeType) -> Iterator[types.CodeType]:
     yield code
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from _code_objects(constant)
+            yield from code_objects(constant)
 
 
-class _Walk:
+class FirstWalk:
     def __init__(self) -> None:
         self._open: list[int] = []
         self._count = 0
@@ -68,7 +50,7 @@ class _Walk:
     def describe(self, value: Any) -> Any:
         self._count += 1
         if self._count > _MOST_OBJECTS:
-            raise _Doubt
+            raise Doubt(f"it refers to more than {_MOST_OBJECTS:,} objects")
         if value is None or type(value) in (
             bool,
             int,
@@ -87,6 +69,19 @@ class _Walk:
             return self._describe(value)
         finally:
             self._open.pop()
+
+    def _is_installed(self, module_name: str | None) -> bool:
+        module = sys.modules.get(module_name or "")
+        if module is None or module_name == "__main__":
+            return False
+        file = getattr(module, "__file__", None)
+        own = module.__name__.split(".")[0] == "jaxfeed"
+        return own or file is None or file.startswith(LIBRARIES) or "site-packages" in file
+
+    def _by_name(self, module: str, name: str) -> list[Any]:
+        top = module.split(".")[0]
+        version = getattr(sys.modules.get(top), "__version__", None)
+        return ["installed", module, name, "0.1.0" if top == "jaxfeed" else str(version)]
 
     def _describe(self, value: Any) -> Any:
         describe = self.describe
@@ -108,14 +103,14 @@ class _Walk:
             shape = value.co_names, value.co_varnames, value.co_argcount, value.co_kwonlyargcount
             return ["code", value.co_code.hex(), describe(value.co_consts), shape]
         if isinstance(value, types.ModuleType):
-            if _is_installed(value.__name__):
-                return _by_name(value.__name__, "")
+            if self._is_installed(value.__name__):
+                return self._by_name(value.__name__, "")
             return self._members(vars(value))
         if isinstance(value, types.FunctionType):
             return self._function(value)
         if isinstance(value, type):
-            if _is_installed(value.__module__):
-                return _by_name(value.__module__, value.__qualname__)
+            if self._is_installed(value.__module__):
+                return self._by_name(value.__module__, value.__qualname__)
             return [describe(value.__bases__), self._members(vars(value))]
         if isinstance(value, types.MethodType):
             return [describe(value.__func__), describe(value.__self__)]
@@ -130,7 +125,7 @@ class _Walk:
         # Anything else is what it would be rebuilt from. Files, locks and sockets refuse.
         rebuilt = value.__reduce_ex__(4)
         if isinstance(rebuilt, str):
-            raise _Doubt
+            raise Doubt(f"it refers to a {type(value).__name__}")
         return describe([list(p) if isinstance(p, Iterator) else p for p in rebuilt])
 
     def _members(self, members: Any) -> Any:
@@ -143,14 +138,14 @@ class _Walk:
 
     def _function(self, function: types.FunctionType) -> Any:
         closed = [cell.cell_contents for cell in function.__closure__ or ()]
-        if _is_installed(function.__globals__.get("__name__")):
+        if self._is_installed(function.__globals__.get("__name__")):
             local = "<locals>" in function.__qualname__ or hasattr(function, "__wrapped__")
             return [
-                _by_name(function.__module__, function.__qualname__),
+                self._by_name(function.__module__, function.__qualname__),
                 self.describe(closed if local else []),
             ]
         used = {}
-        for code in _code_objects(function.__code__):
+        for code in code_objects(function.__code__):
             for instruction in dis.get_instructions(code):
                 name = instruction.argval
                 if (
@@ -158,21 +153,14 @@ class _Walk:
                     and name in function.__globals__
                 ):
                     used[name] = function.__globals__[name]
-                elif instruction.opname == "IMPORT_NAME" and not _imports_installed(name):
-                    raise _Doubt
+                elif instruction.opname == "IMPORT_NAME" and not self._may_import(name):
+                    raise Doubt(f"it imports {name} only when it runs")
         parts = function.__code__, function.__defaults__, function.__kwdefaults__, closed, used
         return self.describe(parts)
 
-
-def _imports_installed(name: str) -> bool:
-    import importlib.util
-
-    top = name.split(".")[0]
-    if top in sys.stdlib_module_names or top == "jaxfeed":
-        return True
-    spec = importlib.util.find_spec(top)
-    return bool(
-        spec
-        and spec.origin
-        and (spec.origin.startswith(_LIBRARIES) or "site-packages" in spec.origin)
-    )
+    def _may_import(self, name: str) -> bool:
+        top = name.split(".")[0]
+        if top in sys.stdlib_module_names or top == "jaxfeed":
+            return True
+        origin = getattr(importlib.util.find_spec(top), "origin", None)
+        return bool(origin and (origin.startswith(LIBRARIES) or "site-packages" in origin))

@@ -1,0 +1,160 @@
+"""The rows of a metadata table, with the media files that they name."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from jaxfeed.conversion.declared import read_named
+from jaxfeed.conversion.formats.base import BadRow, Item, Lines, Piece, Report, Table, read_errors
+from jaxfeed.conversion.formats.files import File
+from jaxfeed.conversion.formats.media import UNREADABLE
+from jaxfeed.datasets.batches import each
+from jaxfeed.media import images, sounds
+from jaxfeed.storage.codec import MAX_RECORD_BYTES
+from jaxfeed.support.paths import is_url
+
+_MAIN_COLUMNS = ("file_name", "filename", "file", "path")
+
+
+def parsed_rows(piece: Piece) -> Iterator[Item]:
+    """The rows of any piece, one at a time and parsed. One that cannot be read is a `BadRow`."""
+    for first, item, size in piece.read(int):
+        if isinstance(item, Table):
+            for number, row in enumerate(each(item.columns, item.rows), first):
+                yield number, row, size // item.rows
+        elif isinstance(item, Lines):
+            for number, line in zip(item.numbers, item.items, strict=True):
+                yield number, _parsed(piece, line), len(line)
+        else:
+            yield first, _parsed(piece, item), size
+
+
+def _parsed(piece: Piece, item: Any) -> Any:
+    try:
+        return piece.parse(item) if piece.parse and not isinstance(item, BadRow) else item
+    except BadRow as error:
+        return error
+
+
+def main_column(row: Mapping[str, Any]) -> str | None:
+    return next((key for key in _MAIN_COLUMNS if key in row), None)
+
+
+def file_columns(row: Any) -> list[str]:
+    """The columns of a row that name files, the main one first."""
+    if not isinstance(row, dict):
+        return []
+    main = main_column(row)
+    return ([main] if main else []) + [key for key in row if key.endswith("_file_name")]
+
+
+def named_url(folder: str, value: Any) -> str:
+    """Where a cell points. A relative path starts from the table's folder, and nowhere else."""
+    path = str(value).replace("\\", "/")
+    if is_url(path) or path.startswith("/"):
+        return path
+    scheme, separator, rest = folder.rpartition("://")
+    return scheme + separator + posixpath.normpath(f"{rest}/{path}")
+
+
+class _Row(NamedTuple):
+    """A row on its way to the process that reads its files."""
+
+    cells: Any
+    folder: str
+    main_field: str
+    members: dict[str, File]  # those of its files that lie in an archive, by URL
+
+
+def _with_files(item: _Row) -> dict[str, Any]:
+    row = item.cells
+    if not isinstance(row, dict):
+        raise BadRow("the row is not an object")
+    names = {key: key.removesuffix("_file_name") for key in file_columns(row)}
+    if main := main_column(row):
+        names[main] = item.main_field
+    if not names:
+        raise BadRow('a metadata row needs a "file_name" that is relative to the metadata file')
+    if clash := set(names.values()) & set(row):
+        raise BadRow(f'field "{clash.pop()}" has the name that the media file would get')
+    result: dict[Any, Any] = {}
+    for key, value in row.items():
+        if key in names and value is not None:
+            try:
+                value = _media(item, value)
+            except ValueError as error:
+                raise BadRow(f'field "{key}": {error}') from None
+        result[names.get(key, key)] = value
+    return result
+
+
+def _media(item: _Row, value: Any) -> Any:
+    if is_url(str(value)):
+        raise ValueError("URLs in rows are not fetched; download the files, or use a transform")
+    file = File(named_url(item.folder, value), 0, "")
+    for kind, suffixes in UNREADABLE.items():
+        if file.suffix in suffixes:
+            raise ValueError(unreadable(str(value), kind))
+    if member := item.members.get(file.url):
+        if member.size > MAX_RECORD_BYTES:
+            raise ValueError(f"the file is over the limit of {MAX_RECORD_BYTES:,} bytes")
+        with read_errors(member.url):
+            data = member.read()
+    else:
+        data = read_named(file.name if is_url(file.url) else file.url, file.folder)
+    return sounds.AudioFile(data) if file.suffix in sounds.SUFFIXES else images.ImageFile(data)
+
+
+def unreadable(name: str, kind: str) -> str:
+    remedy = {"image": "PNG or JPEG", "audio": "FLAC or WAV", "video": "frames or audio"}[kind]
+    return f"{name} is {kind} of a kind that jaxfeed cannot decode. Save it as {remedy} first"
+
+
+def first_url(folder: str, row: Any) -> str | None:
+    """The first file that a row names."""
+    values = [row[key] for key in file_columns(row) if row[key] is not None]
+    return named_url(folder, values[0]) if values else None
+
+
+class Described(Piece):
+    """Rows of a metadata table. Their files are read when they are parsed, so on all cores.
+
+    Args:
+        rows: A piece of the table.
+        main_field: What the column `file_name` becomes: "image" or "audio".
+        size: About how many bytes its rows and their files take.
+        mean_file: The mean size of a file.
+        members: The files that lie in an archive, by URL.
+        wanted: Tells from the URL of a row's first file whether the row belongs to this split.
+    """
+
+    parse = staticmethod(_with_files)
+
+    def __init__(
+        self,
+        rows: Piece,
+        main_field: str,
+        size: int,
+        mean_file: int,
+        members: Mapping[str, File],
+        wanted: Callable[[str | None], bool] | None,
+    ) -> None:
+        self._rows, self._main_field, self._mean_file = rows, main_field, mean_file
+        self._members, self._wanted = members, wanted
+        self.name, self.folder, self.size = rows.name, rows.folder, size
+
+    def read(self, report: Report) -> Iterator[Item]:
+        for number, row, size in parsed_rows(self._rows):
+            if self._wanted and not self._wanted(first_url(self.folder, row)):
+                continue
+            if not isinstance(row, BadRow):
+                urls = [named_url(self.folder, row[key]) for key in file_columns(row)]
+                members = {url: self._members[url] for url in urls if url in self._members}
+                row = _Row(row, self.folder, self._main_field, members)
+            report(self._mean_file)
+            yield number, row, self._mean_file + size
+
+    def where(self, number: int) -> str:
+        return self._rows.where(number)

@@ -1,0 +1,162 @@
+"""A dataset repository of the Hugging Face hub: by its card, or by the names of its shards."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from typing import Any
+
+import yaml
+
+from jaxfeed.conversion.formats.base import read_errors
+from jaxfeed.conversion.formats.files import File
+from jaxfeed.conversion.layouts import patterns, split_names, tables
+from jaxfeed.conversion.layouts.base import Folder, Layout, Reading
+from jaxfeed.errors import InputError
+from jaxfeed.support import checks
+
+OTHER_SUBSET = "the card does not list it for this subset"
+
+_FRONT_MATTER = re.compile(r"\s*---[ \t]*\r?\n(.*?)\r?\n---", re.DOTALL)
+_SHARD = re.compile(r"((?:.*/)?)([^/]+?)-\d{5}-of-\d{5}[^/]*")
+_MOST_CARD_BYTES = 16 << 20
+_MOST_PATTERNS = 100_000
+# What a card may say about reading its files, with our name for it.
+_OPTIONS = {"sep": "delimiter", "delimiter": "delimiter", "field": "key", "encoding": "encoding"}
+_OPTIONS |= {"names": "header", "column_names": "header"}
+
+
+def _by_card(folder: Folder) -> Reading | None:
+    folder = folder.unwrapped()
+    if folder.is_one_split or "README.md" not in folder.files:
+        return None
+    card = folder.files["README.md"]
+    if not (subsets := _subsets(card)):
+        return None
+    present = {name: found for name, each in subsets.items() if (found := _splits(folder, each))}
+    options = dict(folder.options)
+    if not present and "subset" not in options:
+        return None  # the card came along with files that were saved in another way
+    asked = options.pop("subset", None)
+    name = _chosen(folder.root, subsets, present, asked)
+    subset = subsets[name]
+    stated = {ours: subset[key] for key, ours in _OPTIONS.items() if subset.get(key) is not None}
+    folder = dataclasses.replace(folder, options=stated | options)
+    layout = f"{CARD.name}, subset {name!r}"
+    if None in present[name]:  # the card names only a folder, whose names say the splits
+        names = [n for n in patterns.matches(folder, present[name][None][0]) if n != "README.md"]
+        reading = folder.read(folder.part(names, _data_folder(subset)))
+        others = dict.fromkeys(folder.files.keys() - set(names), OTHER_SUBSET)
+        return Reading(
+            layout, reading.splits, folder.by_url(others) | reading.left_out, reading.warnings
+        )
+    splits = {str(split): some for split, some in present[name].items()}
+    reading = patterns.read(folder, layout, splits, OTHER_SUBSET)
+    for split, some in _declared(folder.root, subset).items():
+        if absent := [pattern for pattern in some if not patterns.matches(folder, pattern)]:
+            reading.warnings.append(
+                f"{card.url} lists {checks.listing(absent, 3)} for the split {split!r}, "
+                "but no such file is there."
+            )
+    if len(present) > 1 and asked is None:
+        reading.warnings.append(
+            f"Reading the subset {name!r} of {folder.root}, which has {checks.listing(present, 5)}."
+        )
+    return reading
+
+
+def _subsets(card: File) -> dict[str, dict[str, Any]]:
+    with read_errors(card.url):
+        text = card.head(_MOST_CARD_BYTES).decode("utf-8-sig", "replace")
+    found = _FRONT_MATTER.match(text)
+    if not found or not re.search(r"^configs:", found[1], re.MULTILINE):
+        return {}
+    try:
+        # Every value stays text, so that the subset of the language "no" is not False.
+        configs = yaml.load(found[1], yaml.BaseLoader)["configs"]
+        return {
+            str(config.get("config_name", "default")): config
+            for config in configs
+            if isinstance(config, dict)  # old cards list only names
+        }
+    except (yaml.YAMLError, TypeError, RecursionError) as error:
+        raise _damaged(card.url, " ".join(str(error).split())) from error
+
+
+def _data_folder(subset: dict[str, Any]) -> str:
+    return str(subset.get("data_dir") or "").strip("/").removeprefix("./").removeprefix(".")
+
+
+def _declared(root: str, subset: dict[str, Any]) -> dict[str | None, list[str]]:
+    """The globs of each split. Without `data_files`, the subset's folder under None."""
+    start, files = _data_folder(subset), subset.get("data_files")
+    if not files:
+        return {None: [start or "."]}
+    try:
+        if isinstance(files, list) and isinstance(files[0], dict):
+            files = {entry["split"]: entry["path"] for entry in files}
+        declared: dict[str | None, list[str]] = {}
+        for split, paths in (files if isinstance(files, dict) else {"train": files}).items():
+            paths = [paths] if isinstance(paths, str) else paths[:_MOST_PATTERNS]
+            declared[split] = [start + "/" + path if start else path.lstrip("/") for path in paths]
+    except (KeyError, TypeError, AttributeError) as error:
+        raise _damaged(f"{root}/README.md", f"data_files is malformed ({error!r})") from error
+    return declared
+
+
+def _splits(folder: Folder, subset: dict[str, Any]) -> dict[str | None, list[str]]:
+    """Those splits of a subset that were downloaded."""
+    return {
+        split: some
+        for split, some in _declared(folder.root, subset).items()
+        if any(patterns.matches(folder, pattern) for pattern in some)
+    }
+
+
+def _chosen(root: str, subsets: dict[str, Any], present: dict[str, Any], asked: Any) -> str:
+    if asked is not None:
+        name = checks.choice("subset", str(asked), list(subsets))
+        if name not in present:
+            raise InputError(f"The files of the subset {name!r} are not in {root}. Download them.")
+        return name
+    marked = [name for name in present if str(subsets[name].get("default")).lower() == "true"]
+    for names in (list(present), marked, [name for name in present if name == "default"]):
+        if len(names) == 1:
+            return names[0]
+    raise InputError(
+        f"{root} is a hub repository with the subsets {checks.listing(present)}. Choose one, as "
+        f'in format_options={{"subset": "{next(iter(present))}"}}.'
+    )
+
+
+def _damaged(url: str, problem: str) -> InputError:
+    return InputError(
+        f"Cannot read the dataset card {url}: {problem}. Mend it, or say which files are which "
+        "with the argument splits."
+    )
+
+
+def _by_shard_names(folder: Folder) -> Reading | None:
+    """Shards such as data/unsupervised-00000-of-00002.parquet, whose splits can have any name."""
+    if folder.is_one_split or not any(map(_SHARD.fullmatch, folder.files)):
+        return None
+    if (found := tables.data_files(folder)) is None:
+        return None
+    kind, names, left_out = found
+    shards = [shard for name in names if (shard := _SHARD.fullmatch(name))]
+    series = {shard[2] for shard in shards}
+    if len(shards) < len(names) or len({shard[1] for shard in shards}) > 1 or len(series) < 2:
+        return None
+    words = [split_names.split_word(name) for name in series]
+    if None not in words and len(set(words)) == len(series):
+        return None  # one word tells each split, as in "c4-train" and "c4-validation"
+    in_data = kind == "parquet" and f"{folder.root}/{shards[0][1]}".endswith("/data/")
+    if not in_data and not any(split_names.is_split(name.split("_")[0]) for name in series):
+        return None
+    part = folder.part(names)
+    splits = {name: [shard[0] for shard in shards if shard[2] == name] for name in sorted(series)}
+    return dataclasses.replace(patterns.read(part, SHARDS.name, splits, ""), left_out=left_out)
+
+
+CARD = Layout("a hub repository", _by_card)
+SHARDS = Layout("shards named by split", _by_shard_names)

@@ -1,0 +1,166 @@
+"""A table in folders such as year=2024/, as Spark, Hive, Arrow and DuckDB write it."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+import re
+import urllib.parse
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxfeed import fields
+from jaxfeed.conversion.formats import detection
+from jaxfeed.conversion.formats.base import Context, FilePiece, Input, Item, Piece, Report, Table
+from jaxfeed.conversion.layouts import split_names, tables
+from jaxfeed.conversion.layouts.base import Folder, Layout, Reading, Splits, Unfit
+
+_NULL = "__HIVE_DEFAULT_PARTITION__"
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_DECIMAL = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?")
+
+Values = dict[str, str | None]
+
+
+def folder_values(name: str) -> Values:
+    """The columns that the folders above a file stand for."""
+    pairs = (part.partition("=") for part in name.split("/")[:-1])
+    return {
+        urllib.parse.unquote(key): None if value == _NULL else urllib.parse.unquote(value)
+        for key, equals, value in pairs
+        if key and equals
+    }
+
+
+def _read(folder: Folder) -> Reading | None:
+    if (found := tables.data_files(folder)) is None or not tables.is_partitioned(found[1]):
+        return None
+    _, names, left_out = found
+    groups: split_names.Groups = {None: names}
+    if not folder.is_one_split:
+        groups = splits_of(folder.root, names)
+    return Reading(PARTITIONED.name, with_columns(folder, groups), left_out)
+
+
+def splits_of(root: str, names: list[str]) -> split_names.Groups:
+    """By a column such as split=train, or else by what is not a partition in the names."""
+    values = [folder_values(name) for name in names]
+    for key in values[0]:
+        found = {each.get(key) for each in values}
+        named = {value for value in found if value and split_names.is_split(value)}
+        if None not in found and (len(named) > 1 or (named and key.lower() == "split")):
+            groups: split_names.Groups = {}
+            for name, each in zip(names, values, strict=True):
+                groups.setdefault(each[key], []).append(name)
+            return groups
+    plain: dict[str, list[str]] = {}
+    for name in names:
+        plain.setdefault(re.sub(r"[^/]*=[^/]*/", "", name), []).append(name)
+    try:
+        by_plain_name = split_names.of_tables(root, list(plain))
+    except Unfit:
+        return split_names.of_tables(root, names)  # for advice with the true names
+    split_of = {n: split for split, some in by_plain_name.items() for p in some for n in plain[p]}
+    return {split: [n for n in names if split_of[n] == split] for split in by_plain_name}
+
+
+def with_columns(folder: Folder, groups: split_names.Groups) -> Splits:
+    """The splits, with a field for each partition column."""
+    values = {name: folder_values(name) for some in groups.values() for name in some}
+    first = next(iter(values))
+    for name, found in values.items():
+        if found.keys() != values[first].keys():
+            alike = [
+                n for n in values if values[n].keys() == max(found, values[first], key=len).keys()
+            ]
+            raise Unfit(
+                f"In {folder.root}, {first!r} and {name!r} are not partitioned by the same "
+                "columns, so they are not one table. Say which files to read, as in "
+                f"{split_names.advice({'train': alike}, values)}."
+            )
+    kinds = {key: _kind([found[key] for found in values.values()]) for key in values[first]}
+    by_folder = {folder.files[name].folder: found for name, found in values.items()}
+    splits: Splits = {}
+    for split, names in groups.items():
+        source = detection.of_files([folder.files[n] for n in names], folder.format, folder.options)
+        pieces = functools.partial(_pieces, folder, source, by_folder, kinds)
+        splits[split] = dataclasses.replace(source, pieces=pieces, partitions=tuple(kinds))
+    return splits
+
+
+def _kind(values: list[str | None]) -> type:
+    """As in a CSV, a column is numeric only if every value is a plain number."""
+    present = [value for value in values if value is not None]
+    if all(map(_INTEGER.fullmatch, present)):
+        return int
+    return float if all(map(_DECIMAL.fullmatch, present)) else str
+
+
+def _pieces(
+    folder: Folder,
+    source: Input,
+    by_folder: Mapping[str, Values],
+    kinds: Mapping[str, type],
+    context: Context,
+) -> Sequence[Piece]:
+    def typed(key: str, value: str | None) -> Any:
+        declared = context.declared[key].type if key in context.declared else None
+        if value is None or isinstance(declared, fields.Text):
+            return value
+        if isinstance(declared, fields.Label) and value in declared.names:
+            return value
+        if isinstance(declared, fields.Array) and _INTEGER.fullmatch(value.lstrip("0") or "0"):
+            return int(value)  # such as month=01
+        return kinds[key](value)
+
+    def extended(piece: Piece, url: str) -> Piece:
+        return _WithColumns(piece, {k: typed(k, value) for k, value in by_folder[url].items()})
+
+    # All files together where possible, so that a CSV's columns get one type in all partitions.
+    if source.format not in ("npy", "npz"):
+        pieces = source.pieces(context)
+        if all(isinstance(piece, FilePiece) for piece in pieces):
+            return [extended(piece, piece.folder) for piece in pieces]
+    return [
+        extended(piece, url)
+        for url, files in itertools.groupby(source.files, lambda file: file.folder)
+        for piece in detection.of_files(list(files), folder.format, folder.options).pieces(context)
+    ]
+
+
+def _parse_and_extend(parse: Any, values: dict[str, Any], item: Any) -> Any:
+    row = parse(item) if parse else item
+    if not isinstance(row, dict):
+        return row
+    return row | {key: value for key, value in values.items() if key not in row}
+
+
+class _WithColumns(Piece):
+    """Adds the same values to each row. A column that the file itself holds stays as it is."""
+
+    def __init__(self, rows: Piece, values: dict[str, Any]) -> None:
+        self._rows, self._values = rows, values
+        self.name, self.size, self.folder = rows.name, rows.size, rows.folder
+        self.parse = functools.partial(_parse_and_extend, rows.parse, values)
+
+    def read(self, report: Report) -> Iterator[Item]:
+        for number, item, size in self._rows.read(report):
+            if isinstance(item, Table):
+                added = {
+                    key: np.full(item.rows, value)
+                    if isinstance(value, int | float)
+                    else [value] * item.rows
+                    for key, value in self._values.items()
+                    if key not in item.columns
+                }
+                item = item._replace(columns=item.columns | added)
+            yield number, item, size
+
+    def where(self, number: int) -> str:
+        return self._rows.where(number)
+
+
+PARTITIONED = Layout("a partitioned table", _read)

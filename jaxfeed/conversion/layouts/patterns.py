@@ -1,0 +1,61 @@
+"""Splits that are given outright as globs, by the user or by a dataset's card."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import posixpath
+from collections.abc import Mapping, Sequence
+
+from jaxfeed.conversion.layouts.base import Folder, Reading, Splits, with_shared_classes
+from jaxfeed.storage import listing
+from jaxfeed.support.paths import expand_braces, has_wildcards
+
+
+def matches(folder: Folder, pattern: str) -> list[str]:
+    """The names of the files that match, or that lie in a folder that does."""
+    pattern = posixpath.normpath(pattern.removeprefix(f"{folder.root}/"))
+    pattern = "" if pattern == "." else pattern
+    if pattern in folder.files:
+        return [pattern]
+    return listing.matching(folder.files, pattern) or [
+        name for each in expand_braces(pattern) for name in listing.matching(folder.files, each)
+    ]
+
+
+def read(folder: Folder, layout: str, patterns: Mapping[str, Sequence[str]], why: str) -> Reading:
+    """Reads the files that match each split's patterns, whatever their names say.
+
+    Args:
+        folder: Where the patterns start.
+        layout: The name of the reading.
+        patterns: The globs of each split. Each split must match some file.
+        why: The reason for leaving out the files that no pattern matches.
+    """
+    splits: Splits = {}
+    left_out = dict.fromkeys((file.url for file in folder.files.values()), why)
+    warnings = []
+    for split, some in patterns.items():
+        matched = {name for pattern in some for name in matches(folder, pattern)}
+        names = [name for name in folder.files if name in matched]
+        part = folder.part(names, _fixed_folder(some, names))
+        reading = folder.read(dataclasses.replace(part, is_one_split=True))
+        splits[split] = reading.splits[None]
+        left_out |= reading.left_out
+        warnings += reading.warnings
+    for source in splits.values():
+        for file in source.files:
+            left_out.pop(file.url, None)
+    return Reading(layout, with_shared_classes(splits), left_out, warnings)
+
+
+def _fixed_folder(patterns: Sequence[str], names: Sequence[str]) -> str:
+    """The folder that all patterns spell out. Only folders below it are classes or partitions."""
+    shared = os.path.commonprefix([name.split("/")[:-1] for name in names])
+    depth = len(shared)
+    for pattern in patterns:
+        parts = posixpath.normpath(pattern).split("/")
+        spelled = [part in shared or not has_wildcards(part) for part in parts]
+        if not pattern.startswith("/") and "://" not in pattern:
+            depth = min(depth, [*spelled, False].index(False))
+    return "/".join(shared[:depth])

@@ -1,0 +1,241 @@
+"""What the names of files and folders say about splits."""
+
+from __future__ import annotations
+
+import functools
+import glob
+import re
+from collections.abc import Collection, Iterable, Sequence
+
+from jaxfeed.conversion.layouts.base import Unfit, splits_option
+from jaxfeed.support import checks
+
+Groups = dict[str | None, list[str]]  # file names by split. None: they say nothing of splits
+
+# Each word for a split, with the split that it means. A split keeps the word that it was given.
+_MEANINGS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("test", "testing"), "test"),
+    **dict.fromkeys(("val", "valid", "validation"), "validation"),
+    **dict.fromkeys(("eval", "evaluation"), "eval"),
+    "dev": "dev",
+}
+# These name a split only beside one of the words above.
+_OTHER_SPLITS = frozenset(
+    "unlabeled unlabelled unsup unsupervised holdout heldout trainval devtest".split()
+)
+# Words that tell nothing about which data a file holds.
+_FILLERS = frozenset(
+    "data dataset set split part shard chunk of images image imgs img audio wavs files".split()
+)
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_A-Za-z]+")
+_COMPOUND = re.compile(rf"({'|'.join(_MEANINGS)})(set|data|dataset)")
+_SUFFIXES = re.compile(r"(\.[A-Za-z]\w*(-\d+-of-\d+|[-_.]\d+)?)(\.(gz|gzip|bz2|xz|zstd?))?$")
+
+
+@functools.lru_cache(4096)
+def words(name: str) -> tuple[str, ...]:
+    """The words of a file's or folder's name: "TrainSet_v2" has train, set and v."""
+    found: list[str] = []
+    for word in map(str.lower, _WORD.findall(name)):
+        compound = _COMPOUND.fullmatch(word)
+        found += compound.groups() if compound else [word]
+    return tuple(found)
+
+
+def stem(name: str) -> str:
+    """A file's name without its folder and suffixes."""
+    return _SUFFIXES.sub("", name.rpartition("/")[2])
+
+
+def split_word(name: str) -> str | None:
+    """The word for a split in one name, if it has exactly one."""
+    found = {word for word in words(name) if word in _MEANINGS}
+    return found.pop() if len(found) == 1 else None
+
+
+def qualifiers(name: str) -> tuple[str, ...]:
+    """What else a name says: "matched" in "test_matched-0001"."""
+    return tuple(word for word in words(name) if word not in _MEANINGS and word not in _FILLERS)
+
+
+def is_split(name: str) -> bool:
+    """Whether a name says a split and nothing else, as "val" and "train_data-01" do."""
+    return split_word(name) is not None and not qualifiers(name)
+
+
+def is_other_split(name: str) -> bool:
+    return not _OTHER_SPLITS.isdisjoint(words(name))
+
+
+def is_named_as_split(name: str) -> bool:
+    """Whether a file's own name, or that of a folder above it, is that of a split."""
+    return any(map(is_split, [*name.split("/")[:-1], stem(name)]))
+
+
+def in_folders(names: Sequence[str]) -> tuple[int, dict[str, str]] | None:
+    """The depth at which folders name splits, and the split of each folder at that depth."""
+    folders = {tuple(name.split("/")[:-1]) for name in names}
+    for depth in range(max(map(len, folders))):
+        level = sorted({folder[depth] for folder in folders if len(folder) > depth})
+        named = {name: word for name in level if (word := split_word(name))}
+        if _are_splits(level, named, depth):
+            return depth, _split_of_each(level, named)
+    return None
+
+
+def _are_splits(level: list[str], named: dict[str, str], depth: int) -> bool:
+    if len(level) == 1:
+        return depth == 0 and level[0].lower() in _MEANINGS
+    if len(named) == len(level) and len(set(named.values())) > 1:
+        leading = all(words(name)[0] == word for name, word in named.items())
+        if leading or any(map(is_split, level)):
+            return True
+    # Among other folders, "bullet_train" and "test_tube" are classes. But "seg_train" and
+    # "seg_test" differ in nothing else, so "seg_pred" beside them is a split too.
+    alike: dict[tuple[str, ...], set[str]] = {}
+    for name, word in named.items():
+        alike.setdefault(qualifiers(name), set()).add(word)
+    if any(len(found) > 1 for found in alike.values()):
+        return True
+    return any(map(is_split, named)) and any(map(is_other_split, level))
+
+
+def _split_of_each(level: list[str], named: dict[str, str]) -> dict[str, str]:
+    """A folder gives its word, unless that would join "test_clean" and "test_other"."""
+    kinds: dict[str, set[tuple[str, ...]]] = {}
+    for name, word in named.items():
+        kinds.setdefault(word, set()).add(qualifiers(name))
+    return {
+        name: named[name] if name in named and len(kinds[named[name]]) == 1 else name
+        for name in level
+    }
+
+
+def of_tables(root: str, names: Sequence[str], are_documents: bool = False) -> Groups:
+    """The splits of files that hold many records each.
+
+    Args:
+        root: The folder, for messages.
+        names: The files, relative to it.
+        are_documents: Whether their names may be titles, such as "the-night-train.txt".
+    """
+    if found := in_folders(names):
+        depth, splits = found
+        # Several folders of training data are one split. Sets for evaluation stay apart.
+        splits |= {name: "train" for name in splits if split_word(name) == "train"}
+        groups = _grouped(names, [_folder_split(name, depth, splits) for name in names])
+        check_all_named(root, groups)
+        for split, some in groups.items():
+            _check_one_split(root, str(split), some, depth)
+        return groups
+    groups = _grouped(names, [_file_split(name) for name in names])
+    if len(groups) == 1:
+        return {None: list(names)}
+    if None in groups and not _say_splits(groups, are_documents):
+        return {None: list(names)}
+    check_all_named(root, groups)
+    _check_not_several(root, groups)
+    return groups
+
+
+def _folder_split(name: str, depth: int, splits: dict[str, str]) -> str | None:
+    parts = name.split("/")
+    if len(parts) > depth + 1:
+        return splits[parts[depth]]
+    return split_word(stem(name)) if is_split(stem(name)) else None
+
+
+def _file_split(name: str) -> str | None:
+    folder = name.rpartition("/")[0]
+    return split_word(stem(name)) or split_word(folder)
+
+
+def _grouped(names: Iterable[str], splits: Iterable[str | None]) -> Groups:
+    groups: Groups = {}
+    for name, split in zip(names, splits, strict=True):
+        groups.setdefault(split, []).append(name)
+    return groups
+
+
+def _say_splits(groups: Groups, are_documents: bool) -> bool:
+    """Whether names with a word for a split mean it, given that other names have none."""
+    named = [name for split, some in groups.items() if split for name in some]
+    if any(map(is_named_as_split, named)):
+        return True
+    if not are_documents and len(groups) > 2:
+        return True
+    alike = {(qualifiers(stem(name)), _file_split(name)) for name in named}
+    return len({others for others, _ in alike}) < len(alike)
+
+
+def check_all_named(root: str, groups: Groups) -> None:
+    if None in groups:
+        named = {split: some for split, some in groups.items() if split}
+        raise Unfit(
+            f"In {root}, names such as {checks.listing([some[0] for some in named.values()], 3)} "
+            f"say splits, but not which one holds {checks.listing(groups[None], 3)}. "
+            f"Say which files are which, as in {advice(named, groups[None])}."
+        )
+
+
+def _check_one_split(root: str, split: str, names: list[str], depth: int) -> None:
+    """A split's folder must not hold a file or folder that is named as another split."""
+    own = _MEANINGS.get(split_word(split) or "")
+    said: Groups = {}
+    for name in names:
+        below = [*name.split("/")[depth + 1 : -1], stem(name)]
+        word = next((split_word(part) for part in below if is_split(part)), None)
+        said.setdefault(_MEANINGS[word] if word else own, []).append(name)
+    if len(said) > 1:
+        apart = {word or split: some for word, some in said.items()}
+        raise Unfit(
+            f"In {root}, {checks.listing([some[0] for some in apart.values()], 3)} lie in one "
+            f"split's folder but are named as different splits. Say which files are which, as "
+            f"in {advice(apart)}."
+        )
+
+
+def _check_not_several(root: str, groups: Groups) -> None:
+    """ "test_matched" and "test_mismatched" are two sets, unless the other splits are cut alike."""
+    kinds = {split: {qualifiers(stem(name)) for name in some} for split, some in groups.items()}
+    for split, found in kinds.items():
+        others = [kind for other, kind in kinds.items() if other != split]
+        lettered = all(len(word) == 1 for kind in found for word in kind)
+        if len(found) == 1 or found in others or lettered or _MEANINGS[str(split)] == "train":
+            continue
+        apart = {str(other): some for other, some in groups.items() if other != split}
+        for name in groups[split]:
+            apart.setdefault("_".join([str(split), *qualifiers(stem(name))]), []).append(name)
+        raise Unfit(
+            f"In {root}, {checks.listing(groups[split], 3)} may be one {split} split or several. "
+            f"Say which files are which, as in {advice(apart)}."
+        )
+
+
+def advice(groups: dict[str, list[str]], unwanted: Collection[str] = ()) -> str:
+    """A `splits` argument that selects these files, with as few patterns as will do."""
+    everything = [*unwanted, *(name for some in groups.values() for name in some)]
+    return splits_option({split: patterns(some, everything) for split, some in groups.items()})
+
+
+def patterns(names: Sequence[str], everything: Collection[str]) -> str | list[str]:
+    """Globs that match `names` and no other of `everything`."""
+    wanted = set(names)
+    others = [name for name in everything if name not in wanted]
+    taken = {name[: at + 1] for name in others for at, mark in enumerate(name) if mark == "/"}
+    other_shapes = set(map(_shape, others))
+    found: dict[str, None] = {}
+    for name in names:
+        folders = (name[: at + 1] for at, mark in enumerate(name) if mark == "/")
+        if own_folder := next((folder for folder in folders if folder not in taken), None):
+            found[glob.escape(own_folder[:-1])] = None
+        elif len(names) > 3 and _shape(name) not in other_shapes:
+            found[_shape(name)] = None
+        else:
+            found[glob.escape(name)] = None
+    return list(found) if len(found) > 1 else next(iter(found))
+
+
+def _shape(name: str) -> str:
+    return re.sub(r"[0-9]+", "[0-9]*", glob.escape(name))

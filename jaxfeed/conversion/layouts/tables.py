@@ -1,0 +1,116 @@
+"""Files of many records each, all of one format, in splits or not."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Mapping
+
+from jaxfeed.conversion.formats import detection
+from jaxfeed.conversion.formats.base import Context, read_errors
+from jaxfeed.conversion.formats.files import File
+from jaxfeed.conversion.formats.metadata import parsed_rows
+from jaxfeed.conversion.layouts import kinds, split_names
+from jaxfeed.conversion.layouts.base import Folder, Layout, Reading, Unfit
+from jaxfeed.errors import InputError
+from jaxfeed.support import checks
+
+_FIXED_COLUMNS = ("csv", "tsv", "parquet", "arrow")
+_MOST_TABLES_COMPARED = 16
+
+
+def data_files(folder: Folder) -> tuple[str, list[str], dict[str, str]] | None:
+    """The one format of the folder's tables or texts, their names, and why the rest is left out.
+
+    None if the folder holds other data too.
+    """
+    found = kinds.sort(folder)
+    candidates = found.tables or [kind for kind in found.data if kind == "text"]
+    if len(candidates) != 1:
+        return None
+    left_out = dict(found.others)
+    for kind, names in found.data.items():
+        if kind == candidates[0]:
+            continue
+        if kind == "text" and kinds.are_notes(folder, names):
+            left_out |= dict.fromkeys(names, "a note")
+        elif kind in detection.MEDIA and kinds.are_illustrations(names):
+            left_out |= dict.fromkeys(names, "an illustration")
+        else:
+            return None
+    if sum(kinds.unreadable_kind(folder.files[name]) is not None for name in left_out) > 1:
+        return None
+    return candidates[0], found.data[candidates[0]], folder.by_url(left_out)
+
+
+def is_partitioned(names: list[str]) -> bool:
+    return any("=" in name.rpartition("/")[0] for name in names)
+
+
+def _read(folder: Folder) -> Reading | None:
+    if (found := data_files(folder)) is None or is_partitioned(found[1]):
+        return None
+    kind, names, left_out = found
+    groups: split_names.Groups = {None: names}
+    warnings = []
+    if not folder.is_one_split:
+        groups = split_names.of_tables(folder.root, names, kind == "text")
+        warnings = _subsets_joined(folder.root, groups)
+        if kind in _FIXED_COLUMNS:
+            warnings += _compare_columns(folder, groups)
+    splits = {
+        split: detection.of_files([folder.files[n] for n in some], folder.format, folder.options)
+        for split, some in groups.items()
+    }
+    return Reading(TABLES.name, splits, left_out, warnings)
+
+
+def _subsets_joined(root: str, groups: split_names.Groups) -> list[str]:
+    """A warning if several folders hold the same splits each, as languages and folds do."""
+    tops = [{name.partition("/")[0] for name in some if "/" in name} for some in groups.values()]
+    shared = sorted(set.intersection(*tops))
+    if len(groups) < 2 or len(shared) < 2:
+        return []
+    return [
+        f"The folders {checks.listing(shared, 5)} of {root} each hold all splits, and are joined. "
+        "To keep them apart, convert each into an output of its own."
+    ]
+
+
+def _compare_columns(folder: Folder, groups: split_names.Groups) -> list[str]:
+    """Different tables, such as "test.csv" and "test_labels.csv", are not rows of one table."""
+    warnings = []
+    for split, names in groups.items():
+        series = {split_names.words(split_names.stem(name)): name for name in reversed(names)}
+        if not 1 < len(series) <= _MOST_TABLES_COMPARED:
+            continue
+        columns = {name: _columns(folder, folder.files[name]) for name in sorted(series.values())}
+        for (one, first), (other, second) in itertools.combinations(columns.items(), 2):
+            if first <= second or second <= first:
+                continue
+            problem = f"In {folder.root}, {one!r} and {other!r} have different columns"
+            if split is not None:
+                chosen = {str(each): some[:1] for each, some in groups.items()}
+                raise Unfit(
+                    f"{problem}, so they are not one {split} split. Say which files to read, as "
+                    f"in {split_names.advice(chosen, folder.files)}."
+                )
+            warnings.append(
+                f"{problem}. Their rows follow each other, with None for what a row lacks. "
+                "If they are different tables, convert each on its own."
+            )
+            break
+    return warnings
+
+
+def _columns(folder: Folder, file: File) -> set[str]:
+    """Empty for a file that cannot be read, which the conversion itself will report."""
+    with contextlib.suppress(InputError), read_errors(file.url):
+        source = detection.of_files([file], folder.format, folder.options)
+        for piece in source.pieces(Context.for_a_look(file))[:1]:
+            for _, row, _ in itertools.islice(parsed_rows(piece), 1):
+                return set(row) if isinstance(row, Mapping) else set()
+    return set()
+
+
+TABLES = Layout("files of records", _read)
