@@ -12,6 +12,8 @@ SECTIONS = {
     "jpeg": "loaders",
     "flac": "loaders",
     "converting": "converting",
+    "tables": "converting",
+    "tokenizing": "converting",
     "packing": "packing",
     "scale": "scale",
     "remote": "remote",

@@ -1,5 +1,6 @@
 """From a file on disk to each loader's own format, with its quickest writer."""
 
+import functools
 import json
 import pathlib
 import tempfile
@@ -7,10 +8,16 @@ import tempfile
 import datasets
 import numpy as np
 import pyarrow
+import pyarrow.csv
+import pyarrow.parquet
+from array_record.python.array_record_module import ArrayRecordWriter
 
 import jaxfeed as jf
-from benchmarks import data, peers
+from benchmarks import data
 from benchmarks.timing import in_turn, ratio, seconds_for, spread, table
+from jaxfeed.storage.framing import WRITER_OPTIONS
+
+FLOAT_ROWS = 600_000
 
 
 def _write_text(folder):
@@ -47,6 +54,8 @@ def _hugging_face(path, out):
 
 
 def _mosaic(rows, out):
+    from benchmarks import peers
+
     kinds = {"id": "int", "text": "str", "image": "bytes", "label": "int"}
     first = next(rows)
     with peers.streaming.MDSWriter(
@@ -60,10 +69,14 @@ def _mosaic(rows, out):
 def _grain(rows, out):
     import msgspec
 
+    from benchmarks import peers
+
     peers.Grain.write(map(msgspec.msgpack.encode, rows), out)
 
 
 def converting(options):
+    from benchmarks import peers  # the other sections here need none of these packages
+
     text, arrays = data.made("jsonl", _write_text), data.made("npz", _write_arrays)
     for path, read in ((text / "rows.jsonl", _lines), (arrays / "rows.npz", _arrays)):
 
@@ -92,3 +105,108 @@ def converting(options):
             ["Writer", "MB/s", "jaxfeed"],
             lines,
         )
+
+
+def _floats():
+    return np.random.default_rng(0).normal(size=(FLOAT_ROWS, 10))
+
+
+def _write_tables(folder):
+    """With Arrow's defaults, so each Parquet file is one row group."""
+    floats = pyarrow.table({f"x{n}": column for n, column in enumerate(_floats().T)})
+    pyarrow.parquet.write_table(floats, folder / "floats.parquet")
+    pyarrow.csv.write_csv(floats, folder / "floats.csv")
+    texts = data.texts() * 4
+    pyarrow.parquet.write_table(
+        pyarrow.table({"id": range(len(texts)), "text": texts}), folder / "text.parquet"
+    )
+
+
+def _rows_per_second(rows, write):
+    with tempfile.TemporaryDirectory(dir=data.WORK) as out:
+        return rows / seconds_for(lambda: write(out))
+
+
+def _bare_writer(make_records):
+    """The clock starts when the bytes are ready. Nothing is checksummed, synced or read back."""
+    records = make_records()
+
+    def write(out):
+        writer = ArrayRecordWriter(f"{out}/shard", WRITER_OPTIONS)
+        for record in records:
+            writer.write(record)
+        writer.close()
+
+    return _rows_per_second(len(records), write)
+
+
+def _compare(title, measures, rounds):
+    found = in_turn(measures, rounds)
+    lines = [[n, spread(found[n]), f"{ratio(found['jaxfeed'], found[n]):.2f}x"] for n in found]
+    table(title, ["Writer", "Rows/s", "jaxfeed"], lines)
+
+
+def tables(options):
+    folder, texts = data.made("tables", _write_tables), data.texts() * 4
+    datasets.disable_progress_bars()
+
+    def float_records():
+        return [row.tobytes() for row in _floats()]
+
+    def text_records():
+        return [n.to_bytes(12, "little") + text.encode() for n, text in enumerate(texts)]
+
+    for name, rows, records, theirs in (
+        ("floats.parquet", FLOAT_ROWS, float_records, datasets.Dataset.from_parquet),
+        ("floats.csv", FLOAT_ROWS, float_records, datasets.Dataset.from_csv),
+        ("text.parquet", len(texts), text_records, datasets.Dataset.from_parquet),
+    ):
+        path = folder / name
+        writers = {
+            "jaxfeed": functools.partial(jf.convert, path),
+            "Hugging Face": lambda out, path=path, read=theirs: read(str(path), cache_dir=out),
+        }
+        measures = {n: functools.partial(_rows_per_second, rows, w) for n, w in writers.items()}
+        measures["Bare ArrayRecordWriter"] = functools.partial(_bare_writer, records)
+        title = f"Converting {name}: {rows:,} rows, {path.stat().st_size / 1e6:.0f} MB"
+        _compare(title, measures, options.rounds)
+
+
+def _encoder(tokenizer_file):
+    import tokenizers
+
+    model = tokenizers.Tokenizer.from_file(tokenizer_file)
+    model = model if hasattr(model, "encode_batch") else model.compile()
+    batch = getattr(model, "encode_batch_fast", model.encode_batch)
+    return lambda texts: [encoding.ids for encoding in batch(texts, add_special_tokens=False)]
+
+
+def tokenizing(options):
+    import huggingface_hub
+
+    tokenizer_file = huggingface_hub.hf_hub_download("openai-community/gpt2", "tokenizer.json")
+    path, texts = data.made("jsonl", _write_text) / "rows.jsonl", data.texts() * 4
+    datasets.disable_progress_bars()
+
+    def bare(out):
+        """On all cores. It reads no file and writes none."""
+        encode = _encoder(tokenizer_file)
+        for start in range(0, len(texts), 1000):
+            encode(texts[start : start + 1000])
+
+    def hugging_face(out):
+        encode = _encoder(tokenizer_file)
+        datasets.Dataset.from_json(str(path), cache_dir=out).map(
+            lambda rows: {"tokens": encode(list(rows["text"]))},
+            batched=True,
+            remove_columns="text",
+            new_fingerprint="tokens",
+        )
+
+    writers = {
+        "jaxfeed": lambda out: jf.convert(path, out, tokenizer=tokenizer_file),
+        "Hugging Face": hugging_face,
+        "Bare tokenizer": bare,
+    }
+    measures = {n: functools.partial(_rows_per_second, len(texts), w) for n, w in writers.items()}
+    _compare(f"Tokenizing {path.stat().st_size / 1e6:.0f} MB of jsonl", measures, options.rounds)

@@ -135,7 +135,7 @@ def _fill(value: Any, dtype: np.dtype[Any]) -> Any:
 
 
 def _storable(dtype: Any) -> np.dtype[Any]:
-    if isinstance(dtype, str) and dtype.startswith(("bfloat", "float8", "float6", "float4")):
+    if isinstance(dtype, str) and dtype.startswith(("bfloat", "float8_", "float6_", "float4_")):
         import ml_dtypes
 
         dtype = getattr(ml_dtypes, dtype, dtype)

@@ -65,6 +65,9 @@ class Encoder:
         if not rows:
             return Outcome(None, hint, problems)
         if self.tokenizer:
+            with contextlib.suppress(Misfit):  # found again below, with its row
+                table = to_table(rows, hint)
+                return Outcome(*self._encode_table(table, len(rows), hint, chunk.folder), problems)
             rows = self.tokenizer.apply(rows)
         try:
             return self._encode_good_rows(rows, origins, problems, hint, chunk.folder)

@@ -8,6 +8,7 @@ import functools
 import itertools
 import pickle
 import re
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent import futures
@@ -21,7 +22,7 @@ from jaxfeed.storage.columns import Column
 from jaxfeed.support import checks
 from jaxfeed.support.progress import progress
 from jaxfeed.workers import processes
-from jaxfeed.workers.threads import cores
+from jaxfeed.workers.threads import concurrently, cores
 
 # Starting workers takes a moment, so by default a job must first show that it is long.
 _WORTH_WORKERS_SECONDS = 0.5
@@ -75,6 +76,9 @@ class LocalRunner:
         apart = [t for t in tasks if t.size * self._workers <= total and t.pieces[0].portable]
         numbers = {task.number for task in apart}
         with progress(label, total or None, "B") as bar:
+            if len(apart) == len(tasks) and self._should_join_in(total):
+                self._run_beside_workers(tasks, bar.update)
+                return
             for together, some in itertools.groupby(tasks, lambda task: task.number in numbers):
                 waiting = collections.deque(some)
                 while waiting and not (together and self._has_pool(total)):
@@ -87,6 +91,34 @@ class LocalRunner:
                 jobs = [(Converter.convert, task) for task in waiting]
                 for number, _ in self._in_workers(jobs):
                     bar.update(jobs[number][1].size)
+
+    def _should_join_in(self, size: int) -> bool:
+        """Plain copying is so quick that starting a worker is much of it, so one fewer starts."""
+        encoder = self._converter.encoder
+        is_plain = not encoder.transform and not encoder.tokenizer
+        return is_plain and not self._chosen and self._workers > 1 and size > _WORTH_WORKERS_BYTES
+
+    def _run_beside_workers(self, tasks: Sequence[Task], report: Callable[[int], Any]) -> None:
+        """This thread does tasks too. Of several failures, the earliest task's is raised."""
+        handler = processes.serialize(functools.partial(_call, self._converter))
+        here, failures = threading.current_thread(), dict[int, Exception]()
+
+        def run(task: Task) -> None:
+            try:
+                if failures and min(failures) < task.number:
+                    return
+                if threading.current_thread() is here:
+                    self._converter.convert(task)
+                else:
+                    pool.submit((Converter.convert, task)).result()
+                report(task.size)
+            except Exception as error:
+                failures[task.number] = error
+
+        with contextlib.closing(processes.ProcessPool(handler, self._workers - 1)) as pool:
+            concurrently(run, tasks, self._workers)
+        if failures:
+            raise failures[min(failures)]
 
     def map(self, function: Callable[..., Any], arguments: Sequence[Any], size: int) -> list[Any]:
         """`function(converter, argument)` for each argument."""

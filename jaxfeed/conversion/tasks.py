@@ -18,6 +18,7 @@ from jaxfeed.storage.writer import Encoded, ShardWriter
 
 _CHUNK_BYTES = 1 << 20
 _CHUNK_ROWS = 4096
+_TABLE_CHUNK_ROWS = 16384  # columns cost little for each row, and more for each chunk
 _TRANSFORM_CHUNK_ROWS = 256  # few enough to spread a slow transform over all cores
 
 
@@ -95,10 +96,10 @@ class Converter:
     def _chunks(self, task: Task, report: Callable[[int], Any]) -> Iterator[Located]:
         """The same chunks on every run. Where rows map one to one, they end where shards do."""
         most_bytes = min(_CHUNK_BYTES, self.shard_bytes)
-        most_rows = _TRANSFORM_CHUNK_ROWS if self.encoder.transform else _CHUNK_ROWS
         done = 0
 
-        def room() -> int:
+        def room(most_rows: int = _CHUNK_ROWS) -> int:
+            most_rows = _TRANSFORM_CHUNK_ROWS if self.encoder.transform else most_rows
             until_shard = self.shard_records and self.shard_records - done % self.shard_records
             return min(most_rows, until_shard or most_rows)
 
@@ -110,7 +111,7 @@ class Converter:
 
 
 def _bunches(
-    source: Iterable[Item], room: Callable[[], int], most_bytes: int
+    source: Iterable[Item], room: Callable[..., int], most_bytes: int
 ) -> Iterator[tuple[list[Any] | Table, Any]]:
     """Up to `room()` items with their numbers. Where `Lines` begin and end plays no part."""
     items, numbers, size, rows = list[Any](), list[int](), 0, room()
@@ -118,7 +119,7 @@ def _bunches(
         if isinstance(item, Table):
             if items:
                 yield items, numbers
-            for at, part in item.parts(room, most_bytes, item_size):
+            for at, part in item.parts(lambda: room(_TABLE_CHUNK_ROWS), most_bytes, item_size):
                 yield part, range(number + at, number + item.rows)
             items, numbers, size, rows = [], [], 0, room()
         elif isinstance(item, Lines):

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 import numpy as np
 
-from jaxfeed import fields
 from jaxfeed.conversion.widening import Misfit
 from jaxfeed.errors import InputError
 from jaxfeed.storage.arrow_column import ArrowColumn
 from jaxfeed.support import checks
-from jaxfeed.support.hashing import digest
+from jaxfeed.support.hashing import Ints, digest
 
 TOKENS = "tokens"
 _USUAL_ENDS = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "[EOS]")
@@ -26,23 +27,46 @@ class Model:
     """One interface to both libraries. It adds no special tokens, padding or truncation."""
 
     def __init__(self, data: bytes) -> None:
-        self.encode: Callable[[list[str]], list[Any]]
-        self.decode: Callable[[list[int]], str]
-        if data.lstrip()[:1] == b"{":
-            document = json.loads(data) | {"padding": None, "truncation": None}
-            model = checks.optional("tokenizers", "text").Tokenizer.from_str(json.dumps(document))
-            model = model if hasattr(model, "encode_batch") else model.compile()  # since 1.0
-            batch = getattr(model, "encode_batch_fast", model.encode_batch)
-            self.encode = lambda texts: [e.ids for e in batch(texts, add_special_tokens=False)]
-            self.decode = lambda ids: model.decode(ids, skip_special_tokens=False)
-            self.vocabulary, self.own_end = dict(model.get_vocab()), None
+        self._is_json = data.lstrip()[:1] == b"{"
+        if self._is_json:
+            parts = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
+            text = msgspec.json.encode(parts | {"padding": None, "truncation": None}).decode()
+            model = checks.optional("tokenizers", "text").Tokenizer.from_str(text)
+            self._model = model if hasattr(model, "encode_batch") else model.compile()  # since 1.0
         else:
-            model = checks.optional("sentencepiece", "text").SentencePieceProcessor(
-                model_proto=data
-            )
-            self.encode, self.decode = model.encode, model.decode
-            self.vocabulary = {model.id_to_piece(i): i for i in range(model.get_piece_size())}
-            self.own_end = model.eos_id() if model.eos_id() >= 0 else None
+            library = checks.optional("sentencepiece", "text")
+            self._model = library.SentencePieceProcessor(model_proto=data)
+
+    def encode(self, texts: list[str]) -> tuple[Ints, Ints]:
+        """The ids of all texts end to end, and how many each text has."""
+        if not self._is_json:
+            return _joined(self._model.encode(texts))
+        batch = getattr(self._model, "encode_batch_fast", self._model.encode_batch)
+        encodings = batch(texts, add_special_tokens=False)
+        if not encodings or not hasattr(encodings[0], "ids_dlpack"):
+            return _joined([encoding.ids for encoding in encodings])
+        # Since 1.0, ids can be had without a Python integer for each.
+        arrays = [np.from_dlpack(encoding.ids_dlpack) for encoding in encodings]
+        return np.concatenate(arrays), np.fromiter(map(len, arrays), np.int64, len(arrays))
+
+    def decode(self, ids: list[int]) -> str:
+        options = {"skip_special_tokens": False} if self._is_json else {}
+        return str(self._model.decode(ids, **options))
+
+    @functools.cached_property
+    def vocabulary(self) -> dict[str, int]:
+        if self._is_json:
+            return dict(self._model.get_vocab())
+        return {self._model.id_to_piece(i): i for i in range(self._model.get_piece_size())}
+
+    @property
+    def own_end(self) -> int | None:
+        return None if self._is_json or self._model.eos_id() < 0 else int(self._model.eos_id())
+
+
+def _joined(lists: list[list[int]]) -> tuple[Ints, Ints]:
+    lengths = np.fromiter(map(len, lists), np.int64, len(lists))
+    return np.fromiter(itertools.chain.from_iterable(lists), np.int64, lengths.sum()), lengths
 
 
 load_model = functools.lru_cache(4)(Model)
@@ -121,34 +145,28 @@ class Tokenizer:
     def apply(self, rows: list[Any]) -> list[Any]:
         """Each row with tokens for its text, or the `Misfit` that says why it has none."""
         texts = [self._text(row) for row in rows]
-        encoded = iter(load_model(self.data).encode([t for t in texts if isinstance(t, str)]))
-        dtype, end = self.dtype, self.record["eos_id"]
-        results: list[Any] = []
-        for row, text in zip(rows, texts, strict=True):
-            if isinstance(text, Misfit):
-                results.append(text)
-                continue
-            ids = next(encoded)
-            tokens = np.empty(len(ids) + 1, dtype)
-            tokens[:-1], tokens[-1] = ids, end
-            results.append(
-                dict((TOKENS, tokens) if k == self.text_field else (k, v) for k, v in row.items())
-            )
-        return results
+        tokens = iter(self._tokens([text for text in texts if isinstance(text, str)]))
+        return [
+            text if isinstance(text, Misfit) else self._with_tokens(row, next(tokens))
+            for row, text in zip(rows, texts, strict=True)
+        ]
 
-    def apply_to_table(self, table: dict[str, Any]) -> dict[str, Any]:
-        """`apply` for rows that are held as columns. It raises `Misfit` if any row has one."""
-        texts = table.get(self.text_field)
-        if not isinstance(texts, ArrowColumn) or texts.type != fields.Text():
-            raise Misfit("may not be text", (self.text_field,))
-        if texts.array.null_count or (TOKENS in table and self.text_field != TOKENS):
-            raise Misfit("cannot be replaced in every row", (self.text_field,))
-        tokens = self._tokens(list(texts))
-        return dict((TOKENS, tokens) if k == self.text_field else (k, v) for k, v in table.items())
+    def apply_to_table(self, table: Mapping[str, Any]) -> dict[str, Any]:
+        """`apply` for rows that are held as columns. It raises `Misfit` if any row may have one."""
+        column = table.get(self.text_field)
+        texts = list(column) if isinstance(column, list | ArrowColumn) else []
+        is_taken = TOKENS in table and self.text_field != TOKENS
+        if is_taken or set(map(type, texts)) != {str} or not _are_unicode(texts):
+            raise Misfit("cannot be tokenized in every row", (self.text_field,))
+        return self._with_tokens(table, self._tokens(texts))
 
-    def _tokens(self, texts: list[str]) -> list[Any]:
-        dtype, end = self.dtype, self.record["eos_id"]
-        return [np.array([*ids, end], dtype) for ids in load_model(self.data).encode(texts)]
+    def _with_tokens(self, row: Mapping[str, Any], tokens: Any) -> dict[str, Any]:
+        return dict((TOKENS, tokens) if k == self.text_field else (k, v) for k, v in row.items())
+
+    def _tokens(self, texts: list[str]) -> ArrowColumn:
+        ids, lengths = load_model(self.data).encode(texts)
+        ended = np.insert(ids.astype(self.dtype), lengths.cumsum(), self.record["eos_id"])
+        return ArrowColumn.of_lists(ended, lengths + 1)
 
     def _text(self, row: Any) -> str | Misfit:
         path, text = (self.text_field,), row.get(self.text_field)
@@ -167,6 +185,15 @@ class Tokenizer:
             return text if text.isascii() else text.encode().decode()  # refuses lone surrogates
         except UnicodeError as error:
             return Misfit(f"is not valid Unicode, which the tokenizer needs: {error}", path)
+
+
+def _are_unicode(texts: list[str]) -> bool:
+    """A lone surrogate is not."""
+    try:
+        "".join(itertools.filterfalse(str.isascii, texts)).encode()
+    except UnicodeError:
+        return False
+    return True
 
 
 def _end_id(model: Model, settings: Iterator[Any]) -> int | None:

@@ -51,18 +51,29 @@ def _arrow_column(values: ArrowColumn, hint: Column | None, path: Path) -> Colum
 
 def _fitted(values: Any, hint: Column) -> Seen | None:
     kind = hint.type
-    if isinstance(values, ArrowColumn):
-        has_nulls = values.array.null_count > 0
-        if isinstance(kind, fields.Text | fields.Bytes) and values.type == kind:
-            return widen(hint, NULL_COLUMN) if has_nulls else hint, values
-        if not isinstance(values.type, fields.Array) or not isinstance(kind, fields.Array):
-            return None
-        if values.is_list or (has_nulls and kind.fill is None):
-            return None
-    if isinstance(kind, fields.Array) and not kind.names:
-        with contextlib.suppress(ValueError):  # taken one by one, the value at fault is named
-            numbers = declared.fit_column(np.asarray(values), kind)
-            if isinstance(values, ArrowColumn) and values.array.null_count:
-                numbers = np.where(values.is_present(), numbers, kind.fill)
+    if isinstance(values, ArrowColumn) and not isinstance(values.type, fields.Array):
+        return _with_nulls(values, hint) if values.type == kind else None
+    if not isinstance(kind, fields.Array) or kind.names:
+        return None
+    with contextlib.suppress(ValueError):  # taken one by one, the value at fault is named
+        if not isinstance(values, ArrowColumn):
+            return hint, declared.fit_column(values, kind)
+        if values.is_list:
+            return _fitted_lists(values, hint, kind)
+        numbers = declared.fit_column(values.numbers(), kind)
+        if not values.array.null_count:
             return hint, numbers
+        if kind.fill is not None:
+            return hint, np.where(values.is_present(), numbers, kind.fill)
     return None
+
+
+def _fitted_lists(values: ArrowColumn, hint: Column, kind: fields.Array) -> Seen | None:
+    if kind.shape != (None,) or (kind.fill is not None and values.array.null_count):
+        return None
+    declared.fit_column(values.numbers(), fields.Array(kind.dtype))  # the codec casts them
+    return _with_nulls(values, hint)
+
+
+def _with_nulls(values: ArrowColumn, hint: Column) -> Seen:
+    return widen(hint, NULL_COLUMN) if values.array.null_count else hint, values

@@ -6,6 +6,7 @@ to start. So buffers are viewed directly.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -33,6 +34,18 @@ class ArrowColumn(Sequence[Any]):
     array: Any
     type: fields.Text | fields.Bytes | fields.Array | fields.Label
     python_numbers: bool = False
+
+    @classmethod
+    def of_lists(cls, numbers: NDArray[Any], lengths: Ints) -> ArrowColumn:
+        """The lists of these lengths that lie end to end in `numbers`."""
+        import pyarrow as pa
+
+        kind, offsets = pa.from_numpy_dtype(numbers.dtype), np.append(0, lengths.cumsum())
+        flat = pa.Array.from_buffers(kind, len(numbers), [None, pa.py_buffer(numbers)])
+        lists = pa.Array.from_buffers(
+            pa.large_list(kind), len(lengths), [None, pa.py_buffer(offsets)], children=[flat]
+        )
+        return cls(lists, fields.Array(numbers.dtype, (None,)))
 
     def __len__(self) -> int:
         return len(self.array)
@@ -111,6 +124,7 @@ class ArrowColumn(Sequence[Any]):
         return binary_array(numbers[present].astype(dtype), present * dtype.itemsize, present)
 
 
+@functools.cache
 def dtype_of(kind: Any) -> np.dtype[Any]:
     """The NumPy dtype of an Arrow type of numbers or booleans."""
     import pyarrow as pa

@@ -122,7 +122,7 @@ def _starts_in(rows: Rows, layout: Layout, last: int, piece_bytes: int) -> Itera
     if not layout.delimiter.isascii():
         return
     offsets = rows.bounds[:-1] + (rows.end - len(rows.data))
-    while (row := offsets.searchsorted(last + max(1, piece_bytes // 2))) < len(offsets):
+    while (row := offsets.searchsorted(last + piece_bytes)) < len(offsets):
         last = int(offsets[row])
         yield Position(last, int(rows.lines[row]))
 

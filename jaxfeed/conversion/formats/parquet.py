@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -24,8 +27,8 @@ if TYPE_CHECKING:
 _READ_BYTES = 1 << 20
 _READ_ROWS = 16384
 # An input with fewer row groups than this has them cut up, so that several cores can share it.
-# No more than that, because a part must decode and drop the rows of its group before it.
-_FEWEST_PARTS = 6
+# No more than that, because a process must decode and drop the rows of a group that it leaves out.
+_FEWEST_PARTS = 12
 
 
 class _Part(NamedTuple):
@@ -38,37 +41,82 @@ class _Part(NamedTuple):
     size: int
 
 
-class _Parts(FilePiece):
-    def __init__(self, file: File, rows: Feature, index: RangeIndex | None) -> None:
-        super().__init__(file, 0)
-        self._rows, self._index, self.parts = rows, index, list[_Part]()
+class _Reader:
+    """Reads parts of one file. A part goes on where the one before stopped, if it can."""
 
-    def read(self, report: Report) -> Iterator[Item]:
+    def __init__(self, file: File) -> None:
         import pyarrow.parquet as pq
 
+        self.file, self._closing = file, contextlib.ExitStack()
+        weakref.finalize(self, self._closing.close)
+        content = self._closing.enter_context(file.stream())
+        self._parquet = pq.ParquetFile(
+            content, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+        )
+        self.schema = self._parquet.schema_arrow
+        # The group that is being read, its batches, the latest one, and the row where that starts.
+        self._group, self._batches, self._at = -1, iter(()), 0
+        self._batch: Any = None
+
+    def batches(self, part: _Part) -> Iterator[tuple[int, Any]]:
+        """Each with the number of its first row in the file."""
+        if part.group != self._group or part.start < self._at:
+            stated = self._parquet.metadata.row_group(part.group)
+            step = max(1, _READ_BYTES * stated.num_rows // max(1, stated.total_byte_size))
+            self._batches = self._parquet.iter_batches(
+                min(_READ_ROWS, step), [part.group], use_threads=False
+            )
+            self._group, self._at, self._batch = part.group, 0, next(self._batches, None)
+        while self._batch is not None:
+            end = self._at + self._batch.num_rows
+            start, stop = max(self._at, part.start), min(end, part.stop)
+            if start < stop:
+                yield part.group_start + start, self._batch.slice(start - self._at, stop - start)
+            if end > part.stop:
+                return
+            self._at, self._batch = end, next(self._batches, None)
+
+    @property
+    def is_within_group(self) -> bool:
+        return self._batch is not None
+
+
+class _Idle:
+    """The reader that a process last left in the middle of a row group. Pieces share it."""
+
+    def __init__(self) -> None:
+        self._readers: dict[File, _Reader] = {}
+
+    def __reduce__(self) -> Any:
+        return _idle_in_worker, ()
+
+    def take(self, file: File) -> _Reader:
+        return self._readers.pop(file, None) or _Reader(file)
+
+    def keep(self, reader: _Reader) -> None:
+        self._readers = {reader.file: reader} if reader.is_within_group else {}
+
+
+@functools.cache
+def _idle_in_worker() -> _Idle:
+    return _Idle()
+
+
+class _Parts(FilePiece):
+    def __init__(self, file: File, rows: Feature, index: RangeIndex | None, idle: _Idle) -> None:
+        super().__init__(file, 0)
+        self._rows, self._index, self._idle, self.parts = rows, index, idle, list[_Part]()
+
+    def read(self, report: Report) -> Iterator[Item]:
         from jaxfeed.conversion.formats.arrow_columns import to_table
 
-        with self.file.stream(report) as content:
-            reader = pq.ParquetFile(
-                content, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
-            )
-            rows = self._rows.for_schema(reader.schema_arrow)
-            for part in self.parts:
-                for first, batch in _batches(reader, part):
-                    yield first, to_table(batch, rows, self._index, first), batch.nbytes
-
-
-def _batches(reader: Any, part: _Part) -> Iterator[tuple[int, Any]]:
-    """Each with the number of its first row in the file."""
-    stated, at = reader.metadata.row_group(part.group), 0
-    step = min(_READ_ROWS, max(1, _READ_BYTES * stated.num_rows // max(1, stated.total_byte_size)))
-    for batch in reader.iter_batches(step, [part.group], use_threads=False):
-        start, stop = max(at, part.start), min(at + batch.num_rows, part.stop)
-        if start < stop:
-            yield part.group_start + start, batch.slice(start - at, stop - start)
-        at += batch.num_rows
-        if at >= part.stop:
-            return
+        reader = self._idle.take(self.file)
+        rows = self._rows.for_schema(reader.schema)
+        for part in self.parts:
+            for first, batch in reader.batches(part):
+                report(part.size * batch.num_rows // (part.stop - part.start))
+                yield first, to_table(batch, rows, self._index, first), batch.nbytes
+        self._idle.keep(reader)
 
 
 def _groups(metadata: Any) -> Iterator[_Part]:
@@ -101,14 +149,14 @@ def _pieces(files: Sequence[File], options: Options, context: Context) -> Sequen
             index = index and index.checked(reader.metadata.num_rows, file.url)
             found.append((file, rows, index, list(_groups(reader.metadata))))
     most_parts = -(-_FEWEST_PARTS // max(1, sum(len(groups) for *_, groups in found)))
-    pieces: list[_Parts] = []
+    pieces, idle = list[_Parts](), _Idle()
     for file, rows, index, groups in found:
         for group in groups:
             count = max(1, min(most_parts, -(-group.size // context.piece_bytes), group.stop))
             for part in _cut(group, count):
                 is_first = not part.group and not part.start
                 if is_first or pieces[-1].size + part.size > context.piece_bytes:
-                    pieces.append(_Parts(file, rows, index))
+                    pieces.append(_Parts(file, rows, index, idle))
                 pieces[-1].parts.append(part)
                 pieces[-1].size += part.size
     return pieces
