@@ -8,11 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from jaxfeed import audio, fields, image
 from jaxfeed.conversion.convert import convert
-from jaxfeed.datasets.combine import concat, interleave
+from jaxfeed.datasets.combining import concat, from_source, interleave, mix
 from jaxfeed.datasets.dataset import Dataset
 from jaxfeed.datasets.loading import load
-from jaxfeed.datasets.mix import mix
-from jaxfeed.datasets.source import from_source
 from jaxfeed.errors import (
     CorruptDataError,
     InputError,
@@ -23,7 +21,7 @@ from jaxfeed.errors import (
     WorkerError,
 )
 from jaxfeed.feed.feed import Feed
-from jaxfeed.feed.sampler import Sampler
+from jaxfeed.sampling.sampler import Sampler
 
 if TYPE_CHECKING:
     from jaxfeed import checkpoint

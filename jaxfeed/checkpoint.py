@@ -10,6 +10,7 @@ import asyncio
 import dataclasses
 import json
 import logging
+from collections.abc import Awaitable
 from typing import Any
 
 import orbax.checkpoint as ocp
@@ -23,13 +24,17 @@ _log = logging.getLogger("jaxfeed")
 _FILE = "state.json"
 
 
-async def _save_later(directory: Any, state: dict[str, Any]) -> None:
+def save_later(directory: Any, feed: Any) -> Awaitable[None]:
+    return _write(directory, feed.get_state())
+
+
+async def _write(directory: Any, state: dict[str, Any]) -> None:
     path = await directory.await_creation()
     if ocp.utils.is_primary_host(0):
         await asyncio.to_thread((path / _FILE).write_text, json.dumps(state))
 
 
-async def _load_later(directory: Any, feed: Any) -> None:
+async def load_later(directory: Any, feed: Any) -> None:
     _load(directory, feed)
 
 

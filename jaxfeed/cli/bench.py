@@ -27,15 +27,15 @@ def run(arguments: argparse.Namespace) -> None:
     if not arguments.seconds > 0:
         raise InputError(f"--seconds must be above 0, not {arguments.seconds}.")
     most = None if arguments.steps is None else checks.integer("--steps", arguments.steps, 1)
-    lanes = {k: v for k in ("workers", "threads") if (v := getattr(arguments, k)) is not None}
+    parallelism = {k: v for k in ("workers", "threads") if (v := getattr(arguments, k)) is not None}
     opened = time.perf_counter()
-    with common.open_feed(arguments.config, host=(0, arguments.hosts), **lanes) as feed:
-        feed._next()
+    with common.open_feed(arguments.config, host=(0, arguments.hosts), **parallelism) as feed:
+        feed._cursor.take()
         started, processor, steps = time.perf_counter(), time.process_time(), 0
         while not steps or (
             steps < most if most else time.perf_counter() < started + arguments.seconds
         ):
-            feed._next()
+            feed._cursor.take()
             steps += 1
         seconds, stats = time.perf_counter() - started, feed.stats()
         busy = (time.process_time() - processor) / seconds
@@ -44,7 +44,7 @@ def run(arguments: argparse.Namespace) -> None:
     report: dict[str, Any] = {
         "first_batch_seconds": started - opened,
         "batches_per_second": steps / seconds,
-        "rows_per_second": steps / seconds * feed._batch_size / arguments.hosts,
+        "rows_per_second": steps / seconds * common.batch_size(feed) / arguments.hosts,
         "workers": stats["workers"],
         "threads": stats["threads"],
         "stages": [
@@ -64,10 +64,10 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _advice(feed: Feed, stage: str, busy_cores: float) -> str:
-    lanes, has = feed._lanes, feed._data._traits.has
-    used = max(1, lanes.workers) * max(1, lanes.threads)
-    if stage == "read" and "remote" in has:
-        blocks = "" if feed._state.settings.shuffle == "blocks" else "shuffle: blocks, "
+    parallelism = feed._cursor.options.parallelism
+    used = max(1, parallelism.workers) * max(1, parallelism.threads)
+    if stage == "read" and feed.sampler.node.spec.is_remote:
+        blocks = "" if feed.sampler.history.settings.shuffle == "blocks" else "shuffle: blocks, "
         return (
             f"Most time goes to waiting for the store. Try {blocks}more threads, or a cache_dir on "
             "a local disk."
@@ -77,7 +77,7 @@ def _advice(feed: Feed, stage: str, busy_cores: float) -> str:
             return (
                 f"Most time goes to {stage}, on {used} of {cores()} cores. Try threads: {cores()}."
             )
-        if not lanes.workers and busy_cores < 0.6 * cores():
+        if not parallelism.workers and busy_cores < 0.6 * cores():
             return (
                 f"Most time goes to {stage}, and threads kept only {busy_cores:.1f} of {cores()} "
                 f"cores busy. Try workers: {cores()}."
@@ -86,7 +86,7 @@ def _advice(feed: Feed, stage: str, busy_cores: float) -> str:
             f"Most time goes to {stage}, on all cores. "
             "Crop first in the chain, or store smaller files."
         )
-    if lanes.workers:
+    if parallelism.workers:
         return (
             "No decoding or transform takes much time, so sending batches from workers only costs. "
             "Try workers: 0."

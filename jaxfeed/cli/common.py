@@ -43,6 +43,10 @@ def open_feed(config: str, state: str | None = None, **overrides: Any) -> Feed:
     return feed
 
 
+def batch_size(feed: Feed) -> int:
+    return feed.sampler.batching.range_of(feed.step).batch_size
+
+
 def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2))
 

@@ -6,10 +6,10 @@ import argparse
 from typing import Any
 
 from jaxfeed.cli import common
-from jaxfeed.datasets.dataset import Dataset
-from jaxfeed.datasets.stored import Stored
+from jaxfeed.datasets.dataset import Dataset, node_of
+from jaxfeed.datasets.sources.stored import Stored
 from jaxfeed.errors import InputError
-from jaxfeed.feed.explain import usage
+from jaxfeed.sampling.usage import usage
 from jaxfeed.storage.codec import Codec
 from jaxfeed.storage.columns import Columns
 from jaxfeed.support import checks
@@ -51,8 +51,9 @@ def run(arguments: argparse.Namespace) -> None:
 def _facts(data: Dataset) -> dict[str, Any]:
     facts: dict[str, Any] = {"records": len(data), "fingerprint": data.fingerprint}
     totals = {}
-    if isinstance(data, Stored):
-        stored = data.manifest
+    node = node_of(data)
+    if isinstance(node, Stored):
+        stored = node.manifest
         shards = [shard for segment in stored.segments for shard in segment.shards]
         facts |= {
             "version": stored.number,
@@ -63,7 +64,7 @@ def _facts(data: Dataset) -> dict[str, Any]:
         }
         for number, slot in enumerate(Codec(stored.columns).measured):
             totals[slot.path[0]] = sum(segment.totals[number] for segment in stored.segments)
-    rows = _fields(data._traits.columns or {}, "")
+    rows = _fields(node.spec.columns or {}, "")
     return facts | {"fields": [row | {"total_length": totals.get(row["field"])} for row in rows]}
 
 
@@ -84,15 +85,15 @@ def _config(arguments: argparse.Namespace) -> None:
     if arguments.split:
         raise InputError("--split is for a dataset. A config names its own splits.")
     feed = common.open_feed(arguments.path)
-    endless = feed._state.settings.repeat
+    endless = feed.sampler.history.settings.repeat
     if arguments.steps is None and endless:
         steps = 1000
     else:
         steps = len(feed) if arguments.steps is None else checks.integer("--steps", arguments.steps)
-    sources = usage(feed._stream, steps)
+    sources = usage(feed.sampler, steps)
     if arguments.json:
         return common.print_json(
-            {"steps": steps, "batch_size": feed._batch_size, "sources": sources}
+            {"steps": steps, "batch_size": common.batch_size(feed), "sources": sources}
         )
-    print(f"{steps:,} steps of {feed._batch_size:,} rows")
+    print(f"{steps:,} steps of {common.batch_size(feed):,} rows")
     common.print_table(sources)

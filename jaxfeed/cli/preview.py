@@ -60,7 +60,7 @@ def run(arguments: argparse.Namespace) -> None:
             (tile, f"{number} {name * (len(drawn) > 1)} {label}") for name, tile in drawn.items()
         ]
         if not drawn:
-            decode = decode or _decoder(feed._data._traits.tokenizer)
+            decode = decode or _decoder(feed.sampler.node.spec.tokenizer)
             print(
                 f"--- row {number}: {origin.source or 'records'} {checks.listing(origin.records)}"
             )

@@ -5,7 +5,8 @@ from __future__ import annotations
 import argparse
 
 from jaxfeed.cli import common
-from jaxfeed.datasets.foreign import Foreign
+from jaxfeed.datasets.dataset import node_of
+from jaxfeed.datasets.sources.foreign import Foreign
 from jaxfeed.storage import manifest
 from jaxfeed.storage.stores import open_store
 from jaxfeed.storage.verify import Finding, verify_foreign, verify_stored
@@ -23,9 +24,10 @@ def run(arguments: argparse.Namespace) -> int:
     findings: list[Finding] = []
     splits = common.open_splits(arguments.path, arguments.split)
     for name, data in splits.items():
-        with progress(name, len(data) * data._row_bytes(), "B") as bar:
-            if isinstance(data, Foreign):
-                findings += verify_foreign(data.records, bar.update)
+        node = node_of(data)
+        with progress(name, len(data) * node.spec.row_bytes, "B") as bar:
+            if isinstance(node, Foreign):
+                findings += verify_foreign(node.records, bar.update)
             else:
                 findings += verify_stored(
                     str(data), manifest.read(open_store(str(data))), bar.update

@@ -1,325 +1,353 @@
-"""`Dataset`: the public methods, and the few private ones that a view provides."""
+"""`Dataset`: the public methods. It wraps a tree of nodes, which `nodes.py` describes."""
 
 from __future__ import annotations
 
-import abc
 import itertools
 import operator
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, SupportsIndex, overload
+from typing import Any, Literal, Protocol, SupportsIndex, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from jaxfeed.datasets import batches
-from jaxfeed.datasets.batches import Batch, Row
-from jaxfeed.datasets.request import Draw, Order, Place, Request, Spans, Traits
-from jaxfeed.errors import InputError, RecordError, is_accident
-from jaxfeed.order import blocks
-from jaxfeed.order.packing import Extents, ListedExtents
-from jaxfeed.order.permutation import permute
+from jaxfeed.datasets import scanning
+from jaxfeed.datasets.batches import Row
+from jaxfeed.datasets.declared import declared_columns
+from jaxfeed.datasets.nodes import Node, Source
+from jaxfeed.datasets.reader import read_rows
+from jaxfeed.datasets.sources.objects import warn_if_draws_are_frozen
+from jaxfeed.datasets.views import select as subsets
+from jaxfeed.datasets.views.batch_map import BatchMap
+from jaxfeed.datasets.views.keep import keep
+from jaxfeed.datasets.views.map import Map, RandomMap, UserFunction
+from jaxfeed.datasets.views.mix import Mix, on_each_source
+from jaxfeed.datasets.views.pack import Pack
+from jaxfeed.datasets.views.pack_options import PackOptions
+from jaxfeed.datasets.views.pad import Pad
+from jaxfeed.errors import InputError, NoLengthError
 from jaxfeed.storage.columns import Schema, to_schema
 from jaxfeed.support import checks
-from jaxfeed.support.hashing import Ints
-
-if TYPE_CHECKING:
-    from jaxfeed.datasets.pack import Pack
-
-_SCAN_BYTES = 8 << 20
 
 
-class Dataset(abc.ABC):
-    """An immutable, picklable sequence of dicts. Every method returns a new dataset."""
+class GrainFilter(Protocol):
+    """A `grain.transforms.Filter`."""
 
-    _traits: Traits
+    def filter(self, element: Any, /) -> bool: ...
 
-    @abc.abstractmethod
-    def __len__(self) -> int: ...
+
+class GrainMap(Protocol):
+    """A `grain.transforms.Map`."""
+
+    def map(self, element: Any, /) -> Any: ...
+
+
+class GrainRandomMap(Protocol):
+    """A `grain.transforms.RandomMap`."""
+
+    def random_map(self, element: Any, rng: np.random.Generator, /) -> Any: ...
+
+
+class Dataset:
+    """An immutable, picklable sequence of dicts, and a Grain data source.
+
+    `jaxfeed.convert`, `jaxfeed.load` and `jaxfeed.from_source` make one. Its methods give new
+    datasets, and a `jaxfeed.Feed` makes batches of it. `data[i]` is a row, and `data[a:b]` a
+    subset.
+
+    Example:
+        >>> numbers = jf.convert([{"x": n} for n in range(10)], "data/ten")
+        >>> len(numbers), int(numbers[-1]["x"]), len(numbers[::2])
+        (10, 9, 5)
+    """
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dataset_of, (self._node,)
 
     @property
-    @abc.abstractmethod
     def fingerprint(self) -> str:
-        """A hash of which rows there are, in which order. Transforms leave it as it is."""
+        """A hash of which rows there are, in which order. A restore compares it.
+
+        Maps, `pad`, `keep` and decoding leave it as it is.
+        """
+        return self._node.fingerprint
 
     @property
     def schema(self) -> Schema | None:
-        """The type of each field, or None after a map."""
-        columns = self._traits.columns
+        """The type of each field, from `jaxfeed.fields`. None after a map without a `schema`."""
+        columns = self._node.spec.columns
         return None if columns is None else to_schema(columns)
 
     @property
     def version(self) -> int | None:
-        """The version of the stored split, if the rows come from exactly one."""
-        return None
+        """The version of the stored split, counted from 1, if the rows come from exactly one."""
+        return self._node.spec.version
+
+    def __len__(self) -> int:
+        return self._node.spec.length
+
+    def __bool__(self) -> bool:
+        return self._node.spec.rows > 0
 
     @overload
     def __getitem__(self, index: SupportsIndex) -> Row: ...
     @overload
     def __getitem__(self, index: slice) -> Dataset: ...
     def __getitem__(self, index: SupportsIndex | slice) -> Row | Dataset:
-        length = len(self)
         if isinstance(index, slice):
-            return self.select(range(length)[index])
-        if not isinstance(index, SupportsIndex) or np.ndim(index):  # type: ignore[arg-type]
+            return self.select(range(len(self))[index])
+        if not isinstance(index, SupportsIndex) or (isinstance(index, np.ndarray) and index.ndim):
             raise TypeError(
                 f"A dataset takes an integer or a slice, not {index!r}. "
                 "Use select for several rows, and column for a field."
             )
-        if not -length <= operator.index(index) < length:
-            raise IndexError(f"There is no row {index} in a dataset of {length} rows.")
-        return next(self._rows(self._request(np.array([operator.index(index) % length]))))
+        return self._getitems([index])[0]
+
+    def _getitems(self, indices: Sequence[SupportsIndex]) -> list[Row]:
+        """Several rows in one read. Grain calls this, by this name, when it batches."""
+        length, wanted = len(self), [operator.index(index) for index in indices]
+        for index in wanted:
+            if not -length <= index < length:
+                raise IndexError(f"There is no row {index} in a dataset of {length} rows.")
+        if not wanted:
+            return []
+        if self._node.spec.random_maps:
+            warn_if_draws_are_frozen()
+        request = scanning.request_for(self._node, np.array(wanted, np.int64) % length)
+        return list(read_rows(self._node, request))
 
     def __iter__(self) -> Iterator[Row]:
-        return itertools.chain.from_iterable(map(self._rows, self._scan()))
+        node = self._node
+        if node.spec.is_endless:
+            raise NoLengthError("A mix is endless. Read it through a jaxfeed.Feed.")
+        return itertools.chain.from_iterable(read_rows(node, each) for each in scanning.scan(node))
 
     def __repr__(self) -> str:
-        # Grain compares this text when it restores a DataLoader.
+        # Grain compares this text when it restores a DataLoader, so it must never change.
+        if isinstance(self._node, Mix):
+            names = checks.listing(self._node.names)
+            return f"<jaxfeed mix of {names}, fingerprint {self.fingerprint}>"
         return f"<jaxfeed.Dataset of {len(self)} rows, fingerprint {self.fingerprint}>"
 
+    def __str__(self) -> str:
+        return self._node.location if isinstance(self._node, Source) else repr(self)
+
     def select(self, indices_or_mask: ArrayLike | range) -> Dataset:
-        """The rows at these indices, in this order, or those where a boolean mask is True."""
-        from jaxfeed.datasets.subset import select
+        """A fixed subset.
 
-        return select(self, indices_or_mask)
+        Args:
+            indices_or_mask: The indices of the rows, in the order wanted and perhaps repeated.
+                Or a boolean for each row.
 
-    def filter(self, fn: Callable[[Row], Any]) -> Dataset:
-        """The rows for which `fn(row)` is true. It scans the dataset once, now."""
-        from jaxfeed.datasets.subset import filter_rows
+        Example:
+            >>> numbers.select([7, 0, 7]).column("x").tolist()
+            [7, 0, 7]
+        """
+        return dataset_of(subsets.select(self._node, indices_or_mask))
 
-        return filter_rows(self, fn)
+    def filter(self, fn: Callable[[Row], object] | GrainFilter) -> Dataset:
+        """The rows that pass a test. It scans the dataset once, now.
+
+        Args:
+            fn: Takes a row, and gives a true value to keep it.
+
+        Example:
+            >>> len(numbers.filter(lambda row: row["x"] % 3 == 0))
+            4
+        """
+        return dataset_of(subsets.filter_rows(self._node, fn))
 
     def split(self, fractions: Mapping[str, float], seed: int = 0) -> dict[str, Dataset]:
-        """Disjoint random subsets that cover the dataset, each in stored order."""
-        from jaxfeed.datasets.subset import split
+        """Disjoint random subsets that cover the dataset, each in stored order.
 
-        return split(self, fractions, seed)
+        Args:
+            fractions: The share of each subset, by name. They add up to 1.
+            seed: Picks which rows go where.
+
+        Example:
+            >>> parts = numbers.split({"train": 0.8, "val": 0.2})
+            >>> len(parts["train"]), len(parts["val"])
+            (8, 2)
+        """
+        parts = subsets.split(self._node, fractions, seed)
+        return {name: dataset_of(part) for name, part in parts.items()}
 
     def keep(self, *names: str) -> Dataset:
-        """Only these fields. The others are not decoded."""
+        """Only some fields. The others are not decoded.
+
+        Args:
+            *names: The fields to keep. An audio field brings its `{name}_rate`.
+
+        Example:
+            >>> documents.keep("title")[0]
+            {'title': 'first'}
+        """
         if not names or not all(isinstance(name, str) for name in names):
             raise InputError(f'keep takes field names, as in keep("a", "b"), not {names!r}.')
-        return self._keep(tuple(dict.fromkeys(names)))
+        return dataset_of(keep(self._node, tuple(dict.fromkeys(names))))
 
     def column(self, name: str) -> NDArray[Any]:
-        """One field of every row. Text, ragged fields and nulls give an array of objects."""
-        narrow = self.keep(name)
-        requests = list(narrow._scan())
-        if not requests:
-            return np.empty(0)
-        ends = np.cumsum([len(request.keys) for request in requests])
-        places = np.split(np.arange(len(self)), ends[:-1])
-        values = batches.merge([narrow._batch(request) for request in requests], places)[name]
-        if isinstance(values, np.ndarray):
-            return values
-        return np.fromiter(batches.each(values, len(self)), object, len(self))
+        """One field of every row. Text, ragged fields and nulls give an array of objects.
 
-    def lengths(self, name: str) -> Ints:
-        """The length of a field's first axis in every row; 0 for None."""
-        lengths = np.empty(len(self), np.int64)
-        for start in range(0, max(1, len(self)), 1 << 18):
-            indices = np.arange(start, min(start + (1 << 18), len(self)))
-            lengths[indices] = self._lengths(name, self._request(indices))
-        return lengths
+        Args:
+            name: The field.
+        """
+        return scanning.column(self.keep(name)._node, name)
 
-    def map(self, fn: Any, batched: bool = False) -> Dataset:
-        """Applies `fn(row)`; with `batched`, `fn(batch)`, which must treat rows independently."""
-        from jaxfeed.datasets.maps import BatchMap, RowMap
+    def lengths(self, name: str) -> NDArray[np.int64]:
+        """The length of a field's first axis in every row, from the index where that has it.
 
-        return BatchMap(self, fn) if checks.flag("batched", batched) else RowMap(self, fn, False)
+        Args:
+            name: The field. Where it is None, its length is 0.
 
-    def random_map(self, fn: Any) -> Dataset:
-        """Applies `fn(row, rng)`. `rng` depends on the seed, the source, the pass and the row."""
-        from jaxfeed.datasets.maps import RowMap
+        Example:
+            >>> documents.lengths("tokens").tolist()
+            [3, 4]
+        """
+        return scanning.lengths(self._node, name)
 
-        return RowMap(self, fn, True)
+    def map(
+        self,
+        fn: Callable[[Row], Mapping[str, Any]] | GrainMap,
+        batched: bool = False,
+        *,
+        schema: Schema | None = None,
+    ) -> Dataset:
+        """Changes each row when it is read. It cannot drop or add rows.
 
-    def pad(self, field: str, length: int, value: Any = 0, truncate: bool = False) -> Dataset:
-        """Gives `field` a first axis of `length`, and adds `{field}_length`."""
-        from jaxfeed.datasets.pad import Pad
+        Args:
+            fn: Takes a row and gives a dict. It must be a pure function.
+            batched: If True, `fn` takes and gives a batch, and must treat rows independently.
+            schema: The type of every field of the result, from `jaxfeed.fields`. Declare it
+                where the dtype or the shape of a field differs between rows.
 
-        return Pad(self, field, length, value, truncate)
+        Example:
+            >>> int(numbers.map(lambda row: {"square": row["x"] ** 2})[3]["square"])
+            9
+            >>> ones = {"ones": jf.fields.Array("float32", (None,))}
+            >>> numbers.map(lambda row: {"ones": [1] * row["x"]}, schema=ones)[2]
+            {'ones': array([1., 1.], dtype=float32)}
+        """
+        view = BatchMap if checks.flag("batched", batched) else Map
+        function = UserFunction(fn, "map", declared_columns(schema))
+        return dataset_of(on_each_source(self._node, lambda source: view(source, function)))
+
+    def random_map(
+        self,
+        fn: Callable[[Row, np.random.Generator], Mapping[str, Any]] | GrainRandomMap,
+        *,
+        schema: Schema | None = None,
+    ) -> Dataset:
+        """Changes each row at random, in the same way on any hosts and after any restore.
+
+        Args:
+            fn: Takes a row and a NumPy `Generator`, and gives a dict. The generator depends on
+                the feed's seed, the source, the pass and the row. Outside a feed, the seed and
+                the pass are 0.
+            schema: As for `map`.
+
+        Example:
+            >>> noisy = numbers.random_map(lambda row, rng: row | {"noise": rng.random()})
+            >>> noisy[0]["noise"] == noisy[0]["noise"] != noisy[1]["noise"]
+            True
+        """
+        function = UserFunction(fn, "random_map", declared_columns(schema))
+        return dataset_of(on_each_source(self._node, lambda source: RandomMap(source, function)))
+
+    def pad(self, field: str, length: int, value: float = 0, truncate: bool = False) -> Dataset:
+        """Gives a field a fixed first axis, and adds `{field}_length`.
+
+        Args:
+            field: The field to pad.
+            length: Its first axis afterwards.
+            value: The number to pad with.
+            truncate: If True, a longer value is cut. Otherwise it is an error.
+
+        Example:
+            >>> row = documents.pad("tokens", 5)[0]
+            >>> row["tokens"].tolist(), int(row["tokens_length"])
+            ([1, 2, 3, 0, 0], 3)
+        """
+
+        def pad(source: Node) -> Node:
+            return Pad(source, field, length, value, truncate)
+
+        return dataset_of(on_each_source(self._node, pad))
 
     def pack(
         self,
         length: int,
         field: str = "tokens",
         *,
-        mode: str = "concat",
+        mode: Literal["concat", "whole", "single"] = "concat",
         targets: bool = False,
         mask: str | None = None,
         extra: Sequence[str] = (),
-        overlong: str = "raise",
+        overlong: Literal["raise", "split", "truncate", "drop"] = "raise",
         pad_id: int = 0,
-    ) -> Pack:
-        """Rows of `length` tokens, with `segment_ids` and `positions`. See docs/mixing.md."""
-        from jaxfeed.datasets.pack import Pack
+    ) -> PackedDataset:
+        """Rows of `length` int32 tokens, with `segment_ids` (0 on padding) and `positions`.
 
-        return Pack(self, length, field, mode, targets, mask, extra, overlong, pad_id)
+        Args:
+            length: The tokens in a row.
+            field: The field that holds each document's tokens.
+            mode: `"concat"` joins the documents and cuts them into full rows. `"whole"` fills
+                rows with whole documents. `"single"` gives each document a row.
+            targets: Adds each token's successor as `targets`, and `loss_mask`.
+            mask: A per-token field that says which tokens are to be predicted.
+            extra: Other per-token fields to pack alongside.
+            overlong: What `"whole"` and `"single"` do with a document longer than a row.
+            pad_id: The token for padding.
 
-    # Reading. A view provides `_batch` or `_rows`, or both where each is the faster for its use.
+        Example:
+            >>> row = documents.pack(5, targets=True)[0]
+            >>> row["tokens"].tolist(), row["segment_ids"].tolist(), row["targets"].tolist()
+            ([1, 2, 3, 4, 5], [1, 1, 1, 2, 2], [2, 3, 0, 5, 6])
+        """
+        options = PackOptions.checked(length, field, mode, targets, mask, extra, overlong, pad_id)
+        return PackedDataset(Pack(self._node, options))
 
-    def _batch(self, request: Request) -> Batch:
-        rows = list(self._rows(request))
-        request.trace.enter("stack")
-        return batches.collate(rows, self._traits.columns)
 
-    def _rows(self, request: Request) -> Iterator[Row]:
-        """Lazily, so that a decoded row is transformed before the next is decoded."""
-        return batches.each(self._batch(request), len(request.keys))
+class PackedDataset(Dataset):
+    """What `Dataset.pack` gives: a dataset that also says how well its rows are filled."""
 
-    def _lengths(self, name: str, request: Request) -> Ints:
-        narrow = self.keep(name)
-        try:
-            values = (row[name] for part in narrow._cut(request) for row in narrow._rows(part))
-            return np.array([0 if value is None else len(value) for value in values], np.int64)
-        except TypeError as error:
-            raise InputError(f"Field {name!r} has no length: {error}.") from error
+    _node: Pack
 
-    def _extents(self, name: str) -> Extents:
-        return ListedExtents(self.lengths(name))
+    @property
+    def tokens(self) -> int:
+        """The tokens of documents in all rows."""
+        return self._node.tokens
 
-    def _spans(self, request: Request, spans: Spans) -> dict[str, NDArray[Any]]:
-        """For each field, the requested stretches end to end."""
-        parts: dict[str, list[Any]] = {name: [] for name in spans.fields}
-        rows = self.keep(*spans.fields)._rows(request)
-        for key, row, start, count in zip(request.keys, rows, spans.start, spans.size, strict=True):
-            if (
-                len({len(row[name]) for name in parts}) > 1
-                or len(row[spans.fields[0]]) < start + count
-            ):
-                raise uneven_fields(spans.fields, key)
-            for name, part in parts.items():
-                part.append(np.asarray(row[name][start : start + count]))
-        return {name: np.concatenate(part) for name, part in parts.items()}
+    @property
+    def tokens_lost(self) -> int:
+        """The tokens that `overlong="truncate"` or `"drop"` leaves out."""
+        return self._node.tokens_lost
 
-    def _locate(self, request: Request, spans: Spans | None = None) -> Iterator[Place]:
-        """The stored records behind these rows, without reading them."""
-        yield Place(request.order.source, self, np.arange(len(request.keys)), request.keys, spans)
+    @property
+    def fill(self) -> float:
+        """The share of the rows that is not padding."""
+        return self._node.fill
 
-    def _warm(self, records: Ints, spans: Spans | None) -> None:  # noqa: B027
-        """Tells a stored dataset what will be read soon."""
-
-    def _row_bytes(self) -> int:
-        """A rough size of one row as read, to bound memory while scanning."""
-        return _SCAN_BYTES // 256
-
-    # Order.
-
-    def _order(
-        self, positions: Ints, passes: Ints, order: Order, slots: Ints | None = None
-    ) -> Ints:
-        """The key at each position. Under "blocks", a whole window and its batch slots."""
-        if not order.shuffle:
-            return positions
-        keys = order.keys("order", passes)
-        if slots is None:
-            return permute(positions, len(self), keys)
-        return blocks.permute_blocks(blocks.deal(positions, passes, slots), len(self), keys)
-
-    def _parts(self) -> list[tuple[str, Dataset]]:
-        """The finite datasets that a feed reads from, with their names."""
-        return [("", self)]
-
-    def _draw(self, positions: Ints, order: Order, slots: Ints | None) -> Draw:
-        """The rows at these positions of the endless stream of passes."""
-        passes, places = np.divmod(positions, len(self))
-        return Draw(np.zeros_like(passes), passes, self._order(places, passes, order, slots))
-
-    def _source_names(self) -> list[str]:
-        return [""]
-
-    def _source_of(self, keys: Ints) -> Ints:
-        return np.zeros_like(keys)
-
-    # Rewriting.
-
-    def _keep(self, names: tuple[str, ...]) -> Dataset:
-        from jaxfeed.datasets.maps import Keep
-
-        return Keep(self, names)
-
-    def _encoded(self, names: Sequence[str]) -> Dataset:
-        """The same rows, with these media fields left as files where that can be done."""
-        return self
-
-    def _describe(self) -> dict[str, Any]:
-        """What a saved state says of this dataset, to explain a mismatch."""
-        return {"fingerprint": self.fingerprint, "rows": len(self), "version": self.version}
-
-    # Helpers.
-
-    def _request(self, indices: Ints) -> Request:
-        return Request.of(self._keys(indices))
-
-    def _keys(self, indices: Ints) -> Ints:
-        return self._order(indices, np.zeros_like(indices), Order())
-
-    def _scan_rows(self) -> int:
-        return min(max(1, _SCAN_BYTES // max(1, self._row_bytes())), 8192)
-
-    def _scan(self) -> Iterator[Request]:
-        length, step = len(self), self._scan_rows()
+    def __repr__(self) -> str:
         return (
-            self._request(np.arange(at, min(at + step, length))) for at in range(0, length, step)
+            f"<jaxfeed.Dataset of {len(self)} rows, fingerprint {self.fingerprint}, "
+            f"{self.fill:.2%} full, {self.tokens_lost} tokens lost>"
         )
 
-    def _cut(self, request: Request) -> Iterator[Request]:
-        step = self._scan_rows()
-        return (request.take(slice(at, at + step)) for at in range(0, len(request.keys), step))
 
-    def _failure(self, request: Request, row: int, what: str, error: Exception) -> RecordError:
-        """The error for a row on which `what` failed. Raise it `from error`."""
-        places = list(self._locate(request.take(slice(row, row + 1))))
-        records = tuple(record for place in places for record in place.records.tolist())
-        source = places[0].source if places else request.order.source
-        where = f"record{'s' * (len(records) != 1)} {checks.listing(records)}"
-        where += f" of source {source!r}" if source else ""
-        failure = RecordError(f"{what} failed on {where}: {type(error).__name__}: {error}")
-        failure.source, failure.records = source, records
-        failure.skippable = not is_accident(error)
-        return failure
+# So that `explain` gives the very datasets that the user has loaded.
+_DATASET_OF_NODE: weakref.WeakValueDictionary[int, Dataset] = weakref.WeakValueDictionary()
 
 
-def uneven_fields(names: Sequence[str], record: int) -> InputError:
-    return InputError(
-        f"In record {record}, the fields {checks.listing(names)} differ in length. "
-        "A mask and the extra fields need one value per token; convert again with that."
-    )
+def dataset_of(node: Node) -> Dataset:
+    """The public dataset of a node."""
+    new = PackedDataset(node) if isinstance(node, Pack) else Dataset(node)
+    return _DATASET_OF_NODE.setdefault(id(node), new)
 
 
-class View(Dataset):
-    """A dataset with the rows of one parent, changed in some way."""
-
-    def __init__(self, parent: Dataset, traits: Traits) -> None:
-        self._parent, self._traits = parent, traits
-
-    def __len__(self) -> int:
-        return len(self._parent)
-
-    @property
-    def fingerprint(self) -> str:
-        return self._parent.fingerprint
-
-    @property
-    def version(self) -> int | None:
-        return self._parent.version
-
-    def _order(
-        self, positions: Ints, passes: Ints, order: Order, slots: Ints | None = None
-    ) -> Ints:
-        return self._parent._order(positions, passes, order, slots)
-
-    def _locate(self, request: Request, spans: Spans | None = None) -> Iterator[Place]:
-        return self._parent._locate(request, spans)
-
-    def _row_bytes(self) -> int:
-        return self._parent._row_bytes()
-
-    def _source_names(self) -> list[str]:
-        return self._parent._source_names()
-
-    def _source_of(self, keys: Ints) -> Ints:
-        return self._parent._source_of(keys)
-
-    def _describe(self) -> dict[str, Any]:
-        return self._parent._describe()
+def node_of(data: Dataset) -> Node:
+    """The node that a public dataset wraps."""
+    return data._node

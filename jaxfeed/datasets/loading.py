@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from jaxfeed.datasets import foreign
-from jaxfeed.datasets.dataset import Dataset
-from jaxfeed.datasets.stored import Stored
+from jaxfeed.datasets.dataset import Dataset, dataset_of
+from jaxfeed.datasets.sources import foreign
+from jaxfeed.datasets.sources.stored import Stored
 from jaxfeed.errors import InputError
 from jaxfeed.storage import manifest
 from jaxfeed.storage.foreign.tfds_folder import TfdsFolder
@@ -28,8 +28,18 @@ def load(
 ) -> Dataset:
     """Opens a jaxfeed folder, a TFDS folder in ArrayRecord format, or plain ArrayRecord files.
 
-    `decode=False` gives images and audio as the stored bytes. `version` pins a split that has
-    been appended to. `cache_dir` and `cache_size` keep remote records on a local disk.
+    Args:
+        path: A folder or a URL (`gs://`, `s3://`, `http(s)://`), or a glob of ArrayRecord files.
+        split: The split to open.
+        decode: If False, images and audio come as the bytes of their files.
+        version: Pins a split that has been appended to. By default, the latest.
+        cache_dir: A local folder in which to keep remote records.
+        cache_size: The most that the cache may hold, in bytes or as in `"50GB"`.
+
+    Example:
+        >>> _ = jf.convert([{"x": 1}, {"x": 2}], "data/two")
+        >>> len(jf.load("data/two"))
+        2
     """
     root, decode = location("path", path), checks.flag("decode", decode)
     cache = Cache.create(cache_dir, cache_size)
@@ -42,7 +52,7 @@ def load(
             raise _nothing_there(root, split)
         if version is not None:
             raise InputError(f"{root} was not written by jaxfeed, so it has no version to pin.")
-        return data
+        return dataset_of(data)
     by_number = {stored.number: stored for stored in versions}
     number = max(by_number) if version is None else checks.integer("version", version, 1)
     if number not in by_number:
@@ -50,7 +60,7 @@ def load(
             f"{folder} has no version {number}, only {checks.listing(by_number)}. "
             "Appending keeps older versions; overwriting does not."
         )
-    return Stored(folder, by_number[number], decode, cache)
+    return dataset_of(Stored(folder, by_number[number], decode, cache))
 
 
 def split_name(split: Any) -> str:

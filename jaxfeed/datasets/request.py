@@ -1,48 +1,49 @@
-"""What views pass down to their parents, and what they tell their children.
+"""What is asked of a source or a view: some rows, and the circumstances in which they are read.
 
 Three kinds of number name a row. Its *position* is its place in a pass. Its *key* says which
 row it is, whatever the order. Its *index* is its position when nothing is shuffled, and equals
-its key everywhere but in an interleave.
+its key unless the dataset has an order of its own, as an interleave has.
 """
 
 from __future__ import annotations
 
 import functools
 import time
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from jaxfeed.storage.columns import Columns
 from jaxfeed.support import hashing
 from jaxfeed.support.hashing import Ints, Words
 
-if TYPE_CHECKING:
-    from jaxfeed.datasets.dataset import Dataset
+Flags = NDArray[np.bool_]
 
-_key = functools.lru_cache(8192)(hashing.key)
+_cached_key = functools.lru_cache(8192)(hashing.key)
 
 
 class Order(NamedTuple):
-    """What one source's order and randomness depend on."""
+    """What one source's order and random draws depend on."""
 
     seed: int = 0
     shuffle: bool | str = False
     source: str = ""
 
     def inside(self, name: str) -> Order:
+        """The order of the source `name` of this mix or interleave."""
         return Order(self.seed, self.shuffle, join_names(self.source, name))
 
-    def keys(self, purpose: str, passes: Ints) -> Words:
-        return hashing.subkeys(_key(purpose, self.seed, self.source), passes)
+    def hash_keys(self, purpose: str, passes: Ints) -> Words:
+        """A key for each pass, unrelated to those of any other purpose, seed or source."""
+        return hashing.subkeys(_cached_key(purpose, self.seed, self.source), passes)
 
 
 def join_names(outer: str, inner: str) -> str:
+    """The full name of a nested source, such as "web/news"."""
     return f"{outer}/{inner}" if outer and inner else outer or inner
 
 
-class Trace:
+class Stopwatch:
     """The stage that a job is in, and the seconds that it has spent in each."""
 
     def __init__(self) -> None:
@@ -59,69 +60,44 @@ class Trace:
         return self.stage
 
 
-class Request(NamedTuple):
-    """Some rows to read."""
-
-    keys: Ints
-    passes: Ints
-    order: Order
-    trace: Trace
-
-    @classmethod
-    def of(cls, keys: Ints) -> Request:
-        """Outside a feed: seed 0, pass 0 and no shuffle."""
-        return cls(keys, np.zeros_like(keys), Order(), Trace())
-
-    def take(self, which: Ints | slice) -> Request:
-        return Request(self.keys[which], self.passes[which], self.order, self.trace)
-
-    def at(self, keys: Ints) -> Request:
-        return Request(keys, self.passes, self.order, self.trace)
-
-
 class Spans(NamedTuple):
-    """A stretch of the named per-token fields, for each requested row."""
+    """For each requested row, `size` entries from `start` on, along the first axis of `fields`."""
 
     fields: tuple[str, ...]
     start: Ints
     size: Ints
 
-    def take(self, which: Ints | slice) -> Spans:
-        return Spans(self.fields, self.start[which], self.size[which])
+    def take(self, rows: Ints | slice) -> Spans:
+        return Spans(self.fields, self.start[rows], self.size[rows])
 
 
-class Place(NamedTuple):
-    """Records of one stored dataset, each with the requested row that it is part of."""
+class Request(NamedTuple):
+    """Some rows to read. Each array has an entry for each row."""
 
-    source: str
-    dataset: Dataset
-    rows: Ints
-    records: Ints
-    spans: Spans | None
-
-
-class Draw(NamedTuple):
-    """Rows of a stream. `part` numbers the finite datasets that the stream draws from."""
-
-    part: Ints
-    passes: Ints
     keys: Ints
+    passes: Ints
+    order: Order
+    stopwatch: Stopwatch
+    # Only these parts of the rows are wanted.
+    spans: Spans | None = None
+    # Which rows only fill up a batch. None if there is none.
+    filler: Flags | None = None
+    # Not 0 where a row is a further use of another, and so needs random draws of its own.
+    # None if no random map will run.
+    draw_salts: Words | None = None
 
-    def take(self, which: Any) -> Draw:
-        return Draw(self.part[which], self.passes[which], self.keys[which])
+    def take(self, rows: Ints | slice) -> Request:
+        """The request for some of these rows."""
+        return Request(
+            self.keys[rows],
+            self.passes[rows],
+            self.order,
+            self.stopwatch,
+            None if self.spans is None else self.spans.take(rows),
+            None if self.filler is None else self.filler[rows],
+            None if self.draw_salts is None else self.draw_salts[rows],
+        )
 
-
-@dataclass(frozen=True)
-class Traits:
-    """What is known of a dataset without reading it."""
-
-    columns: Columns | None = None
-    tokenizer: dict[str, Any] | None = None
-    random_maps: int = 0
-    # "map" (rows are changed), "code" (runs the user's code), "decode", "serial" (a source that
-    # may not be thread-safe), "remote", "pack", "regroup" (rows differ between passes),
-    # and "interleave" (keys are not indices).
-    has: frozenset[str] = field(default_factory=frozenset)
-
-    def but(self, *added: str, **changes: Any) -> Traits:
-        return Traits(**{**vars(self), "has": self.has | set(added), **changes})
+    def only(self, row: int) -> Request:
+        """The request for one of these rows."""
+        return self.take(slice(row, row + 1))

@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 
 from jaxfeed import audio, image
-from jaxfeed.datasets.combine import concat, interleave
+from jaxfeed.datasets.combining import concat, interleave, mix
 from jaxfeed.datasets.dataset import Dataset
 from jaxfeed.datasets.loading import load
-from jaxfeed.datasets.mix import mix
 from jaxfeed.errors import InputError
 from jaxfeed.support import checks
 from jaxfeed.support.paths import is_url, location
@@ -130,7 +129,8 @@ class _Builder:
         try:
             yield
         except (ValueError, TypeError) as error:
-            raise InputError(f"{self._file}{f', at {place}' * bool(place)}: {error}") from error
+            where = f"{self._file}, at {place}" if place else self._file
+            raise InputError(f"{where}: {error}") from error
 
     def dataset(self, node: Any, place: str) -> Any:
         node = {"path": node} if isinstance(node, str) else node
@@ -179,7 +179,9 @@ class _Builder:
             raise InputError('a step has one name; start each step with "- ".')
         ((name, given),) = step.items()
         function, method = _STEPS[name]
-        parameters = list(inspect.signature(function).parameters.values())[method is None :]
+        parameters = list(inspect.signature(function).parameters.values())
+        if method is None:
+            del parameters[0]  # the dataset
         # `pack: 2048` is short for `pack: {length: 2048}`.
         arguments = {} if given is None else given
         if not isinstance(arguments, dict):
@@ -193,8 +195,4 @@ class _Builder:
             return None
         if method:
             return getattr(data, method)(function(**arguments))
-        return (
-            getattr(data, name)(**arguments)
-            if name in ("pad", "pack")
-            else function(data, **arguments)
-        )
+        return function(data, **arguments)

@@ -2,41 +2,82 @@
 
 from __future__ import annotations
 
-import collections
 import copy
-import logging
 import math
 import numbers
 import os
-import weakref
 from collections.abc import Awaitable, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self
 
-import numpy as np
-
+from jaxfeed.building.builder import BuildOptions
+from jaxfeed.building.hosts import Host, NumpyHost
+from jaxfeed.building.threads import pick_threads
 from jaxfeed.datasets import batches
 from jaxfeed.datasets.batches import Batch
 from jaxfeed.datasets.dataset import Dataset
-from jaxfeed.datasets.mix import Mix
+from jaxfeed.datasets.nodes import Node
+from jaxfeed.datasets.views.mix import finite_sources
 from jaxfeed.errors import InputError, NoLengthError
-from jaxfeed.feed import state as states
-from jaxfeed.feed.builder import Builder, Built
-from jaxfeed.feed.explain import Origin, explain
-from jaxfeed.feed.hosts import Block, Host
-from jaxfeed.feed.prefetch import Lanes, Prefetcher, pick_threads
-from jaxfeed.feed.sampler import check_fills_a_batch
-from jaxfeed.feed.stream import Settings, Stream
+from jaxfeed.feed.config import feed_arguments
+from jaxfeed.feed.cursor import Cursor, CursorOptions
+from jaxfeed.feed.prefetch import Parallelism
+from jaxfeed.sampling.explain import Origin, explain
+from jaxfeed.sampling.sampler import Sampler
+from jaxfeed.sampling.settings import OnChange, Settings, Shuffle, checked_node
 from jaxfeed.support import checks
-from jaxfeed.support.hashing import Ints
 
-_log = logging.getLogger("jaxfeed")
+if TYPE_CHECKING:
+    import grain
+    from jax.sharding import Sharding
 
 
 class Feed:
-    """Gives this host's part of each global batch. docs/api.md describes the arguments.
+    """Gives this host's part of each global batch. Run the same code on every host.
 
-    The feed holds the one position. `for batch in feed` gives the rest of the current epoch,
-    and the next `for` gives the next epoch. With `repeat`, or on a mix, it never stops.
+    A batch is a dict with a field for each field of the rows. It depends only on the data, the
+    options down to `remainder`, and the step: never on hosts, workers, threads or prefetching.
+
+    The feed holds the one position. `for batch in feed` gives the rest of the current epoch, and
+    the next `for` gives the next epoch. With `repeat`, or on a mix, a loop never stops.
+
+    To save the position, give the feed to Orbax beside the model: as an item of
+    `save_checkpointables`, or through `jaxfeed.checkpoint.Save` for a `CheckpointManager`. It
+    restores on any number of hosts. `get_state` and `set_state` do the same without Orbax.
+
+    Args:
+        data: A dataset from `jaxfeed.load`, `convert`, `from_source` or `mix`, or a view of one.
+        batch_size: The rows of the global batch, over all hosts.
+        shuffle: True for a full permutation that is new in each epoch. `"blocks"` keeps reads
+            near each other, for object stores.
+        seed: Decides the order, and the draws of random maps. It is the same on every host.
+        repeat: If True, batches run on across the ends of epochs, for ever.
+        remainder: `"pad"` fills an epoch's last batch up, and gives every batch a `_mask` that
+            is False on the filler. `"drop"` leaves that batch out.
+        sharding: A `jax.sharding.Sharding`, or a dict of them by field. Batches are then global
+            `jax.Array`s, of which each host reads the rows that its devices hold.
+        host: Without a sharding, batches are NumPy arrays: block `index` of `count` equal blocks
+            for `host=(index, count)`. By default those are JAX's process index and count.
+        workers: The number of child processes that build batches. They help with Python maps.
+        threads: The threads that build batches, in each process. By default they suit the data;
+            0 builds in the caller's thread.
+        prefetch: How many jobs are built ahead. With maps, a job is one batch.
+        on_error: `"skip"` turns a row that cannot be decoded or transformed into filler.
+        max_errors: The most rows that this host may skip.
+        on_change: `"continue"` lets a restore accept other weights and sources of a mix.
+        timeout: The seconds to wait for a batch before raising `WorkerError`.
+
+    Example:
+        >>> numbers = jf.convert([{"x": n} for n in range(10)], "data/numbers")
+        >>> feed = jf.Feed(numbers, batch_size=4)
+        >>> for batch in feed:
+        ...     print(batch["x"], batch["_mask"].sum())
+        [0 1 2 3] 4
+        [4 5 6 7] 4
+        [8 9 8 8] 2
+        >>> later = jf.Feed(numbers, batch_size=4)
+        >>> later.set_state(feed.get_state())
+        >>> later.step, later.epoch
+        (3, 1)
     """
 
     def __init__(
@@ -44,234 +85,224 @@ class Feed:
         data: Dataset,
         batch_size: int,
         *,
-        shuffle: bool | str = False,
+        shuffle: Shuffle = False,
         seed: int = 0,
         repeat: bool = False,
-        remainder: str = "pad",
-        sharding: Any = None,
+        remainder: Literal["pad", "drop"] = "pad",
+        sharding: Sharding | Mapping[str, Any] | None = None,
         host: tuple[int, int] | None = None,
         workers: int = 0,
         threads: int | None = None,
         prefetch: int = 2,
-        on_error: str = "raise",
+        on_error: Literal["raise", "skip"] = "raise",
         max_errors: int = 100,
-        on_change: str = "raise",
+        on_change: OnChange = "raise",
         timeout: float | None = None,
     ) -> None:
-        settings = Settings.checked(data, seed, shuffle, repeat, remainder)
-        self._data, self._batch_size = data, checks.integer("batch_size", batch_size, 1, 2**31)
-        check_fills_a_batch(data, settings, self._batch_size)
+        node = checked_node(data)
+        settings = Settings.checked(node, seed, shuffle, repeat, remainder)
+        sampler = Sampler._of_feed(data, batch_size, settings, on_change)
+        skips = checks.choice("on_error", on_error, ("raise", "skip")) == "skip"
+        building = BuildOptions(
+            adds_mask=skips or settings.pads,
+            skips_errors=skips,
+            max_errors=checks.integer("max_errors", max_errors),
+        )
         workers = checks.integer("workers", workers, 0, 1024)
-        threads = (
-            pick_threads(data, workers)
-            if threads is None
-            else checks.integer("threads", threads, 0, 1024)
+        own_host = _checked_host(node, sharding, host)
+        for size in sampler.batching.sizes_from(0):
+            own_host.slots(size)  # raises unless it divides evenly
+        if threads is None:
+            threads = pick_threads(node.spec, workers)
+        parallelism = Parallelism(
+            workers,
+            checks.integer("threads", threads, 0, 1024),
+            checks.integer("prefetch", prefetch),
+            _checked_timeout(timeout),
         )
-        self._lanes = Lanes(
-            workers, threads, checks.integer("prefetch", prefetch), _seconds(timeout)
-        )
-        self._skip = checks.choice("on_error", on_error, ("raise", "skip")) == "skip"
-        self._max_errors = checks.integer("max_errors", max_errors)
-        self._on_change = checks.choice("on_change", on_change, ("raise", "continue"))
-        self._host = _host(data, sharding, host)
-        self._host.slots(self._batch_size)
-        self._start(states.initial(data, settings, self._batch_size))
+        self._cursor = Cursor(sampler, CursorOptions(own_host, building, parallelism))
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str], **overrides: Any) -> Self:
-        """Builds a feed from a YAML file. `overrides` replace the file's feed options."""
-        from jaxfeed.feed.config import feed_arguments
+        """Builds a feed from a YAML file, whose keys docs/mixing.md lists.
 
+        Args:
+            path: The file. The paths in it are relative to its folder.
+            **overrides: Arguments of `Feed`, such as `sharding`. They replace the file's.
+        """
         arguments = feed_arguments(path, overrides)
         try:
             return cls(**arguments)
         except InputError as error:
             raise InputError(f"{path}: {error}") from error
 
-    def _start(self, state: states.State) -> None:
-        self._turn = 0  # only the iterator of the present turn may advance
-        self._errors_skipped = self._batches = 0
-        self._form: Any = None
-        self._rows: collections.Counter[str] = collections.Counter()
-        self._uncounted: list[Ints] = []
-        self._follow(state)
-
-    def _follow(self, state: states.State) -> None:
-        self._state, self._step = state, state.step
-        self._stream = Stream(self._data, state.settings, state.stages)
-        builder = Builder(self._stream, self._skip, self._max_errors)
-        self._source_names = builder.source_names
-        self._prefetcher = Prefetcher(
-            builder, self._stream.timeline, self._host, self._lanes, self._data
-        )
-        self._finalizer = weakref.finalize(self, self._prefetcher.close)
-
-    def _twin(self) -> Feed:
-        """A feed at the same position, with threads and workers of its own."""
-        twin = copy.copy(self)
-        twin._start(self._state._replace(step=self._step))
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _cursor=copy.copy(self._cursor))
         return twin
+
+    def __repr__(self) -> str:
+        size = self.sampler.batching.range_of(self.step).batch_size
+        return f"<jaxfeed.Feed at step {self.step}, batches of {size}>"
 
     # Position.
 
     @property
+    def sampler(self) -> Sampler:
+        """The `jaxfeed.Sampler` from which the feed gets every row. A restore may replace it."""
+        return self._cursor.sampler
+
+    @property
     def step(self) -> int:
-        """The step of the next batch."""
-        return self._step
+        """The step of the next batch, counted from 0 across epochs."""
+        return self._cursor.step
 
     @property
     def epoch(self) -> int | None:
         """The epoch of the next batch's first row. None for a mix."""
-        if isinstance(self._data, Mix):
-            return None
-        return self._stream.timeline.position(self._step) // len(self._data)
+        return None if self.sampler.node.spec.is_endless else self.sampler.epoch_of(self.step)
 
     def __len__(self) -> int:
         """The steps in a full epoch."""
-        if self._state.settings.repeat:
+        if self.sampler.history.settings.repeat:
             raise NoLengthError("A feed that repeats or mixes is endless, so it has no length.")
-        return self._stream.timeline.steps_for(len(self._data), self._batch_size)
+        return self.sampler.batching.steps_per_epoch()
 
     def __bool__(self) -> bool:
         return True
 
-    def __repr__(self) -> str:
-        return f"<jaxfeed.Feed at step {self._step}, batches of {self._batch_size}>"
-
     def seek(self, step: int) -> None:
-        """Makes `step` the next batch."""
-        self._step = self._checked(step)
+        """Moves the feed, without reading anything.
+
+        Args:
+            step: The step of the next batch. Pass the same on every host.
+        """
+        self._cursor.seek(self._checked_step(step))
 
     def get_state(self) -> dict[str, Any]:
-        """A fresh JSON-able dict, the same on every host. It counts only batches handed over."""
-        return states.to_json(self._state._replace(step=self._step))
+        """A new JSON-able dict, the same on every host. It counts only batches handed over."""
+        return self._cursor.get_state()
 
     def set_state(self, state: Mapping[str, Any]) -> None:
-        """Jumps to a saved state, which may come from any number of hosts and workers."""
-        saved, settings = states.from_json(state), self._state.settings
-        restored = states.restore(saved, self._data, settings, self._batch_size, self._on_change)
-        if restored.stages == self._state.stages:
-            self._state, self._step = restored, restored.step
-            return
-        earlier = self._prefetcher
-        self._finalizer()
-        self._follow(restored)
-        self._prefetcher.seconds, self._prefetcher.waited = earlier.seconds, earlier.waited
+        """Jumps to a saved state. It raises `StateMismatchError` if that is of another run.
 
-    def _checked(self, step: int) -> int:
+        Args:
+            state: What `get_state` gave, on any number of hosts and workers.
+        """
+        self._cursor.set_state(state)
+
+    def _checked_step(self, step: int) -> int:
         step = checks.integer("step", step)
-        self._stream.timeline.stretch(step)
+        self.sampler.batching.range_of(step)  # raises past the limit
         return step
 
     # Batches.
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> grain.DatasetIterator[Batch]:
+        """An iterator that moves the feed's position, to the end of the epoch if there is one."""
         from jaxfeed.feed.iterators import EpochIterator
 
-        self._turn += 1
-        return EpochIterator(self)
+        return EpochIterator(self._cursor)
 
-    def _next(self, end: int | None = None) -> Batch:
-        built = self._prefetcher.peek(self._step, end)
-        self._check_form(built.batch)
-        if built.skipped:
-            self._count_skipped(built)
-        self._uncounted.append(built.sources)
-        if len(self._uncounted) >= 64:
-            self._count_rows()
-        self._batches += 1
-        self._prefetcher.advance()
-        self._step += 1
-        return built.batch
-
-    def _count_rows(self) -> None:
-        """Now and then, since the training loop waits for whatever `_next` does."""
-        sources, self._uncounted = self._uncounted, []
-        if sources:
-            counts = np.bincount(np.concatenate(sources)).tolist()
-            self._rows.update(dict(zip(self._source_names, counts, strict=False)))
-
-    def _count_skipped(self, built: Built) -> None:
-        if self._errors_skipped + len(built.skipped) > self._max_errors:
-            last = built.skipped[self._max_errors - self._errors_skipped]
-            error = copy.copy(last)
-            error.args = (
-                f"More than max_errors={self._max_errors} rows failed on this host. {last}",
-            )
-            raise error from last.__cause__
-        self._errors_skipped += len(built.skipped)
-        for error in built.skipped:
-            _log.warning(f"Step {self._step} skips a row. {error}")
-
-    def _check_form(self, batch: Batch) -> None:
-        """Fields or shapes that vary could differ between hosts, which none of them can see."""
-        if self._data._traits.columns is not None:
-            return
-        form = {}
-        if not isinstance(self._host, Block):
-            form = {path: (x.shape[1:], x.dtype.name) for path, x in batches.flatten(batch)}
-        self._form = self._form or (list(batch), form)
-        if batch.keys() != set(self._form[0]):
-            raise batches.different_fields(self._form[0], list(batch))
-        for path, now in form.items():
-            if (before := self._form[1].get(path)) != now:
-                raise InputError(
-                    f"Rows of field {'/'.join(path)!r} were {before} and at step {self._step} are "
-                    f"{now}. On devices a field needs one shape and dtype: use pad or a map, or "
-                    "leave it out with keep."
-                )
+    def __next__(self) -> NoReturn:
+        raise TypeError(
+            "A feed is not an iterator. Call iter first, as in `batches = iter(feed)` and then "
+            "`next(batches)`, or write `for batch in feed`."
+        )
 
     def batch_at(self, step: int) -> Batch:
-        """The batch of any step. The feed stays where it is."""
-        return self._prefetcher.one(self._checked(step)).batch
+        """This host's batch of any step. The feed stays where it is.
+
+        Args:
+            step: A past or a future step.
+
+        Example:
+            >>> jf.Feed(numbers, 4).batch_at(1)["x"].tolist()
+            [4, 5, 6, 7]
+        """
+        return self._cursor.batch_at(self._checked_step(step))
 
     def explain(self, step: int) -> list[Origin]:
-        """For each row of the global batch, its `.source` and stored `.records`."""
-        return explain(self._stream, self._checked(step))
+        """For each row of the global batch, its `.source`, `.records` and `.datasets`.
 
-    def to_iter_dataset(self, epochs: int | None = 1) -> Any:
+        It reads no record.
+
+        Args:
+            step: A past or a future step.
+
+        Example:
+            >>> jf.Feed(documents.pack(5), 2).explain(0)
+            [Origin(source='', records=[0, 1]), Origin(source='', records=[1])]
+        """
+        return explain(self.sampler, self._checked_step(step))
+
+    def to_iter_dataset(self, epochs: int | None = 1) -> grain.IterDataset[Batch]:
         """A `grain.IterDataset` from the feed's position on. Each iterator has its own position.
 
-        It ends after `epochs` epochs, counting the current one, or never if that is None or
-        the feed is endless.
-        """
-        from jaxfeed.feed.iterators import FeedDataset
+        Args:
+            epochs: It ends after this many, counting the current one. With None, or if the feed
+                is endless, it never ends.
 
-        return FeedDataset(
-            self._twin(), None if epochs is None else checks.integer("epochs", epochs, 1)
-        )
+        Example:
+            >>> sums = jf.Feed(numbers, 5).to_iter_dataset().map(lambda batch: batch["x"].sum())
+            >>> [int(total) for total in sums]
+            [10, 35]
+        """
+        from jaxfeed.feed.iterators import FeedIterDataset
+
+        epochs = None if epochs is None else checks.integer("epochs", epochs, 1)
+        return FeedIterDataset(self._cursor, epochs)
+
+    def to_map_dataset(self) -> grain.MapDataset[Batch]:
+        """A `grain.MapDataset` whose element `i` is this host's NumPy batch of step `i`.
+
+        It is one epoch long, or endless. Grain's threads and workers build the batches, and its
+        `ReadOptions` count batches, so pass a small `prefetch_buffer_size`.
+
+        Example:
+            >>> steps = jf.Feed(numbers, 5).to_map_dataset()
+            >>> len(steps), steps[1]["x"].tolist()
+            (2, [5, 6, 7, 8, 9])
+        """
+        from jaxfeed.feed.iterators import FeedMapDataset
+
+        return FeedMapDataset(self._cursor)
 
     # Orbax's v1 API, for which a feed is a checkpointable.
 
     async def save(self, directory: Any) -> Awaitable[None]:
+        """Called by Orbax. It takes the state now, and writes it in the background.
+
+        Args:
+            directory: The folder that Orbax is making for this item.
+        """
         from jaxfeed import checkpoint
 
-        return checkpoint._save_later(directory, self.get_state())
+        return checkpoint.save_later(directory, self)
 
     async def load(self, directory: Any) -> Awaitable[None]:
+        """Called by Orbax. It moves the feed to the saved state.
+
+        Args:
+            directory: This item's folder in the checkpoint.
+        """
         from jaxfeed import checkpoint
 
-        return checkpoint._load_later(directory, self)
+        return checkpoint.load_later(directory, self)
 
     # Upkeep.
 
     def stats(self) -> dict[str, Any]:
-        """What this host has handed over, how long it waited, and where the work went."""
-        self._count_rows()
-        return {
-            "batches": self._batches,
-            "wait_seconds": self._prefetcher.waited,
-            "stage_seconds": dict(self._prefetcher.seconds),
-            "rows_per_source": {name: self._rows[name] for name in self._source_names},
-            "errors_skipped": self._errors_skipped,
-            "workers": self._lanes.workers,
-            "threads": self._lanes.threads,
-        }
+        """What this host has handed over, how long it waited, and where the work went.
+
+        The keys are `batches`, `wait_seconds`, `stage_seconds`, `rows_per_source`,
+        `errors_skipped`, `workers` and `threads`.
+        """
+        return self._cursor.stats()
 
     def close(self) -> None:
         """Stops threads and workers. The position stays, and iterating again starts new ones."""
-        self._turn += 1
-        self._prefetcher.close()
+        self._cursor.close()
 
     def __enter__(self) -> Self:
         return self
@@ -280,25 +311,23 @@ class Feed:
         self.close()
 
 
-def _seconds(timeout: Any) -> float | None:
+def _checked_timeout(timeout: float | None) -> float | None:
     if timeout is None:
         return None
-    if (
-        isinstance(timeout, bool)
-        or not isinstance(timeout, numbers.Real)
-        or not 0 < float(timeout) < math.inf
-    ):
+    is_number = isinstance(timeout, numbers.Real) and not isinstance(timeout, bool)
+    if not is_number or not 0 < timeout < math.inf:
         raise InputError(f"timeout must be a number of seconds above 0, or None, not {timeout!r}.")
     return float(timeout)
 
 
-def _host(data: Dataset, sharding: Any, host: Any) -> Host:
-    known = [c for _, part in data._parts() if (c := part._traits.columns) is not None]
+def _checked_host(node: Node, sharding: object, host: object) -> Host:
+    every = [source.spec.columns for source in finite_sources(node)]
+    known = [columns for columns in every if columns is not None]
     for columns in known:
         if columns.keys() != known[0].keys():
             raise batches.different_fields(list(known[0]), list(columns))
     if sharding is None:
-        return Block.checked(host)
+        return NumpyHost.of_this_process() if host is None else NumpyHost.checked(host)
     if host is not None:
         raise InputError(
             "Pass sharding or host, not both: the sharding says which rows a host reads."
@@ -306,6 +335,6 @@ def _host(data: Dataset, sharding: Any, host: Any) -> Host:
     from jaxfeed.feed.devices import Devices
 
     devices = Devices(sharding)
-    for columns in [*known, data._traits.columns or {}]:
+    for columns in [*known, node.spec.columns or {}]:
         devices.check(columns)
     return devices

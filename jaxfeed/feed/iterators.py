@@ -2,86 +2,158 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable
-from typing import TYPE_CHECKING, Any
+import copy
+import logging
+import operator
+import sys
+from collections.abc import Awaitable, Mapping
+from typing import Any
 
 import grain
 
 from jaxfeed.datasets.batches import Batch
+from jaxfeed.feed.cursor import Cursor
+from jaxfeed.sampling.grain_batches import BatchesByStep
+from jaxfeed.sampling.state import State
 
-if TYPE_CHECKING:
-    from jaxfeed.feed.feed import Feed
+_log = logging.getLogger("jaxfeed")
 
 
-class _FeedIterator(grain.DatasetIterator):  # type: ignore[misc]
-    def __init__(self, feed: Feed) -> None:
+class _CursorIterator(grain.DatasetIterator):  # type: ignore[misc]
+    def __init__(self, cursor: Cursor) -> None:
         super().__init__()
-        self._feed = feed
-
-    def get_state(self) -> dict[str, Any]:
-        return self._feed.get_state()
-
-    def set_state(self, state: dict[str, Any]) -> None:
-        self._feed.set_state(state)
+        self._cursor = cursor
+        self._is_endless = cursor.sampler.history.settings.repeat
 
     # Grain's own versions write a file per host, which another number of hosts cannot restore.
     async def save(self, directory: Any) -> Awaitable[None]:
-        return await self._feed.save(directory)
+        from jaxfeed import checkpoint
+
+        return checkpoint.save_later(directory, self)
 
     async def load(self, directory: Any) -> Awaitable[None]:
         from jaxfeed import checkpoint
 
-        return checkpoint._load_later(directory, self)
+        return checkpoint.load_later(directory, self)
 
 
-class EpochIterator(_FeedIterator):
+class EpochIterator(_CursorIterator):
     """Moves the feed's own position, to the end of the epoch."""
 
-    def __init__(self, feed: Feed) -> None:
-        super().__init__(feed)
-        self._turn = feed._turn
-        self._endless = feed._state.settings.repeat
-        self._ended_at: int | None = None
+    def __init__(self, cursor: Cursor) -> None:
+        super().__init__(cursor)
+        with cursor.lock.held:
+            cursor.loops_started += 1
+            self._loop, self._times_closed = cursor.loops_started, cursor.times_closed
+        self._end_step: int | None = None  # known once the epoch's last batch is reached
 
     def __next__(self) -> Batch:
-        feed = self._feed
-        if self._closed or self._turn != feed._turn or self._ended_at == feed.step:
+        cursor = self._cursor
+        with cursor.lock.held:
+            if self._closed or self._times_closed != cursor.times_closed:
+                raise StopIteration
+            if not self._is_endless:
+                self._stop_if_over()
+            return cursor.take()
+
+    def _stop_if_over(self) -> None:
+        cursor = self._cursor
+        if self._end_step == cursor.step:
             raise StopIteration
-        batch = feed._next()
-        if not self._endless and feed._stream.timeline.position(feed.step) % len(feed._data) == 0:
-            self._ended_at = feed.step
-        return batch
+        if self._loop != cursor.loops_started:
+            self._closed = True
+            if self._end_step is None:
+                _log.warning(
+                    f"A loop over a feed ends early, at step {cursor.step}, because iter() was "
+                    "called on the feed again. To look at a batch meanwhile, use batch_at."
+                )
+            raise StopIteration
+        sampler, following = cursor.sampler, cursor.step + 1
+        is_last = sampler.position_of(following) % sampler.node.spec.rows == 0
+        self._end_step = following if is_last else None
 
-    def set_state(self, state: dict[str, Any]) -> None:
-        super().set_state(state)
-        self._ended_at = None
+    def get_state(self) -> dict[str, Any]:
+        return self._cursor.get_state()
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        self._cursor.set_state(state)
+        self._end_step = None
 
 
-class FeedDataset(grain.IterDataset):  # type: ignore[misc]
-    def __init__(self, feed: Feed, epochs: int | None) -> None:
+class FeedIterDataset(grain.IterDataset):  # type: ignore[misc]
+    def __init__(self, cursor: Cursor, epochs: int | None) -> None:
         super().__init__()
-        self._feed = feed
-        endless = epochs is None or feed._state.settings.repeat
-        self._end_epoch = None if endless else (feed.epoch or 0) + (epochs or 0)
+        self._start, self._epochs = copy.copy(cursor), epochs
 
     def __iter__(self) -> _OwnIterator:
-        return _OwnIterator(self._feed._twin(), self._end_epoch)
+        return _OwnIterator(copy.copy(self._start), self._epochs)
 
 
-class _OwnIterator(_FeedIterator):
-    def __init__(self, feed: Feed, end_epoch: int | None) -> None:
-        super().__init__(feed)
-        self._end_epoch = end_epoch
+class _OwnIterator(_CursorIterator):
+    """Has a position of its own, and ends `epochs` epochs after the start of its first."""
+
+    def __init__(self, cursor: Cursor, epochs: int | None) -> None:
+        super().__init__(cursor)
+        self._epochs = None if self._is_endless else epochs
+        self._first_epoch = 0 if self._epochs is None else cursor.sampler.epoch_of(cursor.step)
 
     def __next__(self) -> Batch:
-        feed = self._feed
-        if self._closed or (self._end_epoch is not None and (feed.epoch or 0) >= self._end_epoch):
-            feed.close()
-            raise StopIteration
-        stretch = feed._stream.timeline.stretch(feed.step)
-        in_last_epoch = self._end_epoch is not None and feed.epoch == self._end_epoch - 1
-        return feed._next(stretch.last if in_last_epoch else None)
+        cursor, end_step = self._cursor, None
+        with cursor.lock.held:
+            if self._epochs is not None:
+                epochs_left = (
+                    self._first_epoch + self._epochs - cursor.sampler.epoch_of(cursor.step)
+                )
+                if epochs_left <= 0:
+                    cursor.close()
+                    raise StopIteration
+                if epochs_left == 1:
+                    end_step = cursor.sampler.batching.range_of(cursor.step).end_step
+            if self._closed:
+                raise StopIteration
+            return cursor.take(end_step)
+
+    def get_state(self) -> dict[str, Any]:
+        return self._cursor.get_state(self._first_epoch or None)
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        saved = self._cursor.set_state(state)
+        if self._epochs is not None:
+            self._first_epoch = self._first_epoch_of(saved, self._epochs)
+
+    def _first_epoch_of(self, saved: State, epochs: int) -> int:
+        """A state has none if that was 0, or if it is a feed's or of format 1."""
+        sampler = self._cursor.sampler
+        position, epoch_rows = sampler.position_of(saved.step), sampler.node.spec.rows
+        for first in (saved.first_epoch, self._first_epoch, 0):
+            if first is not None and 0 <= position - first * epoch_rows <= epochs * epoch_rows:
+                return first
+        return position // epoch_rows
 
     def close(self) -> None:
         super().close()
-        self._feed.close()
+        self._cursor.close()
+
+
+class FeedMapDataset(grain.MapDataset):  # type: ignore[misc]
+    def __init__(self, cursor: Cursor) -> None:
+        super().__init__()
+        sampler, options = cursor.sampler, cursor.options
+        self._batches = BatchesByStep(sampler, options.building, options.host.slots, 0)
+        # To Grain, this length means endless.
+        self._length = sys.maxsize if sampler.history.settings.repeat else sampler.end_of_epoch(0)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(index, slice):
+            return self.slice(index)
+        # Grain's `repeat` asks for indices past the length, which are the steps of later epochs.
+        step = operator.index(index)
+        if step < -self._length:
+            raise IndexError(f"There is no element {step} in a dataset of {self._length} batches.")
+        return self._batches.batch_at(step + self._length if step < 0 else step)
+
+    def __str__(self) -> str:
+        return "FeedMapDataset"

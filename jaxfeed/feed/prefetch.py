@@ -1,4 +1,8 @@
-"""Keeps a bounded number of batches under way, and hands them over in order."""
+"""Keeps a bounded number of jobs under way, and gives the batch of the step that is asked for.
+
+It has no position of its own that an interrupt could leave out of step with the feed's. Each job
+says which steps it holds, and whatever is not found there is built anew.
+"""
 
 from __future__ import annotations
 
@@ -6,17 +10,19 @@ import collections
 import functools
 import itertools
 import logging
+import os
 import time
-from concurrent import futures
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
-from jaxfeed.datasets.dataset import Dataset
+from jaxfeed.building.builder import Builder, BuildOptions, Built, Job, Result
+from jaxfeed.building.hosts import Host, NumpyHost
 from jaxfeed.errors import WorkerError
-from jaxfeed.feed.builder import Builder, Built, Job, Result
-from jaxfeed.feed.hosts import Block, Host
-from jaxfeed.feed.timeline import Timeline
+from jaxfeed.sampling.batching import Batching
+from jaxfeed.sampling.planner import Planner
 from jaxfeed.workers import processes
-from jaxfeed.workers.threads import InlinePool, Pool, ThreadPool, cores
+from jaxfeed.workers.tasks import Task
+from jaxfeed.workers.threads import InlinePool, Pool, ThreadPool
 
 _log = logging.getLogger("jaxfeed")
 
@@ -26,14 +32,11 @@ STALL_SECONDS = 30.0
 _JOB_BYTES_PER_SOURCE = 12 << 20
 _MOST_JOB_BYTES, _MOST_PLACED_JOB_BYTES = 144 << 20, 36 << 20
 _MOST_STEPS_PER_JOB = 256
-_MOST_THREADS = 16
-_FEW_SOURCES = 48  # with more, each read is so short that a second thread only waits for the GIL
-_REMOTE_THREADS = 4
 
 _job_numbers = itertools.count()
 
 
-class Lanes(NamedTuple):
+class Parallelism(NamedTuple):
     """How much is done at once. None of it changes a batch."""
 
     workers: int
@@ -48,150 +51,183 @@ class Lanes(NamedTuple):
         return self.prefetch + max(1, self.workers) * max(1, self.threads) - 1
 
 
-def pick_threads(data: Dataset, workers: int) -> int:
-    """Decoding uses every core. Plain reads need the GIL often, and more so for many sources."""
-    has = data._traits.has
-    if "serial" in has:
-        return 1
-    sources = sum(len(part._source_names()) for _, part in data._parts())
-    useful = _MOST_THREADS if has & {"decode", "code"} else 2 if sources <= _FEW_SOURCES else 1
-    threads = min(cores() // max(1, workers), useful)
-    return max(threads, _REMOTE_THREADS if "remote" in has else 1)
+class Timings:
+    """The seconds that the loop has waited, and that jobs have spent in each stage."""
+
+    def __init__(self) -> None:
+        self.waited = 0.0
+        self.by_stage: collections.Counter[str] = collections.Counter()
 
 
 class Prefetcher:
     """It holds no reference to its feed, so that an abandoned feed is collected and closes it."""
 
     def __init__(
-        self, builder: Builder, timeline: Timeline, host: Host, lanes: Lanes, data: Dataset
+        self,
+        sampler: Planner,
+        options: BuildOptions,
+        host: Host,
+        parallelism: Parallelism,
+        timings: Timings,
     ) -> None:
-        self._builder, self._timeline, self._host, self._lanes = builder, timeline, host, lanes
+        self._builder, self._batching = Builder(sampler, options), sampler.batching
+        self._host, self._parallelism, self._timings = host, parallelism, timings
         self._pool: Pool | None = None
-        self._jobs: collections.deque[tuple[Job, futures.Future[Result]]] = collections.deque()
-        self._ready: collections.deque[Built | Exception] = collections.deque()
-        self._step = self._unplanned = 0  # the steps of `_ready[0]`, and of the next job
-        # Where the user's code runs or reads cost money, nothing is read beyond `prefetch`.
-        plain = not data._traits.has & {"code", "decode", "remote"} and lanes.prefetch > 0
-        most = _MOST_JOB_BYTES if isinstance(host, Block) else _MOST_PLACED_JOB_BYTES
-        wanted = _JOB_BYTES_PER_SOURCE * len(builder.source_names)
-        self._job_bytes = min(wanted, most) if plain else 0
+        self._pool_owner = 0
+        self._tasks: collections.deque[Task] = collections.deque()  # of consecutive steps
+        self._ready: dict[int, Built | Exception] = {}  # by step, from the last finished job
         self._steps_per_job = 1
-        self.seconds: collections.Counter[str] = collections.Counter()
-        self.waited = 0.0
+        spec = sampler.node.spec
+        most = _MOST_JOB_BYTES if isinstance(host, NumpyHost) else _MOST_PLACED_JOB_BYTES
+        self._job_bytes = min(_JOB_BYTES_PER_SOURCE * len(spec.source_names), most)
+        # Where the user's code runs or reads cost money, nothing is read beyond `prefetch`.
+        if spec.runs_user_code or spec.decodes_media or spec.is_remote or not parallelism.prefetch:
+            self._job_bytes = 0
 
-    def peek(self, step: int, end: int | None) -> Built:
-        """The batch of `step`. Until `advance`, asking again gives the same one."""
-        if step != self._step:
-            self._restart(step)
-        if not self._ready:
-            started = time.perf_counter()
-            try:
-                self._submit(max(1, self._lanes.jobs_ahead), end)
-                result = self._wait(*self._jobs[0])
-            except Exception:
-                self._restart(step)
-                raise
-            finally:
-                self.waited += time.perf_counter() - started
-            self._ready = collections.deque([*result.built, *filter(None, [result.error])])
-            self._jobs.popleft()
-            self.seconds.update(result.seconds)
-            fit = self._job_bytes // max(1, result.bytes_per_step)
-            self._steps_per_job = max(1, min(2 * self._steps_per_job, fit, _MOST_STEPS_PER_JOB))
-            if not result.error:
-                self._submit(self._lanes.jobs_ahead, end)
-        if isinstance(head := self._ready[0], Exception):
-            self._restart(step)
-            raise head
-        return head
+    def take(self, step: int, end: int | None) -> Built:
+        """The batch of `step`. Later ones are built meanwhile, up to `end`."""
+        self._check_not_forked()
+        if step not in self._ready:
+            self._receive(step, end)
+        outcome = self._ready.pop(step)
+        if isinstance(outcome, Exception):
+            self.discard()
+            raise outcome
+        return outcome
 
-    def advance(self) -> None:
-        self._step += 1
-        self._ready.popleft()
-
-    def one(self, step: int) -> Built:
+    def build_one(self, step: int) -> Built:
         """The batch of any step, leaving the queue as it is."""
-        job = self._job(step, 1)
-        result = self._wait(job, self._started().submit(job))
+        self._check_not_forked()
+        task = Task(self._job(step, 1))
+        self._running_pool().start(task)
+        result = self._wait(task)
         if result.error:
             raise result.error
         return result.built[0]
 
+    def discard(self) -> None:
+        """Forgets all work that is under way or ready."""
+        self._ready, self._steps_per_job = {}, 1
+        tasks, self._tasks = self._tasks, collections.deque()
+        for task in reversed(list(tasks)):
+            task.cancel()
+
     def close(self) -> None:
-        self._restart(self._step)
+        if self._pool is not None and self._pool_owner != os.getpid():
+            return
         pool, self._pool = self._pool, None
+        self.discard()
         if pool:
             pool.close()
         self._builder.stop()
 
-    def _restart(self, step: int) -> None:
-        while self._jobs:
-            self._jobs.pop()[1].cancel()
-        self._ready.clear()
-        self._step = self._unplanned = step
-        self._steps_per_job = 1
+    def _check_not_forked(self) -> None:
+        if self._pool_owner != os.getpid() and not isinstance(self._pool, InlinePool | None):
+            raise WorkerError(
+                "This feed was started before the process forked, and its threads and workers "
+                "stayed in the parent. Close it before the fork, make it after the fork, or start "
+                'the child with "spawn".'
+            )
 
-    def _job(self, step: int, steps: int) -> Job:
-        stretch = self._timeline.stretch(step)
-        slots = self._host.slots(stretch.batch_size)
-        return Job(next(_job_numbers), step, min(steps, stretch.last - step), slots)
+    def _receive(self, step: int, end: int | None) -> None:
+        """Makes the job that starts at `step` the ready one."""
+        if not self._tasks or self._tasks[0].job.step != step:
+            self._ready = {}
+            if self._tasks:
+                self.discard()
+        started, tasks = time.perf_counter(), self._tasks
+        try:
+            self._submit(step, max(1, self._parallelism.jobs_ahead), end)
+            result = self._wait(tasks[0])
+        except Exception:
+            self.discard()
+            raise
+        finally:
+            self._timings.waited += time.perf_counter() - started
+        tasks.popleft()
+        ready: dict[int, Built | Exception] = {built.step: built for built in result.built}
+        if result.error:
+            ready[step + len(result.built)] = result.error
+        self._ready = ready
+        self._timings.by_stage.update(result.seconds)
+        steps_that_fit = self._job_bytes // max(1, result.bytes_per_step)
+        most = min(2 * self._steps_per_job, steps_that_fit, _MOST_STEPS_PER_JOB)
+        self._steps_per_job = max(1, most)
+        if not result.error:
+            self._submit(step + len(result.built), self._parallelism.jobs_ahead, end)
 
-    def _submit(self, jobs: int, end: int | None) -> None:
-        while len(self._jobs) < jobs and (end is None or self._unplanned < end):
-            job = self._job(self._unplanned, self._steps_per_job)
-            self._jobs.append((job, self._started().submit(job)))
-            self._unplanned += job.steps
+    def _submit(self, step: int, jobs: int, end: int | None) -> None:
+        """Fills the queue, which starts at `step`, up to so many jobs."""
+        tasks = self._tasks
+        while len(tasks) < jobs:
+            if tasks:
+                step = tasks[-1].job.step + tasks[-1].job.steps
+            if end is not None and step >= end:
+                return
+            task = Task(self._job(step, self._steps_per_job))
+            self._running_pool().start(task)
+            tasks.append(task)
 
-    def _started(self) -> Pool:
+    def _job(self, step: int, most_steps: int) -> Job:
+        steps = self._batching.range_of(step)
+        slots = self._host.slots(steps.batch_size)
+        return Job(next(_job_numbers), step, min(most_steps, steps.end_step - step), slots)
+
+    def _running_pool(self) -> Pool:
         if self._pool is None:
-            workers, threads, _, timeout = self._lanes
-            place = functools.partial(_place, self._host, self._timeline)
+            self._pool_owner = os.getpid()
+            workers, threads, _, timeout = self._parallelism
+            place = functools.partial(_place, self._host, self._batching)
+            build_and_place = functools.partial(_build_and_place, self._builder, place)
             if workers:
                 handler = processes.serialize(self._builder)
                 self._pool = processes.ProcessPool(handler, workers, max(1, threads), place)
+            elif threads or timeout:
+                self._pool = ThreadPool(build_and_place, max(1, threads))
             else:
-                whole = functools.partial(_build_and_place, self._builder, place)
-                self._pool = (
-                    ThreadPool(whole, max(1, threads)) if threads or timeout else InlinePool(whole)
-                )
+                self._pool = InlinePool(build_and_place)
         return self._pool
 
-    def _wait(self, job: Job, future: futures.Future[Result]) -> Result:
-        started, patience, timeout = time.monotonic(), STALL_SECONDS, self._lanes.timeout
+    def _wait(self, task: Task) -> Result:
+        pool, timeout = self._pool, self._parallelism.timeout
+        started, patience = time.monotonic(), STALL_SECONDS
         while True:
             limit = patience if timeout is None else min(patience, timeout)
-            try:
-                return future.result(max(0.0, started + limit - time.monotonic()))
-            except TimeoutError:
-                if future.done():
-                    continue
-                assert self._pool is not None
-                stall = (
-                    f"waited {limit:g} s for step {job.step}, at stage: "
-                    f"{self._pool.activity(future, job)}"
-                )
-            except WorkerError as error:
-                self.close()
-                raise WorkerError(
-                    f"{error} Iterating again starts new workers at step {job.step}."
-                ) from error.__cause__
+            if task.wait(started + limit - time.monotonic()) or pool is None:
+                break
+            stall = f"waited {limit:g} s for step {task.job.step}, at stage: {pool.activity(task)}"
             if limit == timeout:
+                task.cancel()
                 self.close()
                 raise WorkerError(f"The feed has {stall}. Raise timeout if that can take so long.")
             _log.warning(f"The feed has {stall}.")
             patience *= 2
+        if not task.is_done:
+            raise WorkerError(f"The feed was closed while it was building step {task.job.step}.")
+        if isinstance(task.error, WorkerError):
+            self.close()
+            raise WorkerError(
+                f"{task.error} Iterating again starts new workers at step {task.job.step}."
+            ) from task.error.__cause__
+        if task.error:
+            self.discard()
+            raise task.error
+        result: Result = task.value
+        return result
 
 
-def _build_and_place(builder: Builder, place: Any, job: Job) -> Any:
+def _build_and_place(builder: Builder, place: Callable[[Result], Result], job: Job) -> Result:
     return place(builder(job))
 
 
-def _place(host: Host, timeline: Timeline, result: Result) -> Result:
-    started, size = time.perf_counter(), timeline.stretch(result.step).batch_size
+def _place(host: Host, batching: Batching, result: Result) -> Result:
+    if not result.built or isinstance(host, NumpyHost):
+        return result._replace(seconds=result.seconds | {"place": 0.0})
+    started, size = time.perf_counter(), batching.range_of(result.built[0].step).batch_size
     placed, error = [], result.error
     try:
         for built in result.built:
-            placed.append(Built(host.place(built.batch, size), built.sources, built.skipped))
+            placed.append(built._replace(batch=host.place(built.batch, size)))
     except Exception as caught:
         error = caught
     result.seconds["place"] = time.perf_counter() - started

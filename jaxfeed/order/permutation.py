@@ -64,3 +64,8 @@ def _feistel(index: Ints, lengths: Ints | np.int64, keys: Words) -> Ints:
         left, right, height, width = right, noise, width, height
     result: Ints = (left * width + right).astype(np.int64)
     return result
+
+
+def spread_sample(length: int, most: int) -> Ints:
+    """Up to `most` different numbers from all over `range(length)`, the same ones every time."""
+    return permute(np.arange(min(length, most)), length, GOLDEN)

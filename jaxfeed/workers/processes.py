@@ -7,6 +7,7 @@ they do not run the main script again: its functions travel by value.
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import json
 import os
@@ -16,6 +17,7 @@ import socket
 import subprocess
 import sys
 import threading
+import weakref
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from typing import Any
@@ -24,6 +26,7 @@ import cloudpickle
 
 from jaxfeed.errors import InputError, WorkerError
 from jaxfeed.workers import channel, worker
+from jaxfeed.workers.tasks import Task
 from jaxfeed.workers.threads import join_all
 
 _BOOT = (
@@ -61,7 +64,8 @@ class ProcessPool:
             )
         self._numbers = itertools.count()
         self._links: list[_Link] = []
-        self._owner = os.getpid()
+        # It also ends the workers of a pool that an interrupt has kept from reaching its owner.
+        self._end_workers = weakref.finalize(self, _end_workers, self._links, os.getpid())
         try:
             for _ in range(workers):
                 self._links.append(_Link(handler, threads, finish))
@@ -69,31 +73,40 @@ class ProcessPool:
             self.close()
             raise WorkerError(f"Cannot start {workers} workers: {error}. Use fewer.") from error
 
-    def submit(self, job: Any) -> Future[Any]:
+    def start(self, task: Task) -> None:
         number = next(self._numbers)
         turn = number % len(self._links)
         # The least busy worker, and among equals the next in turn.
         link = min(self._links[turn:] + self._links[:turn], key=lambda link: len(link.waiting))
-        return link.ask("run", number, job)
+        link.ask("run", number, task)
 
-    def activity(self, future: Future[Any], job: Any) -> str:
+    def submit(self, job: Any) -> Future[Any]:
+        """`start`, for a caller that waits for several jobs at once."""
+        future: Future[Any] = Future()
+        self.start(Task(job, functools.partial(_settle, future)))
+        return future
+
+    def activity(self, task: Task) -> str:
         for link in self._links:
-            if any(future is other for other, _ in list(link.waiting.values())):
-                try:
-                    answer = link.ask("activity", next(self._numbers), job).result(0.5)
-                except (TimeoutError, WorkerError):
-                    answer = "starting, or not answering"
+            if any(task is other for other, _ in list(link.waiting.values())):
+                question = Task(task.job)
+                link.ask("activity", next(self._numbers), question)
+                question.wait(0.5)
+                answer = question.value or "starting, or not answering"
                 return f"{answer}, in worker process {link.process.pid}"
         return "place"
 
     def close(self) -> None:
-        if os.getpid() != self._owner:
-            return
-        links, self._links = self._links, []
-        for link in links:
-            link.hang_up()
-        for link in links:
-            link.reap()
+        self._end_workers()
+
+
+def _end_workers(links: list[_Link], owner: int) -> None:
+    if os.getpid() != owner:  # a fork must leave its parent's workers alone
+        return
+    for link in links:
+        link.hang_up()
+    for link in links:
+        link.reap()
 
 
 class _Link:
@@ -114,7 +127,7 @@ class _Link:
                 env=_environment(),
                 start_new_session=True,  # Ctrl-C is for the parent, which then stops its workers
             )
-        self.waiting: dict[int, tuple[Future[Any], bool]] = {}
+        self.waiting: dict[int, tuple[Task, bool]] = {}
         self._finish = finish
         self._failure: WorkerError | None = None
         self._outbox: queue.SimpleQueue[list[Any] | None] = queue.SimpleQueue()
@@ -126,15 +139,13 @@ class _Link:
         for thread in self._threads:
             thread.start()
 
-    def ask(self, verb: str, number: int, job: Any) -> Future[Any]:
-        pieces = channel.pack((verb, number, job))
-        future: Future[Any] = Future()
-        self.waiting[number] = future, verb == "run"
-        future.add_done_callback(lambda done: self._forget(number, done))
+    def ask(self, verb: str, number: int, task: Task) -> None:
+        pieces = channel.pack((verb, number, task.job))
+        task.on_cancel = functools.partial(self._cancel, number)
+        self.waiting[number] = task, verb == "run"
         self._outbox.put(pieces)
         if self._failure:
-            _settle(future, None, self._failure)
-        return future
+            task.finish(None, self._failure)
 
     def hang_up(self) -> None:
         self._outbox.put(None)
@@ -146,10 +157,9 @@ class _Link:
         join_all(self._threads, 2.0)
         self._socket.close()
 
-    def _forget(self, number: int, future: Future[Any]) -> None:
+    def _cancel(self, number: int) -> None:
         self.waiting.pop(number, None)
-        if future.cancelled():
-            self._outbox.put(channel.pack(("cancel", number, None)))
+        self._outbox.put(channel.pack(("cancel", number, None)))
 
     def _send(self) -> None:
         with contextlib.suppress(OSError):  # `_receive` reports the death
@@ -162,22 +172,22 @@ class _Link:
             while True:
                 self._deliver(*channel.receive(self._socket))
         except EOFError:
-            self._failure = WorkerError(_obituary(self.process.pid, self._exit_code(2.0)))
+            self._failure = WorkerError(_death_message(self.process.pid, self._exit_code(2.0)))
         except Exception as error:
             self._failure = WorkerError(f"A worker's result could not be received: {error!r}")
-        for future, _ in list(self.waiting.values()):
-            _settle(future, None, self._failure)
+        for task, _ in list(self.waiting.values()):
+            task.finish(None, self._failure)
 
     def _deliver(self, number: int, value: Any, error: BaseException | None) -> None:
-        future, is_job = self.waiting.get(number, (None, False))
-        if future is None:
+        task, is_job = self.waiting.pop(number, (None, False))
+        if task is None:
             return
         if is_job and error is None:
             try:
                 value = self._finish(value)
             except Exception as caught:
                 error = caught
-        _settle(future, value, error)
+        task.finish(value, error)
 
     def _exit_code(self, patience: float) -> int:
         try:
@@ -187,15 +197,15 @@ class _Link:
             return self.process.wait()
 
 
-def _settle(future: Future[Any], value: Any, error: BaseException | None) -> None:
+def _settle(future: Future[Any], task: Task) -> None:
     with contextlib.suppress(InvalidStateError):  # it was cancelled meanwhile
-        if error is None:
-            future.set_result(value)
+        if task.error is None:
+            future.set_result(task.value)
         else:
-            future.set_exception(error)
+            future.set_exception(task.error)
 
 
-def _obituary(pid: int, code: int) -> str:
+def _death_message(pid: int, code: int) -> str:
     if code >= 0:
         return f"Worker process {pid} exited with code {code}. Its own output may say why."
     name = signal.Signals(-code).name if -code in list(signal.Signals) else "a signal"

@@ -5,21 +5,22 @@ from __future__ import annotations
 import queue
 import threading
 import time
+import weakref
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from typing import Any, Protocol
 
 from jaxfeed.support.machine import cores as cores
+from jaxfeed.workers.tasks import Task
 
 # What each job is doing right now, by job, for messages about stalls.
 ACTIVITY: dict[Any, Any] = {}
 
 
 class Pool(Protocol):
-    def submit(self, job: Any) -> Future[Any]: ...
+    def start(self, task: Task) -> None: ...
 
-    def activity(self, future: Future[Any], job: Any) -> str:
-        """What the job is busy with."""
+    def activity(self, task: Task) -> str:
+        """What the task is busy with."""
 
     def close(self) -> None: ...
 
@@ -31,60 +32,53 @@ def activity_of(job: Any) -> str:
 class ThreadPool:
     """Daemon threads: unlike `ThreadPoolExecutor`'s, one that is stuck does not block the exit."""
 
-    def __init__(self, handler: Callable[[Any], Any], threads: int, name: str = "jaxfeed") -> None:
-        self._handler = handler
-        self._name = name
-        self._most = threads
-        self._jobs: queue.SimpleQueue[tuple[Future[Any], Any] | None] = queue.SimpleQueue()
-        self._threads: list[threading.Thread] = []
-        self._closed = False
-
-    def submit(self, job: Any) -> Future[Any]:
-        future: Future[Any] = Future()
-        self._jobs.put((future, job))
-        if len(self._threads) < self._most:
-            thread = threading.Thread(target=self._serve, name=self._name, daemon=True)
-            self._threads.append(thread)
+    def __init__(self, handler: Callable[[Any], Any], threads: int) -> None:
+        self._tasks: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
+        self._threads = [
+            threading.Thread(
+                target=_serve, args=(handler, self._tasks), name="jaxfeed", daemon=True
+            )
+            for _ in range(threads)
+        ]
+        # For a pool that an interrupt has kept from reaching its owner.
+        self._end_threads = weakref.finalize(self, self._tasks.put, None)
+        for thread in self._threads:
             thread.start()
-        return future
 
-    def activity(self, future: Future[Any], job: Any) -> str:
-        return "place" if future.running() and job not in ACTIVITY else activity_of(job)
+    def start(self, task: Task) -> None:
+        self._tasks.put(task)
 
-    def close(self, patience: float = 1.0) -> None:
-        self._closed = True
-        for _ in self._threads:
-            self._jobs.put(None)
-        join_all(self._threads, patience)
+    def activity(self, task: Task) -> str:
+        return "place" if task.is_started and task.job not in ACTIVITY else activity_of(task.job)
 
-    def _serve(self) -> None:
-        while item := self._jobs.get():
-            if self._closed:
-                item[0].cancel()
-            elif item[0].set_running_or_notify_cancel():
-                try:
-                    item[0].set_result(self._handler(item[1]))
-                except BaseException as error:
-                    item[0].set_exception(error)
-            del item  # or the last result would live as long as the thread waits
+    def close(self) -> None:
+        self._end_threads()
+        join_all(self._threads, 1.0)
+
+
+def _serve(handler: Callable[[Any], Any], tasks: queue.SimpleQueue[Task | None]) -> None:
+    while task := tasks.get():
+        if not task.is_cancelled:
+            task.is_started = True
+            try:
+                task.finish(handler(task.job))
+            except BaseException as error:
+                task.finish(None, error)
+        del task  # or the last result would live as long as the thread waits
+    tasks.put(None)  # ends the next thread
 
 
 class InlinePool:
-    """Runs each job at once, in the caller's thread."""
+    """Runs each task at once, in the caller's thread."""
 
     def __init__(self, handler: Callable[[Any], Any]) -> None:
         self._handler = handler
 
-    def submit(self, job: Any) -> Future[Any]:
-        future: Future[Any] = Future()
-        try:
-            future.set_result(self._handler(job))
-        except Exception as error:
-            future.set_exception(error)
-        return future
+    def start(self, task: Task) -> None:
+        task.finish(self._handler(task.job))
 
-    def activity(self, future: Future[Any], job: Any) -> str:
-        return activity_of(job)
+    def activity(self, task: Task) -> str:
+        return activity_of(task.job)
 
     def close(self) -> None:
         pass

@@ -10,11 +10,11 @@ import socket
 import sys
 import threading
 import time
-from concurrent.futures import Future
 from typing import Any, NoReturn
 
 from jaxfeed.errors import WorkerError
 from jaxfeed.workers import channel
+from jaxfeed.workers.tasks import Task
 from jaxfeed.workers.threads import ThreadPool, activity_of
 
 # True while a worker imports the modules that its handler needs.
@@ -49,19 +49,18 @@ class _Server:
     def __init__(self, link: socket.socket) -> None:
         self._link = link
         self._sending = threading.Lock()
-        self._futures: dict[int, Future[Any]] = {}
+        self._tasks: dict[int, Task] = {}
 
     def serve(self, threads: int) -> None:
         pool = ThreadPool(self._load(channel.receive(self._link)), threads)
         while True:
             verb, number, job = channel.receive(self._link)
             if verb == "run":
-                future = self._futures[number] = pool.submit(job)
-                future.add_done_callback(functools.partial(self._finish, number))
-                del future
+                self._tasks[number] = Task(job, functools.partial(self._finish, number))
+                pool.start(self._tasks[number])
             elif verb == "cancel":
                 with contextlib.suppress(KeyError):
-                    self._futures[number].cancel()
+                    self._tasks.pop(number).cancel()
             else:
                 self._reply(number, activity_of(job), None)
 
@@ -81,11 +80,9 @@ class _Server:
         finally:
             starting = False
 
-    def _finish(self, number: int, future: Future[Any]) -> None:
-        del self._futures[number]
-        if not future.cancelled():
-            error = future.exception()
-            self._reply(number, None if error else future.result(), error)
+    def _finish(self, number: int, task: Task) -> None:
+        self._tasks.pop(number, None)
+        self._reply(number, task.value, task.error)
 
     def _reply(self, number: int, value: Any, error: BaseException | None) -> None:
         try:

@@ -34,4 +34,4 @@ def test_a_plain_data_loader_gets_the_feeds_order(hundred):
     expected = real(take(feed(hundred, 8, shuffle=True, repeat=True), 30))
     assert [endless[index].record_key for index in range(240)] == expected
     with pytest.raises(jf.InputError, match="Use a Feed"):
-        jf.Sampler(jf.mix({"a": hundred}), 8)
+        jf.Sampler(jf.mix({"a": hundred}), 8)[0]

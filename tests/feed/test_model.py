@@ -190,9 +190,9 @@ def test_blocks_lose_and_repeat_no_row_through_changes_of_weights(sizes, runs):
         batches = feed(mixed, 4, shuffle="blocks", on_change="continue")
         batches.set_state(state or batches.get_state())
         for step in range(batches.step, batches.step + steps):
-            part, passes, records = batches._stream.global_rows(step)
-            for number, row in zip(part, zip(passes, records, strict=True), strict=True):
-                seen[sorted(weights)[number]].append(row)
+            (passes,) = batches.sampler.global_plan(step).rows.passes
+            for origin, number in zip(batches.explain(step), passes, strict=True):
+                seen[origin.source].append((number, *origin.records))
         batches.seek(batches.step + steps)
         state = batches.get_state()
     for name, rows in seen.items():

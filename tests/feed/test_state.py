@@ -78,7 +78,7 @@ def test_foreign_damaged_and_newer_states_are_refused(hundred):
         ({"next_index": 3}, "not the state of a jaxfeed feed"),
         (None, "not the state of a jaxfeed feed"),
         (state | {"step": 5}, "damaged or was edited"),
-        (state | {"format_version": 2}, "Upgrade"),
+        (state | {"format_version": 99}, "Upgrade"),
     ]:
         with pytest.raises(jf.StateMismatchError, match=words):
             batches.set_state(wrong)

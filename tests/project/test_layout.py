@@ -6,6 +6,8 @@ from tests import helpers
 LAYERS = [
     {"__init__", "__main__", "cli"},
     {"feed"},
+    {"sampling"},
+    {"building"},
     {"conversion"},
     {"datasets"},
     {"storage"},

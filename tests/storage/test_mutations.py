@@ -48,8 +48,8 @@ def test_the_record_codec(store):
     data = store(
         [row, row | {"ragged": row["ragged"][:1], "grid": np.ones((1, 1), "f4"), "inner": None}]
     )
-    codec, refused = Codec(data.manifest.columns), 0
-    for record in mutations(data._files.reader.read(np.array([0]))[0].tobytes(), 3000):
+    codec, refused = Codec(data._node.manifest.columns), 0
+    for record in mutations(data._node.reader.open().read(np.array([0]))[0].tobytes(), 3000):
         try:
             found = codec.decode(np.frombuffer(record, "u1"), np.array([len(record)]), row)
             assert found.keys() == row.keys()  # the checksum, not the codec, guards the values
@@ -62,7 +62,7 @@ def test_the_manifest(hundred):
     original = pathlib.Path(f"{hundred}/manifest.json").read_bytes()
     for text in mutations(original, 3000):
         with contextlib.suppress(jf.CorruptDataError, jf.InputError):
-            assert manifest.parse(text, "manifest.json") == [hundred.manifest]
+            assert manifest.parse(text, "manifest.json") == [hundred._node.manifest]
 
 
 def test_the_state(hundred):

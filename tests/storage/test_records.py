@@ -36,7 +36,7 @@ def test_direct_reads_equal_the_librarys(store, sizes, per_shard):
     expected = [r for shard in shards_of(data) for r in ArrayRecordReader(str(shard)).read_all()]
     order = rng.integers(len(rows), size=2 * len(rows))
     for mapped in (True, False):
-        reader = RecordReader(str(data), data.manifest, data._files._arguments[2], mapped)
+        reader = RecordReader(str(data), data._node.manifest, data._node.reader.cache, mapped)
         assert list(map(bytes, split(*reader.read(order)))) == [expected[i] for i in order]
     assert list(data) == rows
 
@@ -132,7 +132,7 @@ def test_parts_of_records_in_any_order_equal_slices_of_them(store, lengths, per_
     data = jf.convert(rows, folder, mode="append")
     runs = [np.arange(*sorted(rng.integers(len(data) + 1, size=2))) for _ in range(6)]
     order = np.concatenate([*runs, rng.integers(len(data), size=20).repeat(2)])
-    reader = data._files.reader
+    reader = data._node.reader.open()
     joined, sizes = reader.read(order)
     low, high = np.sort(rng.integers(sizes + 1, size=(2, len(order))), axis=0)
     parts = [part[a:b] for part, a, b in zip(split(joined, sizes), low, high, strict=True)]
@@ -199,7 +199,7 @@ def test_cold_datasets_are_read_through_only_while_all_together_are_small(store,
     monkeypatch.setattr(mapping, "_SMALL_BYTES", shards_of(sources[0])[0].stat().st_size)
     monkeypatch.setattr(mapping.Mapping, "_read_through", lambda self: read.append(self))
     for data in sources:
-        if (mapped := data._files.reader.shards._mapping) is None:
+        if (mapped := data._node.reader.open().shards._mapping) is None:
             pytest.skip("shards are not mapped on this file system")
         mapped._cold = True
         assert data[1] == {"id": 1}

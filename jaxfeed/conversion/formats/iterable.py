@@ -9,7 +9,9 @@ import numpy as np
 
 from jaxfeed import fields
 from jaxfeed.conversion.formats.base import Context, Input, Item, Piece, Report
-from jaxfeed.datasets.dataset import Dataset
+from jaxfeed.datasets import scanning
+from jaxfeed.datasets.dataset import Dataset, node_of
+from jaxfeed.datasets.reader import read_rows
 from jaxfeed.media.images import ImageFile
 from jaxfeed.media.sounds import AudioFile
 from jaxfeed.storage.columns import MAX_DEPTH, Column, Columns
@@ -94,28 +96,29 @@ def _types(columns: Columns) -> Columns:
 
 class DatasetRows(Piece):
     def __init__(self, data: Dataset, start: int, stop: int, name: str = "the dataset") -> None:
-        self._data = data._encoded(list(data._traits.columns or ()))
+        node = node_of(data)
+        self._node = node.with_files(list(node.spec.columns or ()))
         self._start, self._stop = start, stop
-        self.name, self.size = name, (stop - start) * data._row_bytes()
-        self.portable = "code" not in data._traits.has
+        self.name, self.size = name, (stop - start) * node.spec.row_bytes
+        self.portable = not node.spec.runs_user_code
 
     def read(self, report: Report) -> Iterator[Item]:
-        data, step = self._data, self._data._scan_rows()
-        for start in range(self._start, self._stop, step):
-            request = data._request(np.arange(start, min(start + step, self._stop)))
-            for number, row in enumerate(data._rows(request), start):
+        spec, number = self._node.spec, self._start
+        for request in scanning.scan(self._node, self._start, self._stop):
+            for row in read_rows(self._node, request):
                 row, size = _snapshot(row, 0)
-                yield number, typed(row, data._traits.columns or {}), size
-            report(len(request.keys) * data._row_bytes())
+                yield number, typed(row, spec.columns or {}), size
+                number += 1
+            report(len(request.keys) * spec.row_bytes)
 
 
 def from_dataset(data: Dataset) -> Input:
-    length, columns = len(data), data._traits.columns
-    plain = not data._traits.has & {"code", "map"}
+    length, spec = len(data), node_of(data).spec
+    is_plain = not spec.runs_user_code and not spec.changes_values
 
     def pieces(context: Context) -> list[Piece]:
-        step = max(1, context.piece_bytes // max(1, data._row_bytes()) if plain else length)
+        step = max(1, context.piece_bytes // max(1, spec.row_bytes) if is_plain else length)
         return [DatasetRows(data, at, min(at + step, length)) for at in range(0, length, step)]
 
-    identity = [data.fingerprint, list(columns)] if plain and columns else None
-    return Input(pieces, length * data._row_bytes(), identity, _types(columns or {}))
+    identity = [data.fingerprint, list(spec.columns)] if is_plain and spec.columns else None
+    return Input(pieces, length * spec.row_bytes, identity, _types(spec.columns or {}))

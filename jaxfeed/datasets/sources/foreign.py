@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from jaxfeed import fields
-from jaxfeed.datasets import batches
+from jaxfeed.datasets import batches, tracing
 from jaxfeed.datasets.batches import Batch, Row
-from jaxfeed.datasets.dataset import Dataset
-from jaxfeed.datasets.files import FileDataset
-from jaxfeed.datasets.request import Request, Traits
+from jaxfeed.datasets.request import Request
+from jaxfeed.datasets.sources.files import FileSource
+from jaxfeed.datasets.spec import Spec
 from jaxfeed.errors import InputError
 from jaxfeed.storage import listing
 from jaxfeed.storage.columns import Column, Columns
@@ -31,39 +31,40 @@ from jaxfeed.workers.threads import concurrently
 _SAMPLES = 64
 
 
-class Foreign(FileDataset):
+class Foreign(FileSource):
     def __init__(
         self,
-        where: str,
+        location: str,
         records: ArrayRecords,
         parse: Callable[[bytes], Row],
         columns: Columns,
         decode: bool,
     ) -> None:
         self.records, self._parse = records, parse
-        has = frozenset({"remote"} if is_url(where) else ())
-        super().__init__(where, Traits(columns, has=has), decode)
-
-    def __len__(self) -> int:
-        return len(self.records)
+        spec = Spec(
+            rows=len(records),
+            columns=columns,
+            row_bytes=sum(file.size for file in records.files) // max(1, len(records)),
+            # Nothing has checked every record against them, as a conversion does.
+            columns_are_guessed=True,
+            is_remote=is_url(location),
+        )
+        super().__init__(location, spec, decode)
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        return digest("foreign", len(self), *_sample(self.records))
+        return digest("foreign", self.spec.rows, *_sample(self.records))
 
-    def _row_bytes(self) -> int:
-        return sum(file.size for file in self.records.files) // max(1, len(self))
-
-    def _undecoded(self, request: Request) -> Batch:
-        request.trace.enter("read")
+    def read_undecoded(self, request: Request) -> Batch:
         rows = []
-        for at, record in enumerate(self.records.read(request.keys)):
+        for number, record in enumerate(self.records.read(request.keys)):
             try:
                 row = self._parse(record)
             except Exception as error:
-                raise self._failure(request, at, f"Decoding {self._where}", error) from error
-            rows.append({name: row.get(name) for name in self._columns})
-        return batches.collate(rows, self._columns)
+                what = f"Decoding {self.location}"
+                raise tracing.failure(self, request, number, what, error) from error
+            rows.append({name: row.get(name) for name in self.columns})
+        return batches.collate(rows, self.columns)
 
 
 def _sample(records: ArrayRecords) -> list[bytes]:
@@ -74,8 +75,10 @@ def _sample(records: ArrayRecords) -> list[bytes]:
     return records.read(np.unique(np.concatenate([near_start, spread]))) if length else []
 
 
-def open_in_place(root: str, split: str, decode: bool, cache: Cache) -> Dataset | None:
-    if file := None if is_pattern(root) and is_url(root) else listing.find_file(root):
+def open_in_place(root: str, split: str, decode: bool, cache: Cache) -> Foreign | None:
+    """The TFDS folder or the plain ArrayRecord files at `root`, if that is what is there."""
+    is_remote_pattern = is_pattern(root) and is_url(root)
+    if not is_remote_pattern and (file := listing.find_file(root)):
         return _plain(root, [file], split, cache)
     if is_pattern(root) and not any(open_store(root).list()):
         if not (files := listing.glob(root)):
@@ -93,14 +96,12 @@ def open_in_place(root: str, split: str, decode: bool, cache: Cache) -> Dataset 
         raise InputError(
             f"{root} holds ArrayRecord files with several names. Choose some with a glob."
         )
-    return (
-        _plain(root, sorted(files, key=lambda file: natural(file.url)), split, cache)
-        if files
-        else None
-    )
+    if not files:
+        return None
+    return _plain(root, sorted(files, key=lambda file: natural(file.url)), split, cache)
 
 
-def _tfds(folder: TfdsFolder, split: str, decode: bool, cache: Cache) -> Dataset:
+def _tfds(folder: TfdsFolder, split: str, decode: bool, cache: Cache) -> Foreign:
     if folder.format != "array_record":
         raise InputError(
             f"{folder.root} is a TFDS dataset in {folder.format} format, which has no random "
@@ -121,7 +122,7 @@ def _tfds(folder: TfdsFolder, split: str, decode: bool, cache: Cache) -> Dataset
     return Foreign(folder.root, records, decoder, decoder.columns, decode)
 
 
-def _plain(where: str, files: Sequence[Found], split: str, cache: Cache) -> Dataset:
+def _plain(where: str, files: Sequence[Found], split: str, cache: Cache) -> Foreign:
     if split != "train":
         raise InputError(
             f"Plain ArrayRecord files have no split {split!r}. Choose files with a glob."

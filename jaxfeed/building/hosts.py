@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,23 +14,26 @@ from jaxfeed.support.hashing import Ints
 
 class Host(Protocol):
     def slots(self, batch_size: int) -> Ints:
-        """The rows that this host reads, in ascending order."""
+        """The rows of a global batch that this host reads, in ascending order."""
 
-    def place(self, batch: Batch, batch_size: int) -> Batch: ...
+    def place(self, batch: Batch, batch_size: int) -> Batch:
+        """Those rows, as the training loop gets them."""
 
 
-class Block(NamedTuple):
-    """Block `number` of `hosts` equal blocks, as NumPy arrays."""
+class NumpyHost(NamedTuple):
+    """Gets block `number` of `hosts` equal blocks, as NumPy arrays."""
 
     number: int
     hosts: int
 
     @classmethod
-    def checked(cls, host: Any) -> Block:
-        if host is None:
-            import jax
+    def of_this_process(cls) -> NumpyHost:
+        import jax
 
-            return cls(jax.process_index(), jax.process_count())
+        return cls(jax.process_index(), jax.process_count())
+
+    @classmethod
+    def checked(cls, host: object) -> NumpyHost:
         if not isinstance(host, tuple | list) or len(host) != 2:
             raise InputError(f"host must be (index, count), such as (0, 4), not {host!r}.")
         count = checks.integer("The count in host=(index, count)", host[1], 1)

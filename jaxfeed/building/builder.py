@@ -1,0 +1,171 @@
+"""Builds one host's batches. It holds no position, so any thread or worker can run any job."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxfeed.building.forms import SampledForm, form_of
+from jaxfeed.building.plans import Plan, PlanSource, Rows
+from jaxfeed.building.skipping import Salvager
+from jaxfeed.building.warming import Warmer
+from jaxfeed.datasets import batches
+from jaxfeed.datasets.batches import Batch
+from jaxfeed.datasets.reader import read_batch
+from jaxfeed.datasets.request import Flags, Stopwatch
+from jaxfeed.errors import InputError, JaxfeedError
+from jaxfeed.storage.codec import row_of
+from jaxfeed.support.hashing import Ints
+from jaxfeed.workers.threads import ACTIVITY
+
+MASK = "_mask"
+
+
+class BuildOptions(NamedTuple):
+    adds_mask: bool
+    skips_errors: bool = False
+    max_errors: int = 0
+
+
+@dataclass(frozen=True)
+class Job:
+    """`steps` consecutive steps of one batch size. Small batches are built several at a time."""
+
+    number: int
+    step: int
+    steps: int
+    slots: Ints = field(compare=False)
+
+
+class Built(NamedTuple):
+    step: int
+    batch: Batch
+    sources: Ints  # of each row that is not filler, as places in the spec's `source_names`
+    skipped: list[JaxfeedError]
+
+
+class Result(NamedTuple):
+    """The first steps of a job, and the error of the step after them if there was one."""
+
+    built: list[Built]
+    error: Exception | None
+    seconds: dict[str, float]
+    bytes_per_step: int
+
+
+class Builder:
+    def __init__(self, sampler: PlanSource, options: BuildOptions) -> None:
+        self._sampler, self._options = sampler, options
+        spec = sampler.node.spec
+        self._warmer = Warmer(sampler) if spec.is_remote else None
+        self._sampled_form = SampledForm(sampler.node) if spec.columns is None else None
+        _let_glibc_reuse_large_blocks()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Builder, (self._sampler, self._options)
+
+    def stop(self) -> None:
+        """Ends what it does in the background. It can still be used afterwards."""
+        if self._warmer:
+            self._warmer.stop()
+
+    def __call__(self, job: Job) -> Result:
+        stopwatch = ACTIVITY[job] = Stopwatch()
+        built: list[Built] = []
+        failure = None
+        # Without exact columns, a batch's form would depend on the steps that are read with it.
+        most = job.steps if self._sampler.node.spec.has_exact_columns else 1
+        try:
+            while len(built) < job.steps:
+                count = min(most, job.steps - len(built))
+                try:
+                    built += self.build(job.step + len(built), count, job.slots, stopwatch)
+                except JaxfeedError:
+                    if count == 1:
+                        raise
+                    most = 1  # the steps before the one that fails must still be handed over
+        except Exception as error:
+            failure = error
+        finally:
+            del ACTIVITY[job]
+        stopwatch.enter("done")
+        return Result(built, failure, stopwatch.seconds, _bytes_of(built[0].batch) if built else 0)
+
+    def build(self, step: int, most: int, slots: Ints, stopwatch: Stopwatch) -> list[Built]:
+        """At least one step, and at most `most`."""
+        stopwatch.enter("order")
+        plan = self._sampler.plan(step, slots)
+        if self._warmer and plan.order.shuffle == "blocks":
+            stopwatch.enter("read")
+            self._warmer.around(step, plan, slots)
+        built = self._read_steps(plan, step, most, stopwatch)
+        if self._sampled_form and len(slots) < plan.batch_size:
+            own = form_of(built[0].batch)
+            if self._options.adds_mask:
+                del own[(MASK,)]
+            if not self._sampled_form.vouches_for(own):
+                (whole,) = self._read_steps(self._sampler.global_plan(step), step, 1, stopwatch)
+                self._sampled_form.check_global(step, own, form_of(whole.batch))
+                return [built[0]._replace(batch=batches.take(whole.batch, slots))]
+        return built
+
+    def _read_steps(self, plan: Plan, step: int, most: int, stopwatch: Stopwatch) -> list[Built]:
+        """Reads several steps as one large batch, and cuts it up."""
+        chosen = slice(step - plan.first_step, step - plan.first_step + most)
+        steps, width = plan.is_real[chosen].shape
+        is_real = plan.is_real[chosen].flatten()
+        rows = Rows(plan.rows.keys[chosen].ravel(), plan.rows.passes[chosen].ravel())
+        self._sampler.check_sources(step, rows)
+        skipped: list[JaxfeedError] = []
+        try:
+            filler = None if is_real.all() else ~is_real
+            batch = read_batch(plan.node, plan.request(rows, stopwatch, filler))
+        except JaxfeedError as error:
+            if not (self._options.skips_errors and error.skippable) or steps > 1:
+                raise
+            salvager = Salvager(self._sampler, self._options.max_errors)
+            batch, is_real, skipped = salvager.read(step, plan, rows, is_real, stopwatch)
+        stopwatch.enter("stack")
+        self._mark_filler(plan, batch, is_real)
+        sources, built = plan.node.source_of(rows.keys), []
+        for number in range(steps):
+            own = slice(number * width, (number + 1) * width)
+            built.append(
+                Built(step + number, row_of(batch, own), sources[own][is_real[own]], skipped)
+            )
+        return built
+
+    def _mark_filler(self, plan: Plan, batch: Batch, is_real: Flags) -> None:
+        if self._options.adds_mask:
+            if MASK in batch:
+                raise InputError(f"The feed adds the field {MASK!r}. Rename yours in a map.")
+            batch[MASK] = is_real.copy()
+        # `pack` has cleared its own, but a map after it may have made another.
+        loss_mask = batch.get("loss_mask")
+        if plan.node.spec.is_packed and isinstance(loss_mask, np.ndarray) and not is_real.all():
+            batch["loss_mask"] = loss_mask.copy()
+            batch["loss_mask"][~is_real] = 0
+
+
+def _let_glibc_reuse_large_blocks() -> None:
+    """Otherwise glibc maps, and faults in, the memory of each batch anew.
+
+    It reuses blocks up to the size of the largest that it has seen freed. This one is never
+    touched, so it costs nothing.
+    """
+    np.empty(30 << 20, np.uint8)
+
+
+def _bytes_of(batch: Batch) -> int:
+    """Roughly. Python objects count as a kilobyte."""
+    total = 0
+    for _, values in batches.flatten(batch):
+        if isinstance(values, np.ndarray):
+            total += values.nbytes
+            continue
+        for value in values:
+            is_text = isinstance(value, str | bytes)
+            total += len(value) if is_text else 1024 + getattr(value, "nbytes", 0)
+    return total

@@ -1,0 +1,111 @@
+"""The public functions that make one dataset of several, or of Python objects."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Literal
+
+from jaxfeed.datasets.dataset import Dataset, dataset_of, node_of
+from jaxfeed.datasets.declared import declared_columns
+from jaxfeed.datasets.nodes import Node
+from jaxfeed.datasets.sources.objects import Indexable, Objects
+from jaxfeed.datasets.views.concat import Concat
+from jaxfeed.datasets.views.interleave import Interleave
+from jaxfeed.datasets.views.mix import Mix, Weights
+from jaxfeed.errors import InputError
+from jaxfeed.storage.columns import Schema
+
+
+def concat(datasets: Iterable[Dataset]) -> Dataset:
+    """The datasets one after the other. Under a shuffle they are one source.
+
+    Args:
+        datasets: One or more finite datasets. Where their dtypes differ, rows get one that
+            holds them all.
+
+    Example:
+        >>> jf.concat([numbers[:2], numbers[8:]]).column("x").tolist()
+        [0, 1, 8, 9]
+    """
+    parts = [] if isinstance(datasets, Dataset | Mapping | str) else list(datasets)
+    if not parts or not all(isinstance(part, Dataset) for part in parts):
+        raise InputError("concat takes a list of one or more datasets, as in concat([a, b]).")
+    return dataset_of(Concat([node_of(part) for part in parts]))
+
+
+def interleave(
+    datasets: Mapping[str, Dataset], order: Literal["even", "round_robin"] = "even"
+) -> Dataset:
+    """Every row of every source exactly once per epoch.
+
+    Args:
+        datasets: Finite datasets by name.
+        order: `"even"` spreads each source over the epoch. `"round_robin"` takes one row from
+            each in turn, in the order given, until it is used up.
+
+    Example:
+        >>> jf.interleave({"a": numbers[:4], "b": numbers[8:]}).column("x").tolist()
+        [0, 8, 1, 2, 9, 3]
+    """
+    return dataset_of(Interleave(_named_nodes("interleave", datasets), order))
+
+
+def mix(datasets: Mapping[str, Dataset], weights: Weights | None = None) -> Dataset:
+    """Draws rows from the sources by weight, for ever. Each source cycles on its own.
+
+    A mix has no length. Its `keep`, `map`, `random_map` and `pad` apply to each source.
+
+    Args:
+        datasets: Datasets or other mixes, by name.
+        weights: A number from 0 up for each name; by default all are equal. It may also be a
+            schedule of such dicts, keyed by the number of rows drawn from this mix.
+
+    Example:
+        >>> data = jf.mix({"a": numbers[:5], "b": numbers[9:]}, {"a": 3, "b": 1})
+        >>> jf.Feed(data, 8).batch_at(0)["x"].tolist()
+        [0, 1, 9, 2, 3, 4, 9, 0]
+    """
+    return dataset_of(Mix(_named_nodes("mix", datasets), weights))
+
+
+def _named_nodes(caller: str, datasets: Mapping[str, Dataset]) -> dict[str, Node]:
+    if not isinstance(datasets, Mapping) or not datasets:
+        raise InputError(f'{caller} takes named datasets, as in {caller}({{"a": a, "b": b}}).')
+    for name, data in datasets.items():
+        if not isinstance(name, str) or not name or "/" in name:
+            raise InputError(f'A source needs a name that is text without "/", not {name!r}.')
+        if not isinstance(data, Dataset):
+            raise InputError(
+                f"Source {name!r} is a {type(data).__name__}, not a dataset. "
+                "Open it with jaxfeed.load or jaxfeed.from_source."
+            )
+    return {name: node_of(data) for name, data in datasets.items()}
+
+
+def from_source(source: Indexable, name: str, *, schema: Schema | None = None) -> Dataset:
+    """A dataset of Python objects, which are read as they are needed.
+
+    Args:
+        source: Anything with `__len__` and a `__getitem__` that gives dicts.
+        name: Stands for the content. A restore checks only this and the length, so change the
+            name when the content changes.
+        schema: The type of every field, from `jaxfeed.fields`, as for `Dataset.map`.
+
+    Example:
+        >>> jf.from_source([{"text": "a"}, {"text": "b"}], "letters")[1]
+        {'text': 'b'}
+    """
+    is_indexable = hasattr(source, "__len__") and hasattr(source, "__getitem__")
+    if not is_indexable or isinstance(source, str | dict):
+        raise InputError(
+            f"from_source needs a sequence of dicts, not a {type(source).__name__}. "
+            "Write an iterable to disk with jaxfeed.convert, and open a path with jaxfeed.load."
+        )
+    if not isinstance(name, str) or not name:
+        raise InputError(f"from_source needs a name for the data, not {name!r}.")
+    if isinstance(source, Dataset) and node_of(source).spec.random_maps:
+        raise InputError(
+            "from_source would give this dataset's random_map the same draws in every epoch. "
+            "Use the dataset as it is, or put random_map after from_source."
+        )
+    return dataset_of(Objects(source, name, declared_columns(schema)))

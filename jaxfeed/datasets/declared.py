@@ -1,0 +1,55 @@
+"""Holds the rows of the user's code to the schema that the user has declared for them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxfeed import fields
+from jaxfeed.errors import InputError
+from jaxfeed.storage.columns import Columns, Schema, from_schema
+from jaxfeed.support import checks
+
+
+def declared_columns(schema: Schema | None) -> Columns | None:
+    return None if schema is None else from_schema(schema)
+
+
+def fit_row(row: Any, columns: Columns) -> dict[str, Any]:
+    """The row with its numbers as declared. It raises where that would change a value."""
+    if not isinstance(row, Mapping) or row.keys() != columns.keys():
+        found = checks.listing(row) if isinstance(row, Mapping) else type(row).__name__
+        raise InputError(f"the schema has the fields {checks.listing(columns)}, not {found}.")
+    fitted = {}
+    for name, column in columns.items():
+        value = row[name]
+        if isinstance(column.type, dict):
+            value = fit_row(value, column.type)
+        elif isinstance(column.type, fields.Array):
+            value = _fit_array(name, value, column.type)
+        elif isinstance(column.type, fields.Label):
+            value = _fit_array(name, value, fields.Array(np.int64))
+        fitted[name] = value
+    return fitted
+
+
+def _fit_array(name: str, value: Any, kind: fields.Array) -> Any:
+    array = np.asarray(value)
+    if array.shape == (0,) and kind.shape[:1] in ((None,), (0,)):  # [] has any rank
+        array = array.reshape([size or 0 for size in kind.shape])
+    fits = array.ndim == len(kind.shape) and all(
+        stated in (None, size) for stated, size in zip(kind.shape, array.shape, strict=True)
+    )
+    if not fits or array.dtype.kind in "OUS":
+        raise InputError(
+            f"field {name!r} is declared as {kind}, but is {array.dtype} {array.shape}."
+        )
+    with np.errstate(invalid="ignore"):
+        cast = array.astype(kind.dtype, copy=False)
+    if kind.dtype.kind in "biu" and cast is not array and (cast != array).any():
+        raise InputError(
+            f"field {name!r} is declared as {kind}, which cannot hold {array[cast != array][0]}."
+        )
+    return cast[()]

@@ -1,0 +1,117 @@
+"""Calls the user's functions, and keeps what they return from changing afterwards."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxfeed.errors import InputError
+from jaxfeed.support.locks import ProcessLock
+
+_PLAIN = frozenset({int, float, bool, str, bytes, type(None)})
+# After so many calls, an object that is returned every time and never changed counts as constant.
+_MOST_WATCHED_CALLS = 64
+_MOST_WAIT_SECONDS = 0.5
+
+
+def function_of(fn: object, method: str) -> tuple[Callable[..., Any], str]:
+    """The callable in a function or in one of Grain's transform objects, and its stage's name."""
+    function = getattr(fn, method, fn)
+    if isinstance(fn, type) and function is not fn:
+        raise InputError(f"{method} takes an object, not the class: write {fn.__name__}().")
+    if not callable(function):
+        other = {"map": "random_map", "random_map": "map"}.get(method)
+        hint = f" It belongs in {other}." if other and hasattr(fn, other) else ""
+        raise InputError(f"{method} takes a function, not {fn!r}.{hint}")
+    name = getattr(getattr(fn, "func", fn), "__name__", type(fn).__name__.lstrip("_"))
+    return function, f"{method} {name}"
+
+
+def snapshot(value: Any) -> Any:
+    """A copy that shares no container and no array with `value`."""
+    if type(value) in _PLAIN or isinstance(value, np.generic):
+        return value
+    if isinstance(value, np.ndarray):
+        return np.array(value)
+    if isinstance(value, dict | Mapping):
+        return {name: snapshot(item) for name, item in value.items()}
+    if type(value) in (list, tuple):
+        are_plain = _PLAIN.issuperset(map(type, value))
+        return type(value)(value if are_plain else map(snapshot, value))
+    if isinstance(value, bytearray) or hasattr(value, "__array__"):
+        return copy.deepcopy(value)
+    return value
+
+
+class Snapshots:
+    """Calls a function and copies its result, since it may refill one buffer for every call.
+
+    Two threads would also overwrite each other's values in such a buffer. So the first calls are
+    made one at a time, and all later ones too if a call is seen to change the previous result.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._lock = ProcessLock()
+        self._refills_a_buffer = False
+        self._calls_to_watch = _MOST_WATCHED_CALLS
+        self._previous: tuple[Any, Any] | None = None  # a result, and what it was at first
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Snapshots, (self._function,)
+
+    def __call__(self, *arguments: Any) -> Any:
+        # A call that takes long must not hold up the other threads just for being watched.
+        if self._calls_to_watch and self._lock.held.acquire(timeout=_MOST_WAIT_SECONDS):
+            try:
+                if self._calls_to_watch:
+                    return self._watched_call(arguments)
+            finally:
+                self._lock.held.release()
+        if self._refills_a_buffer:
+            with self._lock.held:
+                return snapshot(self._function(*arguments))
+        return snapshot(self._function(*arguments))
+
+    def _watched_call(self, arguments: tuple[Any, ...]) -> Any:
+        result = self._function(*arguments)
+        is_settled = self._calls_to_watch == 1
+        if self._previous is not None:
+            previous, as_it_was = self._previous
+            self._refills_a_buffer = _has_changed(previous, as_it_was)
+            is_settled |= self._refills_a_buffer or not _share_memory(previous, result)
+        self._previous = None if is_settled else (result, snapshot(result))
+        self._calls_to_watch = 0 if is_settled else self._calls_to_watch - 1
+        return snapshot(result)
+
+
+def _has_changed(value: Any, as_it_was: Any) -> bool:
+    if isinstance(value, Mapping):
+        return value.keys() != as_it_was.keys() or any(
+            _has_changed(item, as_it_was[name]) for name, item in value.items()
+        )
+    if type(value) in (list, tuple):
+        return len(value) != len(as_it_was) or any(map(_has_changed, value, as_it_was))
+    if value is as_it_was:
+        return False
+    return np.asarray(value).tobytes() != np.asarray(as_it_was).tobytes()
+
+
+def _changeable_parts(value: Any) -> Iterator[Any]:
+    if isinstance(value, Mapping | list | bytearray) or hasattr(value, "__setitem__"):
+        yield value
+    if isinstance(value, Mapping):
+        for item in value.values():
+            yield from _changeable_parts(item)
+
+
+def _share_memory(one: Any, other: Any) -> bool:
+    for first in _changeable_parts(one):
+        for second in _changeable_parts(other):
+            are_arrays = isinstance(first, np.ndarray) and isinstance(second, np.ndarray)
+            if first is second or (are_arrays and np.may_share_memory(first, second)):
+                return True
+    return False

@@ -1,0 +1,147 @@
+"""The one reader: it follows `resolve` down to the sources, and `assemble` back up."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxfeed.datasets import batches, schemas
+from jaxfeed.datasets.batches import Batch, Placed, Row
+from jaxfeed.datasets.nodes import Node, Read, Selection, Source, Values, View
+from jaxfeed.datasets.request import Request
+from jaxfeed.errors import InputError
+from jaxfeed.storage.columns import Columns
+from jaxfeed.support import checks
+from jaxfeed.support.arrays import expand, starts_of
+
+
+class _Part(NamedTuple):
+    read: Read
+
+    def batch(self) -> Batch:
+        return read_batch(self.read.child, self.read.request)
+
+    def rows(self) -> Iterator[Row]:
+        return read_rows(self.read.child, self.read.request)
+
+    def spans(self) -> Batch:
+        return read_spans(self.read.child, self.read.request)
+
+
+def read_batch(node: Node, request: Request) -> Batch:
+    """The requested rows as one batch."""
+    if isinstance(node, Selection):
+        return _selected_batch(node, request)
+    values = _values(node, request)
+    if isinstance(values, dict):
+        return values
+    rows = list(values)
+    request.stopwatch.enter("stack")
+    return batches.collate(rows, node.spec.columns)
+
+
+def read_rows(node: Node, request: Request) -> Iterator[Row]:
+    """The requested rows, each decoded and transformed only when it is asked for."""
+    if isinstance(node, Selection):
+        return _selected_rows(node, request)
+    values = _values(node, request)
+    return batches.each(values, len(request.keys)) if isinstance(values, dict) else values
+
+
+def read_spans(node: Node, request: Request) -> Batch:
+    """For each field of `request.spans`, the spans of all requested rows end to end."""
+    if isinstance(node, Selection):
+        return _selected_spans(node, request)
+    values = node.read_spans(request) if isinstance(node, Source) else None
+    return _cut_from_whole_rows(node, request) if values is None else values
+
+
+def _values(node: Node, request: Request) -> Values:
+    if isinstance(node, Source):
+        return node.read(request)
+    assert isinstance(node, View)
+    return node.assemble(request, [_Part(read) for read in node.resolve(request)])
+
+
+def _wider_columns(node: Node, child: Node) -> Columns | None:
+    """The selection's columns, where they are not the child's own.
+
+    Values are brought to them, or their dtype would depend on which children a host reads.
+    """
+    columns = node.spec.columns
+    return None if len(node.children) == 1 or columns == child.spec.columns else columns
+
+
+def _selected_batch(node: Selection, request: Request) -> Batch:
+    reads, count = node.resolve(request), len(request.keys)
+
+    def batch_of(read: Read) -> Batch:
+        batch = read_batch(read.child, read.request)
+        request.stopwatch.enter("stack")
+        columns = _wider_columns(node, read.child)
+        return batches.widen(batch, columns, len(read.request.keys)) if columns else batch
+
+    if reads[0].rows is None:
+        return batch_of(reads[0])
+    parts = (Placed(batch_of(read), _rows_of(read)) for read in reads)
+    if node.spec.has_exact_columns and batches.has_only_arrays(node.spec.columns or {}):
+        return batches.merge_arrays(parts, count)
+    return batches.merge(list(parts))
+
+
+def _selected_rows(node: Selection, request: Request) -> Iterator[Row]:
+    def rows_of(read: Read) -> Iterator[Row]:
+        rows, columns = read_rows(read.child, read.request), _wider_columns(node, read.child)
+        return (schemas.widen_row(row, columns) for row in rows) if columns else rows
+
+    reads = node.resolve(request)
+    if reads[0].rows is None:
+        return rows_of(reads[0])
+    iterator_of_row = np.empty(len(request.keys), object)
+    for read in reads:
+        iterator_of_row[read.rows] = rows_of(read)
+    return map(next, iterator_of_row)
+
+
+def _selected_spans(node: Selection, request: Request) -> Batch:
+    assert request.spans is not None
+
+    def spans_of(read: Read) -> Batch:
+        values, columns = read_spans(read.child, read.request), _wider_columns(node, read.child)
+        return schemas.widen_row(values, columns) if columns else values
+
+    reads = node.resolve(request)
+    if reads[0].rows is None:
+        return spans_of(reads[0])
+    parts, first_value = [], starts_of(request.spans.size)
+    for read in reads:
+        span, offset = expand(request.spans.size[read.rows])
+        parts.append(Placed(spans_of(read), first_value[read.rows][span] + offset))
+    return batches.merge(parts)
+
+
+def _rows_of(read: Read) -> Any:
+    return np.arange(len(read.request.keys)) if read.rows is None else read.rows
+
+
+def _cut_from_whole_rows(node: Node, request: Request) -> Batch:
+    spans = request.spans
+    assert spans is not None
+    pieces: dict[str, list[Any]] = {name: [] for name in spans.fields}
+    rows = read_rows(node, request._replace(spans=None))
+    for key, row, start, size in zip(request.keys, rows, spans.start, spans.size, strict=True):
+        lengths = {len(row[name]) for name in spans.fields}
+        if len(lengths) > 1 or min(lengths) < start + size:
+            raise uneven_fields(spans.fields, key)
+        for name in spans.fields:
+            pieces[name].append(np.asarray(row[name][start : start + size]))
+    return {name: np.concatenate(arrays) for name, arrays in pieces.items()}
+
+
+def uneven_fields(names: Sequence[str], record: int) -> InputError:
+    return InputError(
+        f"In record {record}, the fields {checks.listing(names)} differ in length. "
+        "A mask and the extra fields need one value per token; convert again with that."
+    )

@@ -1,0 +1,100 @@
+"""Columns that describe the rows of several sources, and values brought to those columns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxfeed import fields
+from jaxfeed.storage.columns import Column, Columns, Shape
+
+
+def common_dtype(dtypes: Sequence[np.dtype[Any]]) -> np.dtype[Any] | None:
+    """A dtype that holds the values of all these exactly, if there is one."""
+    if all(dtype == dtypes[0] for dtype in dtypes):
+        return dtypes[0]
+    if not all(dtype.kind in "biuf" for dtype in dtypes):
+        return None
+    wide: np.dtype[Any] = np.result_type(*dtypes)
+    has_long_integers = any(dtype.kind in "iu" and dtype.itemsize == 8 for dtype in dtypes)
+    return None if wide.kind == "f" and has_long_integers else wide
+
+
+def common_columns(every: Sequence[Columns]) -> Columns | None:
+    """Columns that describe the rows of all these sources, if there are any."""
+    if any(columns.keys() != every[0].keys() for columns in every):
+        return None
+    common = {}
+    for name in every[0]:
+        column = _common_column([columns[name] for columns in every])
+        if column is None:
+            return None
+        common[name] = column
+    return common
+
+
+def _common_column(every: list[Column]) -> Column | None:
+    first = every[0]
+    if all(column == first for column in every):
+        return first
+    nullable = any(column.nullable for column in every)
+    types: list[Any] = [column.type for column in every]
+    if all(isinstance(kind, dict) for kind in types):
+        children = common_columns(types)
+        return None if children is None else Column(children, nullable)
+    shape = _common_shape([column.shape for column in every])
+    if isinstance(first.type, fields.Image | fields.Audio):
+        if len({column.decoded is None for column in every}) > 1:
+            return None  # one source gives files, and another arrays
+    if all(kind == first.type for kind in types):
+        return Column(first.type, nullable, shape if first.decoded else None)
+    if shape is None or not all(isinstance(kind, fields.Array | fields.Label) for kind in types):
+        return None
+    dtype = common_dtype([getattr(kind, "dtype", np.dtype(np.int64)) for kind in types])
+    return None if dtype is None else Column(fields.Array(dtype, shape), nullable)
+
+
+def _common_shape(shapes: list[Shape | None]) -> Shape | None:
+    known = [shape for shape in shapes if shape is not None]
+    if len(known) < len(shapes) or len({len(shape) for shape in known}) > 1:
+        return None
+    return tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*known, strict=True))
+
+
+def rate_fields(columns: Columns) -> dict[str, str]:
+    """The `{name}_rate` that comes with each decoded audio field, and that field's name."""
+    return {
+        f"{name}_rate": name
+        for name, column in columns.items()
+        if isinstance(column.type, fields.Audio) and column.decoded
+    }
+
+
+def with_rates(columns: Columns) -> Columns:
+    """The columns of all top-level fields that a row has."""
+    rates = {
+        rate: Column(fields.Array(np.int64), columns[audio].nullable)
+        for rate, audio in rate_fields(columns).items()
+    }
+    return columns | rates
+
+
+def widen(values: Any, column: Column) -> Any:
+    """A value, or an array of values, in the column's dtype. Nothing is ever narrowed."""
+    if isinstance(column.type, dict) and isinstance(values, dict):
+        return widen_row(values, column.type)
+    if isinstance(column.type, fields.Array) and isinstance(values, np.ndarray | np.generic):
+        dtype = column.type.dtype
+        if values.dtype != dtype and common_dtype([values.dtype, dtype]) == dtype:
+            return values.astype(dtype)
+    return values
+
+
+def widen_row(row: dict[str, Any], columns: Columns) -> dict[str, Any]:
+    """A row of one source, in the dtypes of the columns that it shares with others."""
+    return {
+        name: widen(value, columns[name]) if name in columns else value
+        for name, value in row.items()
+    }

@@ -1,0 +1,1 @@
+"""What holds records: stored splits, foreign files and Python objects."""

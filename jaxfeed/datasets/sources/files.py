@@ -1,0 +1,100 @@
+"""What sources that are read from files share: choosing fields, and decoding media."""
+
+from __future__ import annotations
+
+import abc
+import copy
+import dataclasses
+from collections.abc import Collection, Iterator, Sequence
+from typing import Self
+
+from jaxfeed import fields
+from jaxfeed.datasets import batches, tracing
+from jaxfeed.datasets.batches import Batch, Row
+from jaxfeed.datasets.nodes import Node, Source, Values
+from jaxfeed.datasets.request import Request
+from jaxfeed.datasets.schemas import rate_fields
+from jaxfeed.datasets.spec import Spec
+from jaxfeed.datasets.views.keep import kept_columns
+from jaxfeed.errors import InputError
+from jaxfeed.media import images, sounds
+from jaxfeed.storage.columns import Column, Columns
+
+
+class FileSource(Source):
+    """A column with a `decoded` shape is decoded; one without stays a file."""
+
+    def __init__(self, location: str, spec: Spec, decode: bool) -> None:
+        assert spec.columns is not None
+        self.location, self.spec = location, spec
+        self._set_columns(spec.columns if decode else _as_files(spec.columns, spec.columns))
+
+    @abc.abstractmethod
+    def read_undecoded(self, request: Request) -> Batch:
+        """The fields in `self.columns`, with media as the bytes of their files."""
+
+    def _set_columns(self, columns: Columns) -> None:
+        self.columns = columns
+        self.spec = self.spec.replace(columns=columns, decodes_media=_has_media(columns))
+
+    def _with_columns(self, columns: Columns) -> Self:
+        changed = copy.copy(self)
+        changed._set_columns(columns)
+        return changed
+
+    def with_only(self, names: tuple[str, ...]) -> Node | None:
+        columns = kept_columns(self.columns, names)
+        rates = rate_fields(columns)
+        if all(name in columns or name in rates for name in names):
+            return self._with_columns(columns)
+        return None  # a rate without its audio, which must be decoded all the same
+
+    def with_files(self, names: Sequence[str]) -> Node:
+        return self._with_columns(_as_files(self.columns, names))
+
+    def read(self, request: Request) -> Values:
+        request.stopwatch.enter("read")
+        batch = self.read_undecoded(request)
+        return self._decoded_rows(batch, request) if self.spec.decodes_media else batch
+
+    def _decoded_rows(self, batch: Batch, request: Request) -> Iterator[Row]:
+        for number, row in enumerate(batches.each(batch, len(request.keys))):
+            request.stopwatch.enter("decode")
+            self._decode_in_place(row, self.columns, request, number)
+            yield row
+
+    def _decode_in_place(self, row: Row, columns: Columns, request: Request, number: int) -> None:
+        for name, column in columns.items():
+            value = row[name]
+            if isinstance(column.type, dict) and value is not None:
+                self._decode_in_place(value, column.type, request, number)
+            if column.decoded is None:
+                continue
+            try:
+                if isinstance(column.type, fields.Audio):
+                    samples_and_rate = (None, None) if value is None else sounds.decode(value)
+                    row[name], row[f"{name}_rate"] = samples_and_rate
+                elif value is not None:
+                    row[name] = images.decode(value)
+            except InputError:  # a decoder is not installed
+                raise
+            except Exception as error:
+                what = f"Decoding field {name!r} of {self.location}"
+                raise tracing.failure(self, request, number, what, error) from error
+
+
+def _has_media(columns: Columns) -> bool:
+    return any(
+        _has_media(column.type) if isinstance(column.type, dict) else column.decoded is not None
+        for column in columns.values()
+    )
+
+
+def _as_files(columns: Columns, names: Collection[str]) -> Columns:
+    def undecoded(column: Column) -> Column:
+        kind = _as_files(column.type, column.type) if isinstance(column.type, dict) else column.type
+        return dataclasses.replace(column, type=kind, decoded=None)
+
+    return {
+        name: undecoded(column) if name in names else column for name, column in columns.items()
+    }

@@ -1,0 +1,87 @@
+"""Any indexable Python object as a source."""
+
+from __future__ import annotations
+
+import contextvars
+import logging
+from collections.abc import Iterator, Mapping
+from typing import Any, Protocol
+
+from jaxfeed.datasets import tracing
+from jaxfeed.datasets.batches import Row
+from jaxfeed.datasets.declared import fit_row
+from jaxfeed.datasets.functions import snapshot
+from jaxfeed.datasets.nodes import Source
+from jaxfeed.datasets.request import Request
+from jaxfeed.datasets.spec import Spec
+from jaxfeed.errors import InputError, StorageError, is_accident
+from jaxfeed.storage.columns import Columns
+from jaxfeed.support.hashing import digest
+
+_log = logging.getLogger("jaxfeed")
+
+_ASSUMED_ROW_BYTES = 32 << 10
+
+# The source whose `__getitem__` is running in this thread.
+_being_read: contextvars.ContextVar[Objects | None] = contextvars.ContextVar("source", default=None)
+
+
+class Indexable(Protocol):
+    """What `from_source` takes."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int, /) -> Any: ...
+
+
+class Objects(Source):
+    def __init__(self, objects: Indexable, name: str, columns: Columns | None) -> None:
+        self._objects, self.location = objects, name
+        self.has_warned = False
+        self.spec = Spec(
+            len(objects), columns, _ASSUMED_ROW_BYTES, runs_user_code=True, needs_one_thread=True
+        )
+
+    @property
+    def fingerprint(self) -> str:
+        return digest("source", self.location, self.spec.rows)
+
+    @property
+    def summary(self) -> str:
+        return f"from_source named {self.location!r}"
+
+    def read(self, request: Request) -> Iterator[Row]:
+        for number, key in enumerate(request.keys.tolist()):
+            request.stopwatch.enter("read")
+            token = _being_read.set(self)
+            try:
+                row = self._objects[key]
+                if self.spec.columns is not None:
+                    row = fit_row(row, self.spec.columns)
+            except Exception as error:
+                if isinstance(error, OSError) and is_accident(error):
+                    raise StorageError(
+                        f"Cannot read record {key} of {self.location!r}: {error}"
+                    ) from error
+                what = f"Reading {self.location!r}"
+                raise tracing.failure(self, request, number, what, error) from error
+            finally:
+                _being_read.reset(token)
+            if not isinstance(row, Mapping):
+                raise InputError(
+                    f"Record {key} of {self.location!r} is a {type(row).__name__}. "
+                    "A source must give dicts, such as {'x': value}."
+                )
+            # A map that works in place must not change what later epochs read.
+            yield snapshot(row)
+
+
+def warn_if_draws_are_frozen() -> None:
+    """For a dataset with a random map that is indexed, and so draws as in pass 0 of seed 0."""
+    source = _being_read.get()
+    if source is not None and not source.has_warned:
+        source.has_warned = True
+        _log.warning(
+            f"The source {source.location!r} indexes a dataset that has a random_map, so its rows "
+            "get the same random draws in every epoch. Put random_map after from_source."
+        )

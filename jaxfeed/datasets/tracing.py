@@ -1,0 +1,84 @@
+"""Which stored records are behind some rows. It follows `resolve`, and reads nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxfeed.datasets.nodes import NO_ROW, Node, Selection, Source, View
+from jaxfeed.datasets.request import Request
+from jaxfeed.errors import RecordError, is_accident
+from jaxfeed.support import checks
+from jaxfeed.support.hashing import Ints
+
+
+class Visit(NamedTuple):
+    """What one node of a tree is asked for."""
+
+    node: Node
+    request: Request
+    # For each row of `request`, the row at the top of the tree that it is part of, or NO_ROW.
+    rows: Ints
+
+
+class Record(NamedTuple):
+    """A stored record, with the name of the feed's source through which it came."""
+
+    source_name: str
+    source: Source
+    number: int
+
+
+def walk(node: Node, request: Request) -> Iterator[Visit]:
+    """Every node that reading these rows would visit, each before its children."""
+    pending = [Visit(node, request._replace(draw_salts=None), np.arange(len(request.keys)))]
+    while pending:
+        visit = pending.pop()
+        yield visit
+        if not isinstance(visit.node, View) or not len(visit.rows):
+            continue
+        # As in the reader, only a selection passes spans on.
+        is_selection = isinstance(visit.node, Selection)
+        asked = visit.request if is_selection else visit.request._replace(spans=None)
+        for read in visit.node.resolve(asked):
+            rows = visit.rows
+            if read.rows is not None:
+                rows = np.where(read.rows == NO_ROW, NO_ROW, rows[read.rows])
+            pending.append(Visit(read.child, read.request, rows))
+
+
+def records_of(node: Node, request: Request) -> list[list[Record]]:
+    """For each row, its records in the order in which it holds them."""
+    if isinstance(node, Source):
+        return [[Record(request.order.source, node, key)] for key in request.keys.tolist()]
+    assert isinstance(node, View)
+    found: list[list[Record]] = [[] for _ in request.keys]
+    for read in node.resolve(request._replace(spans=None, draw_salts=None)) if found else ():
+        rows = range(len(found)) if read.rows is None else read.rows.tolist()
+        for row, records in zip(rows, records_of(read.child, read.request), strict=True):
+            if row != NO_ROW:
+                found[row] += records
+    return found
+
+
+def warm(node: Node, request: Request) -> None:
+    """Tells the sources that these rows will be read soon."""
+    for visit in walk(node, request):
+        if isinstance(visit.node, Source) and len(visit.rows):
+            visit.node.warm(visit.request)
+
+
+def failure(node: Node, request: Request, row: int, what: str, error: Exception) -> RecordError:
+    """The error for a row on which `what` failed. Raise it `from error`."""
+    (records,) = records_of(node, request.only(row))
+    numbers = tuple(record.number for record in records)
+    source = records[0].source_name if records else request.order.source
+    where = f"{'record' if len(numbers) == 1 else 'records'} {checks.listing(numbers)}"
+    if source:
+        where += f" of source {source!r}"
+    failed = RecordError(f"{what} failed on {where}: {type(error).__name__}: {error}")
+    failed.source, failed.records = source, numbers
+    failed.skippable = not is_accident(error)
+    return failed

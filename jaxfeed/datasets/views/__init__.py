@@ -1,0 +1,1 @@
+"""What rearranges or transforms rows, a file for each view."""

@@ -1,0 +1,45 @@
+"""Every row of several sources once in each pass, with the sources taking turns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jaxfeed.datasets.nodes import Node
+from jaxfeed.datasets.request import Order
+from jaxfeed.datasets.views.named import NamedSources
+from jaxfeed.order.blend import Even, RoundRobin
+from jaxfeed.support import checks
+from jaxfeed.support.arrays import groups
+from jaxfeed.support.hashing import Ints
+
+
+class Interleave(NamedSources):
+    def __init__(self, sources: Mapping[str, Node], order: str) -> None:
+        self._kind = checks.choice("order", order, ("even", "round_robin"))
+        names = sorted(sources) if order == "even" else list(sources)
+        self.lengths = [sources[name].spec.length for name in names]
+        self.turns = Even(self.lengths) if order == "even" else RoundRobin(self.lengths)
+        super().__init__([sources[name] for name in names], names)
+
+    def identity(self) -> Sequence[Any]:
+        return self._kind, self.names
+
+    @property
+    def summary(self) -> str:
+        sizes = checks.listing(zip(self.names, self.lengths, strict=True))
+        return f"an interleave ({self._kind}) of {sizes}"
+
+    def keys_at(
+        self, positions: Ints, passes: Ints, order: Order, slots: Ints | None = None
+    ) -> Ints:
+        chosen, positions_in_source = self.turns.draw(positions)
+        keys = self.first_keys[chosen]
+        for number, rows in groups(chosen):
+            keys[rows] += self.children[number].keys_at(
+                positions_in_source[rows],
+                passes[rows],
+                order.inside(self.names[number]),
+                None if slots is None else slots[rows],
+            )
+        return keys

@@ -1,0 +1,94 @@
+"""Runs the user's function on each row."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxfeed.datasets import tracing
+from jaxfeed.datasets.batches import Row
+from jaxfeed.datasets.declared import fit_row
+from jaxfeed.datasets.functions import Snapshots, function_of
+from jaxfeed.datasets.nodes import Node, Part, Transform
+from jaxfeed.datasets.request import Request
+from jaxfeed.datasets.spec import Spec
+from jaxfeed.errors import InputError
+from jaxfeed.storage.columns import Columns
+from jaxfeed.support.hashing import scramble
+
+
+class UserFunction:
+    """A function for `map` or `random_map`. All sources of a mix share one."""
+
+    def __init__(self, fn: object, method: str, columns: Columns | None) -> None:
+        function, self.stage = function_of(fn, method)
+        self.columns = columns
+        # jaxfeed's media transforms are faster from files, since they decode only what they need.
+        self.takes_files: Sequence[str] = getattr(fn, "_takes_encoded", ())
+        # They also give new arrays every time.
+        self.call: Callable[..., Any] = function if self.takes_files else Snapshots(function)
+
+    def spec_after(self, spec: Spec) -> Spec:
+        return spec.replace(
+            columns=self.columns,
+            columns_are_guessed=False,
+            changes_values=True,
+            runs_user_code=True,
+        )
+
+
+class Map(Transform):
+    def __init__(self, child: Node, function: UserFunction) -> None:
+        self._function = function
+        super().__init__(child.with_files(function.takes_files) if function.takes_files else child)
+
+    def make_spec(self) -> Spec:
+        return self._function.spec_after(self.children[0].spec)
+
+    def assemble(self, request: Request, parts: Sequence[Part]) -> Iterator[Row]:
+        call, stage, columns = self._function.call, self._function.stage, self._function.columns
+        seeds = self.seeds(request)
+        for number, row in enumerate(parts[0].rows()):
+            request.stopwatch.enter(stage)
+            try:
+                if seeds is None:
+                    result = call(row)
+                else:
+                    result = call(row, np.random.Generator(np.random.PCG64(seeds[number])))
+            except Exception as error:
+                raise tracing.failure(self, request, number, stage, error) from error
+            try:
+                if not isinstance(result, dict | Mapping):
+                    raise InputError(
+                        f"it returned {type(result).__name__} instead of a dict. A map cannot "
+                        "drop or add rows; use filter, or a transform when converting."
+                    )
+                if columns is not None:
+                    result = fit_row(result, columns)
+            except ValueError as mistake:
+                raise tracing.failure(self, request, number, stage, mistake) from None
+            yield result
+
+    def seeds(self, request: Request) -> list[int] | None:
+        """The seed of each row's generator, if the function takes one."""
+        return None
+
+
+class RandomMap(Map):
+    def __init__(self, child: Node, function: UserFunction) -> None:
+        self.number = child.spec.random_maps
+        super().__init__(child, function)
+
+    def make_spec(self) -> Spec:
+        return super().make_spec().replace(random_maps=self.number + 1)
+
+    def seeds(self, request: Request) -> list[int]:
+        high_words = request.order.hash_keys(f"random_map {self.number}", request.passes)
+        salts = request.draw_salts
+        assert salts is not None
+        if salts.any():
+            high_words = np.where(salts == 0, high_words, scramble(high_words ^ salts))
+        words = zip(high_words.tolist(), request.keys.tolist(), strict=True)
+        return [high << 64 | low for high, low in words]

@@ -1,0 +1,141 @@
+"""Pads a ragged field to a fixed length."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxfeed import fields
+from jaxfeed.datasets import scanning, tracing
+from jaxfeed.datasets.batches import Batch
+from jaxfeed.datasets.nodes import Node, Part, Transform
+from jaxfeed.datasets.reader import read_rows
+from jaxfeed.datasets.request import Request
+from jaxfeed.datasets.spec import Spec
+from jaxfeed.errors import InputError, JaxfeedError
+from jaxfeed.order.permutation import spread_sample
+from jaxfeed.storage.columns import Column, Columns
+from jaxfeed.support import checks
+
+_MOST_ROWS_TO_SEARCH = 1024
+
+
+class Pad(Transform):
+    def __init__(self, child: Node, field: str, length: int, value: Any, truncate: bool) -> None:
+        self._field, self._length_field = field, f"{field}_length"
+        self._length = checks.integer("length", length, 1)
+        self._truncate = checks.flag("truncate", truncate)
+        if not isinstance(value, int | float | np.number | np.bool_):
+            raise InputError(f"The value to pad with must be a number, not {value!r}.")
+        self._value = value
+        super().__init__(child)
+
+    def make_spec(self) -> Spec:
+        spec = self.children[0].spec
+        columns = None if spec.columns is None else self._padded_columns(spec.columns)
+        return spec.replace(columns=columns, changes_values=True)
+
+    def _padded_columns(self, columns: Columns) -> Columns:
+        self._check_names(columns)
+        column = columns[self._field]
+        if not column.shape:
+            raise InputError(
+                f"Field {self._field!r} is {column.type}, which has no axis to pad. "
+                "Text must be tokenized first, best when converting."
+            )
+        shape = (self._length, *column.shape[1:])
+        if isinstance(column.type, fields.Array):
+            self._fill_value(column.type.dtype)  # raises if the dtype cannot hold it
+            padded = Column(fields.Array(column.type.dtype, shape))
+        else:
+            padded = Column(column.type, decoded=shape)
+        return columns | {self._field: padded, self._length_field: Column(fields.Array(np.int32))}
+
+    def _check_names(self, names: Collection[str]) -> None:
+        if self._field not in names:
+            raise checks.no_field(self._field, names)
+        if self._length_field in names:
+            raise InputError(
+                f"pad would add the field {self._length_field!r}, which is there already. "
+                "Leave it out with keep, or rename it in a map."
+            )
+
+    def _fill_value(self, dtype: np.dtype[Any]) -> NDArray[Any]:
+        with np.errstate(all="ignore"):
+            fill = np.array(self._value).astype(dtype)
+        if dtype.kind in "biu" and fill.item() != self._value:
+            raise InputError(
+                f"Field {self._field!r} is {dtype}, which cannot hold the padding {self._value!r}. "
+                "Pad with another value, or cast the field in a map first."
+            )
+        return fill
+
+    def assemble(self, request: Request, parts: Sequence[Part]) -> Batch:
+        batch = parts[0].batch()
+        request.stopwatch.enter("pad")
+        self._check_names(batch)
+        arrays = []
+        for row, value in enumerate(batch[self._field]):
+            try:
+                arrays.append(self._cut_to_length(value))
+            except ValueError as error:
+                raise tracing.failure(self, request, row, f"pad({self._field!r})", error) from None
+        padded = self._allocate(arrays)
+        fill = self._fill_value(padded[0].dtype)
+        for target, array in zip(padded, arrays, strict=True):
+            if len(array):
+                target[: len(array)] = array
+            target[len(array) :] = fill
+        lengths = np.fromiter(map(len, arrays), np.int32, len(arrays))
+        return batch | {self._field: padded, self._length_field: lengths}
+
+    def _cut_to_length(self, value: Any) -> NDArray[Any]:
+        array = np.asarray(value)
+        if array.ndim == 0 or array.dtype.kind in "OUS":
+            raise ValueError(f"it needs an array of numbers, not {type(value).__name__}.")
+        if len(array) > self._length and not self._truncate:
+            raise ValueError(
+                f"its length is {len(array)}, which is longer than {self._length}. "
+                "Pad to a greater length, or pass truncate=True."
+            )
+        return array[: self._length]
+
+    def _allocate(self, arrays: list[NDArray[Any]]) -> Any:
+        """One array for all rows, or a list of arrays if their other axes may differ."""
+        column = (self.spec.columns or {}).get(self._field)
+        typed = [array for array in arrays if len(array)]
+        if not typed:
+            # An empty Python list, to which NumPy gives this form, has no dtype or rank itself.
+            typed = [array for array in arrays if array.shape != (0,) or array.dtype != float]
+        if not typed:
+            typed = arrays if self.spec.has_exact_columns else [self._example]
+        dtype = np.result_type(*{array.dtype for array in typed})
+        shapes = {array.shape[1:] for array in typed}
+        if len(shapes) == 1 and (column is None or column.stacks):
+            return np.empty((len(arrays), self._length, *shapes.pop()), dtype)
+        return [np.empty((self._length, *array.shape[1:]), dtype) for array in arrays]
+
+    @functools.cached_property
+    def _example(self) -> NDArray[Any]:
+        """A value that is not empty. Every host finds the same one."""
+        child = self.children[0]
+        request = scanning.request_for(child, spread_sample(child.spec.rows, _MOST_ROWS_TO_SEARCH))
+        for number in range(len(request.keys)):
+            try:
+                (row,) = read_rows(child, request.only(number))
+            except JaxfeedError as error:
+                if not error.skippable:
+                    raise
+                continue  # the step that holds this row will say so
+            value = np.asarray(row.get(self._field))
+            if value.ndim and len(value) and value.dtype.kind not in "OUS":
+                return value
+        raise InputError(
+            f"Field {self._field!r} is empty in all rows that pad looked at, so its dtype and "
+            "shape are unknown. Give an empty array of the right form, such as "
+            'np.zeros((0, 4), "float32"), or declare it with map(fn, schema=...).'
+        )

@@ -1,0 +1,141 @@
+"""Fixed subsets: slices, `select`, `filter` and `split`."""
+
+from __future__ import annotations
+
+import functools
+import math
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxfeed.datasets import scanning, tracing
+from jaxfeed.datasets.functions import function_of
+from jaxfeed.datasets.nodes import Node, Read, Selection
+from jaxfeed.datasets.reader import read_rows
+from jaxfeed.datasets.request import Flags, Request
+from jaxfeed.datasets.spec import Spec, spec_over
+from jaxfeed.errors import InputError
+from jaxfeed.order.permutation import permute
+from jaxfeed.support import checks
+from jaxfeed.support.hashing import Ints, key
+from jaxfeed.support.progress import progress
+
+_SPLIT_ROWS_AT_ONCE = 1 << 16
+
+
+class Subset(Selection):
+    def __init__(self, child: Node, indices: Ints | range) -> None:
+        self._indices = indices
+        super().__init__(child)
+
+    def make_spec(self) -> Spec:
+        return spec_over([self.children[0].spec], len(self._indices))
+
+    def identity(self) -> Sequence[Any]:
+        if isinstance(self._indices, range):
+            return "subset", [*self._indices[:2], len(self._indices)]
+        return "subset", self._indices
+
+    def hashed_parts(self, children: list[str]) -> Sequence[Any]:
+        kind, indices = self.identity()
+        return kind, children[0], indices
+
+    @property
+    def summary(self) -> str:
+        return f"a subset of {self.children[0].spec.rows} rows"
+
+    def resolve(self, request: Request) -> Sequence[Read]:
+        if isinstance(self._indices, range):
+            indices = self._indices.start + request.keys * self._indices.step
+            return [self.read_of(0, request, indices, used_before=False)]
+        will_draw = request.draw_salts is not None and self.spec.random_maps > 0
+        used_before = self._is_repeat[request.keys] if will_draw else False
+        return [self.read_of(0, request, self._indices[request.keys], used_before=used_before)]
+
+    @functools.cached_property
+    def _is_repeat(self) -> Flags:
+        """Whether an earlier row has the same index."""
+        is_repeat = np.ones(len(self._indices), bool)
+        is_repeat[np.unique(self._indices, return_index=True)[1]] = False
+        return is_repeat
+
+
+def _length_for_subsets(node: Node) -> int:
+    if node.spec.regroups_rows and not node.spec.is_endless:
+        raise InputError(
+            'The rows of a "whole" pack hold other documents in every shuffled epoch, so subsets '
+            "of them would leak into each other. Select or split the documents, then pack each."
+        )
+    return node.spec.length
+
+
+def select(node: Node, chosen: ArrayLike | range) -> Subset:
+    length = _length_for_subsets(node)
+    if isinstance(chosen, range) and all(0 <= end < length for end in (*chosen[:1], *chosen[-1:])):
+        return Subset(node, chosen)
+    indices = _checked_indices(chosen, length)
+    # Evenly spaced indices get the form of a slice, and with it the same fingerprint.
+    step = int(indices[1] - indices[0]) if len(indices) > 1 else 1
+    if step and (np.diff(indices) == step).all():
+        first = int(indices[0]) if len(indices) else 0
+        return Subset(node, range(first, first + step * len(indices), step))
+    return Subset(node, indices)
+
+
+def _checked_indices(chosen: ArrayLike | range, length: int) -> Ints:
+    """Indices from 0 up, in a new array that the caller cannot change."""
+    mistake = InputError("select takes a list or 1-D array of integers, or a boolean mask.")
+    try:
+        indices = np.asarray(chosen)
+    except (ValueError, OverflowError):
+        raise mistake from None
+    if indices.ndim != 1 or (indices.size and indices.dtype.kind not in "biu"):
+        raise mistake
+    if indices.dtype == bool:
+        if len(indices) != length:
+            raise InputError(f"The mask has {len(indices)} values, but there are {length} rows.")
+        return np.flatnonzero(indices)
+    outside = indices[(indices >= length) | (indices < -length)]
+    if len(outside):
+        raise InputError(f"select names row {outside[0]}, but there are only {length} rows.")
+    return indices.astype(np.int64) % max(1, length)
+
+
+def filter_rows(node: Node, fn: object) -> Subset:
+    function, stage = function_of(fn, "filter")
+    mask, done = np.empty(_length_for_subsets(node), bool), 0
+    with progress("filter", len(mask), " rows") as bar:
+        for request in scanning.scan(node):
+            for number, row in enumerate(read_rows(node, request)):
+                try:
+                    mask[done + number] = bool(function(row))
+                except Exception as error:
+                    raise tracing.failure(node, request, number, stage, error) from error
+            done += len(request.keys)
+            bar.update(len(request.keys))
+    return select(node, mask)
+
+
+def split(node: Node, fractions: Mapping[str, float], seed: int) -> dict[str, Subset]:
+    length = _length_for_subsets(node)
+    if not (
+        isinstance(fractions, Mapping)
+        and all(isinstance(name, str) for name in fractions)
+        and all(isinstance(share, numbers.Real) and share >= 0 for share in fractions.values())
+        and math.isclose(sum(fractions.values()), 1, abs_tol=1e-6)
+    ):
+        raise InputError(
+            'split takes fractions that add up to 1, such as {"train": 0.9, "val": 0.1}, '
+            f"not {fractions!r}."
+        )
+    split_key = key("split", checks.integer("seed", seed, 0, 2**64 - 1))
+    names = sorted(fractions)
+    ends = [round(length * share) for share in np.cumsum([fractions[n] for n in names[:-1]])]
+    part_of_row = np.empty(length, np.int32)
+    for start in range(0, length, _SPLIT_ROWS_AT_ONCE):
+        rows = np.arange(start, min(start + _SPLIT_ROWS_AT_ONCE, length))
+        part_of_row[rows] = np.searchsorted(ends, permute(rows, length, split_key), side="right")
+    return {name: select(node, part_of_row == names.index(name)) for name in fractions}

@@ -1,0 +1,154 @@
+"""A position in a run, with the threads and workers that serve it."""
+
+from __future__ import annotations
+
+import collections
+import weakref
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxfeed.building.builder import BuildOptions, Built
+from jaxfeed.building.hosts import Host, NumpyHost
+from jaxfeed.building.skipping import SkippedRows
+from jaxfeed.datasets import batches
+from jaxfeed.datasets.batches import Batch
+from jaxfeed.errors import InputError
+from jaxfeed.feed.prefetch import Parallelism, Prefetcher, Timings
+from jaxfeed.sampling import restoring, state
+from jaxfeed.sampling.sampler import Sampler
+from jaxfeed.sampling.state import State
+from jaxfeed.support.hashing import Ints
+from jaxfeed.support.locks import ProcessLock
+
+# The training loop waits for whatever a hand-over does, so rows are counted only now and then.
+_BATCHES_PER_COUNT = 64
+
+
+class CursorOptions(NamedTuple):
+    host: Host
+    building: BuildOptions
+    parallelism: Parallelism
+
+
+class Cursor:
+    """A feed has one, which its iterators share. An iterator of `to_iter_dataset` has its own."""
+
+    def __init__(self, sampler: Sampler, options: CursorOptions, step: int = 0) -> None:
+        self.options, self.step = options, step
+        # Held while the position moves, so that threads never get the same step.
+        self.lock = ProcessLock()
+        # An iterator stops when these are no longer what they were at its start.
+        self.loops_started = self.times_closed = 0
+        self._timings, self._batches = Timings(), 0
+        self._skipped = SkippedRows(options.building.max_errors)
+        self._rows_per_source: collections.Counter[str] = collections.Counter()
+        self._uncounted_sources: list[Ints] = []
+        self._first_form: _Form | None = None
+        self._follow(sampler)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy stands at the same step, with threads and workers of its own."""
+        return Cursor, (self.sampler, self.options, self.step)
+
+    def _follow(self, sampler: Sampler) -> None:
+        host, building, parallelism = self.options[:3]
+        prefetcher = Prefetcher(sampler, building, host, parallelism, self._timings)
+        self._close_prefetcher = weakref.finalize(self, prefetcher.close)
+        self.sampler, self._prefetcher = sampler, prefetcher
+
+    def take(self, end: int | None = None) -> Batch:
+        """The batch of `step`, which then moves on. Nothing is built from step `end` on."""
+        with self.lock.held:
+            step = self.step
+            built = self._prefetcher.take(step, end)
+            if built.step != step or self.step != step:
+                self._prefetcher.discard()
+                raise AssertionError(
+                    f"The feed stands at step {self.step}, but has built step {built.step}. If no "
+                    "signal handler uses the feed, this is a bug in jaxfeed; please report it."
+                )
+            self._check_form(built.batch)
+            self._count(built)
+            self.step = step + 1  # last, so that after an error the step is still to come
+            return built.batch
+
+    def batch_at(self, step: int) -> Batch:
+        with self.lock.held:
+            return self._prefetcher.build_one(step).batch
+
+    def seek(self, step: int) -> None:
+        with self.lock.held:
+            self.step = step
+
+    def get_state(self, first_epoch: int | None = None) -> dict[str, Any]:
+        return state.to_json(State(self.sampler.history, self.step, first_epoch))
+
+    def set_state(self, document: Mapping[str, Any]) -> State:
+        saved = state.from_json(document)
+        with self.lock.held:
+            sampler = restoring.restore(saved, self.sampler)
+            if sampler is not self.sampler:
+                close_earlier = self._close_prefetcher
+                self._count_rows()
+                self._follow(sampler)
+                close_earlier()
+            self.step = saved.step
+        return saved
+
+    def close(self) -> None:
+        # Without the lock, since another thread may be waiting for a batch that is stuck.
+        self.times_closed += 1
+        self._prefetcher.close()
+
+    def stats(self) -> dict[str, Any]:
+        self._count_rows()
+        names = self.sampler.node.spec.source_names
+        return {
+            "batches": self._batches,
+            "wait_seconds": self._timings.waited,
+            "stage_seconds": dict(self._timings.by_stage),
+            "rows_per_source": {name: self._rows_per_source[name] for name in names},
+            "errors_skipped": self._skipped.count,
+            "workers": self.options.parallelism.workers,
+            "threads": self.options.parallelism.threads,
+        }
+
+    def _count(self, built: Built) -> None:
+        if built.skipped:
+            self._skipped.add(built.step, built.skipped)
+        if len(self._uncounted_sources) >= _BATCHES_PER_COUNT:
+            self._count_rows()
+        self._uncounted_sources.append(built.sources)
+        self._batches += 1
+
+    def _count_rows(self) -> None:
+        sources, self._uncounted_sources = self._uncounted_sources, []
+        if sources:
+            counts = np.bincount(np.concatenate(sources)).tolist()
+            names = self.sampler.node.spec.source_names
+            self._rows_per_source.update(dict(zip(names, counts, strict=False)))
+
+    def _check_form(self, batch: Batch) -> None:
+        """Without a schema, fields must not change between steps, nor on devices their shapes."""
+        if self.sampler.node.spec.columns is not None:
+            return
+        arrays = {}
+        if not isinstance(self.options.host, NumpyHost):
+            arrays = {path: f"{x.dtype} {x.shape[1:]}" for path, x in batches.flatten(batch)}
+        first = self._first_form = self._first_form or _Form(list(batch), arrays)
+        if batch.keys() != set(first.fields):
+            raise batches.different_fields(first.fields, list(batch))
+        for path, form in arrays.items():
+            if form != first.arrays.get(path):
+                raise InputError(
+                    f"Rows of field {'/'.join(path)!r} were {first.arrays.get(path)} and at step "
+                    f"{self.step} are {form}. On devices a field needs one shape and dtype: use "
+                    "pad or a map, or leave it out with keep."
+                )
+
+
+class _Form(NamedTuple):
+    fields: list[str]
+    arrays: dict[tuple[str, ...], str]

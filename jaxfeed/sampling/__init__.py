@@ -1,0 +1,1 @@
+"""Which rows make up each step, and the state that says so. No record is read for that."""
