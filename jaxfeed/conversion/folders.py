@@ -10,6 +10,7 @@ from jaxfeed.conversion.formats import FOLDER_FORMATS, FORMATS, metadata
 from jaxfeed.conversion.formats.base import Options
 from jaxfeed.conversion.formats.files import File
 from jaxfeed.conversion.layouts import kinds, patterns, saved, split_names, table_logs
+from jaxfeed.conversion.layouts.advice import splits_for
 from jaxfeed.conversion.layouts.base import Folder, Layout, Reading, Unfit
 from jaxfeed.errors import InputError
 from jaxfeed.support import checks
@@ -144,7 +145,7 @@ def _undecided(folder: Folder, fitting: list[Reading]) -> InputError:
         and (word := words.pop())
     }
     if len(named) == len(data) > 1:
-        remedy = f"Say which files are which, as in {split_names.advice(named)}."
+        remedy = f"Say which files are which, as in {splits_for(named)}."
     else:
         choices = " or ".join(f'format="{kind}"' for kind in data)
         remedy = f"Choose with {choices}, or with a glob."

@@ -11,14 +11,15 @@ from jaxfeed.conversion.formats import FOLDER_FORMATS, FORMATS, detection
 from jaxfeed.conversion.formats.base import Options
 from jaxfeed.conversion.formats.files import File
 from jaxfeed.conversion.layouts import (
-    class_folders,
     kinds,
+    media_splits,
     partitioned,
     split_names,
     table_logs,
     tables,
 )
-from jaxfeed.conversion.layouts.base import Folder, Reading, Splits, Unfit, splits_option
+from jaxfeed.conversion.layouts.advice import splits_option
+from jaxfeed.conversion.layouts.base import Folder, Reading, Splits, Unfit
 from jaxfeed.errors import InputError
 from jaxfeed.support import checks
 
@@ -73,7 +74,7 @@ def _splits(folder: Folder) -> Splits:
     kinds_found = {format.name if format else "" for format in formats}
     groups: split_names.Groups = {None: names}
     if kinds_found <= set(detection.MEDIA):
-        groups = class_folders.splits_by_name(names)
+        groups = media_splits.splits_by_name(names)
     elif tables.is_partitioned(names):
         return partitioned.with_columns(folder, _several(partitioned.splits_of(folder.root, names)))
     else:

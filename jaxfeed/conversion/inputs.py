@@ -13,8 +13,9 @@ from jaxfeed.conversion.formats import FOLDER_FORMATS, FORMATS, detection, huggi
 from jaxfeed.conversion.formats.base import Input
 from jaxfeed.conversion.formats.files import File
 from jaxfeed.conversion.formats.iterable import from_dataset, from_iterable
-from jaxfeed.conversion.layouts import shards
-from jaxfeed.conversion.layouts.base import Reading, Splits, splits_option
+from jaxfeed.conversion.layouts import shards, split_names
+from jaxfeed.conversion.layouts.advice import splits_option
+from jaxfeed.conversion.layouts.base import Reading, Splits
 from jaxfeed.datasets.dataset import Dataset
 from jaxfeed.datasets.loading import split_name
 from jaxfeed.errors import InputError
@@ -56,12 +57,13 @@ def resolve(inputs: Any, request: Request) -> Reading:
     if None in found:
         found = {split or "train": found[None]}
     elif not found or (split is not None and split not in found):
-        joining = splits_option({split or "train": "**"})
+        name, joining = split or "train", ""
+        if len(found) > 1 and split_names.split_word(name) is None:
+            joining = (
+                f" To join a folder's files under that name, pass {splits_option({name: '**'})}."
+            )
         raise InputError(
-            f"The input has no split {split or 'train'!r}. It has "
-            f"{checks.listing(found) or 'none'}."
-            + f" To join a folder's files under that name, pass {joining}."
-            * bool(found)
+            f"The input has no split {name!r}. It has {checks.listing(found) or 'none'}.{joining}"
         )
     chosen: Splits = {split_name(name): found[name] for name in found if split in (None, name)}
     warnings = list(reading.warnings)

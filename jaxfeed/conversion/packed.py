@@ -91,8 +91,10 @@ def opened(
     An archive of one file stands for that file. Any other is a folder, named as it is.
     """
     loose = {name: file for name, file in files.items() if not _ARCHIVE_SUFFIX.search(name)}
+    if len(loose) == len(files):
+        return loose, {}
     data = [file for file in loose.values() if _is_data(file, format)]
-    if len(loose) == len(files) or (format and data):
+    if format and data:
         return dict(files), {}
     nested = [
         f for name, f in files.items() if name not in loose and isinstance(f, archives.Member)

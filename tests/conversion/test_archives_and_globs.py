@@ -17,6 +17,7 @@ import jaxfeed as jf
 from jaxfeed.support.paths import expand_braces
 from tests.conversion.trees import advice, contents, converted, tarred, write, zipped
 from tests.helpers import flip
+from tests.web_server import WebServer
 
 PACKERS = {
     "in.zip": zipped,
@@ -156,6 +157,14 @@ def test_braces(tmp_path):
         converted(tmp_path / "s-{00..04}.csv")
     with pytest.raises(jf.InputError, match="more than 1,000,000"):
         converted(tmp_path / "{0..9999}{0..999999999999}")
+
+
+def test_braces_and_archives_behind_a_web_server(tmp_path):
+    write(tmp_path, "0.csv 1.csv", {name: pack(FOLDERS[-1]) for name, pack in PACKERS.items()})
+    with WebServer(tmp_path) as server:
+        assert converted(f"{server.url}/{{0..1}}.csv") == {"train": "0.csv 1.csv"}
+        for name in PACKERS:
+            assert converted(f"{server.url}/{name}") == {"train": "x/1.png x/0.png"}
 
 
 def test_a_glob_keeps_splits_apart(tmp_path):

@@ -37,6 +37,9 @@ TABLES = [
     ({name: f"data/{name}{SHARD}" for name in ("en", "fr")}, ""),
     ({"train": f"books{SHARD} wiki{SHARD}"}, ""),
     ({"train": "test.csv"}, ""),
+    ({"train": "train.csv", "holdout": "holdout.csv"}, ""),
+    ({"train": "dev/a.md index.md testing.md"}, ""),
+    ({"train": "a.txt part-00000"}, "_logs/history.txt"),
     ({"test": "test/0.csv"}, ""),
     ({"train": "a.txt the-night-train.txt unit-testing.txt"}, "README.md NOTICE.txt"),
     ({"train": "a.txt license-3.txt notice.txt"}, "LICENSE.txt assets/a.png assets/b.png"),
@@ -99,7 +102,30 @@ REFUSED = [
     ),
     ("train.csv extra.csv", "extra.csv", [{"train": "train.csv"}]),
     ("train/0.csv other/0.csv", "other/0.csv", [{"train": "train/0.csv"}]),
-    ("a_train.txt a_test.txt b.txt", "b.txt", [{"train": "a_train.txt", "test": "a_test.txt"}]),
+    (
+        "a_train.txt a_test.txt b.txt",
+        "b.txt",
+        [{"train": "a_train.txt", "test": "a_test.txt"}, {"train": "a_test.txt a_train.txt b.txt"}],
+    ),
+    ("data.csv holdout.csv", "data.csv", [{"holdout": "holdout.csv"}]),
+    ("a.json a.jsonl", "copies", [{"train": "a.json a.jsonl"}]),
+    ("0.png 0.txt 1.txt", "several", [{"train": "0.png"}, {"train": "0.txt 1.txt"}]),
+    (
+        {"0.png": None, "1.png": None, "metadata.csv": None},
+        '"file_name"',
+        [{"train": "0.png 1.png"}, {"train": "metadata.csv"}],
+    ),
+    (
+        "train/train/a/0.png train/val/a/0.png test/a/0.png",
+        "inside those of splits",
+        [
+            {
+                "train": "train/train/a/0.png:a",
+                "val": "train/val/a/0.png:a",
+                "test": "test/a/0.png:a",
+            }
+        ],
+    ),
     (
         "train/train.csv train/val.csv",
         "named as different splits",
@@ -159,6 +185,28 @@ def test_a_refusal_gives_advice_that_works(tmp_path, files, words, results):
     assert [converted(tmp_path, **arguments) for arguments in suggested] == results
 
 
+def test_advice_stays_short_for_many_classes(tmp_path):
+    write(tmp_path, "1.png 2.png", " ".join(f"{name}/0.png" for name in "abcdefghijklmn"))
+    assert advice(tmp_path, "have no class") == [{"splits": {"train": "*/*"}}]
+    assert converted(tmp_path, splits={"train": "*/*"})["train"].count(":") == 14
+
+
+def test_a_suffix_may_name_the_split(tmp_path):
+    write(tmp_path, "cooking.train cooking.valid")
+    assert converted(tmp_path, format="text") == {
+        "train": "cooking.train",
+        "valid": "cooking.valid",
+    }
+
+
+def test_joined_split_folders_are_not_classes(tmp_path):
+    write(tmp_path, "train/a/0.png train/b/0.png test/b/0.png")
+    [joined] = advice(tmp_path, "no split 'all'", split="all")
+    assert converted(tmp_path, **joined) == {
+        "all": "test/b/0.png:b train/a/0.png:a train/b/0.png:b"
+    }
+
+
 def test_advice_that_names_another_input_works(tmp_path):
     write(tmp_path / "a", "x/train/good/0.png x/test/bad/0.png y/train/good/0.png")
     with pytest.raises(jf.InputError, match="one at a time, such as .*/a/x\\.$"):
@@ -179,6 +227,8 @@ def test_what_is_left_out_or_joined_gets_a_warning(tmp_path, caplog):
     assert "'de', 'en'" in caplog.text
     converted(write(tmp_path / "c", {"users.csv": None, "orders.csv": "id,sum\n1,2\n"}))
     assert "different columns" in caplog.text
+    converted(write(tmp_path / "d", "reviews.csv reviews2_final_test.csv"))
+    assert "'reviews2_final_test.csv' may be a split" in caplog.text
 
 
 def test_content_decides_what_a_json_file_or_one_without_a_suffix_is(tmp_path):

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jaxfeed.conversion.formats.base import Context, Format, Input, Options, Piece
 from jaxfeed.conversion.formats.files import File
@@ -46,6 +45,7 @@ class Folder:
         options: The user's `format_options`.
         read: Finds the layout of a part of it, for a layout that only says where the data is.
         is_one_split: Whether all files are known to be of one split, whatever their names say.
+        memo: What several layouts would each work out about it.
     """
 
     root: str
@@ -54,6 +54,7 @@ class Folder:
     options: Options
     read: Callable[[Folder], Reading]
     is_one_split: bool = False
+    memo: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
     def part(self, names: Iterable[str], below: str = "") -> Folder:
         """Only these files, named from the subfolder `below`."""
@@ -88,11 +89,6 @@ class Layout(NamedTuple):
 
 class Unfit(InputError):
     """Why a layout does not account for a folder, and what would settle it."""
-
-
-def splits_option(patterns: Mapping[str, str | list[str]]) -> str:
-    """The argument `splits`, as a user can copy it from a message."""
-    return f"splits={json.dumps(patterns, ensure_ascii=False)}"
 
 
 def with_shared_classes(splits: Splits) -> Splits:

@@ -11,28 +11,19 @@ from collections.abc import Sequence
 from jaxfeed.conversion.formats import detection, media, metadata
 from jaxfeed.conversion.formats.base import Input
 from jaxfeed.conversion.layouts import kinds, split_names
+from jaxfeed.conversion.layouts.advice import splits_for
 from jaxfeed.conversion.layouts.base import (
     Folder,
     Layout,
     Reading,
     Unfit,
-    splits_option,
     with_shared_classes,
 )
+from jaxfeed.conversion.layouts.media_splits import Paths, is_container, splits_of
 from jaxfeed.support import checks
 
-# Folders that say what kind of file they hold, not what is in the picture or sound.
-_CONTAINER = re.compile(
-    r"(jpeg|png)?_?(images?|imgs?|photos|pictures|audios?|wavs?|clips|data|files|unknown|all"
-    r"|unlabell?ed)",
-    re.IGNORECASE,
-)
 _NUMBERED_PART = re.compile(r"(images|imgs|audio|part|shard|batch|chunk|fold)[-_ ]?\d+", re.I)
 _TARGETS = re.compile(r"masks?|labels?|annotations?|segmentation\w*|gt|ground_?truth", re.I)
-# Words for splits that are also things or verdicts: CIFAR-100 has a class "train".
-_ALSO_CLASSES = ("train", "training", "valid", "dev")
-
-Paths = dict[str, tuple[str, ...]]  # for each file, the folders above it that may be classes
 
 
 def _read(folder: Folder) -> Reading | None:
@@ -85,91 +76,6 @@ def _check_all_readable(folder: Folder, kind: str, left_out: dict[str, str]) -> 
                 )
 
 
-def splits_of(
-    folder: Folder, names: list[str], left_out: dict[str, str]
-) -> dict[str | None, Paths]:
-    """The files of each split. An illustration beside the splits is added to `left_out`."""
-    paths = {name: tuple(name.split("/")[:-1]) for name in names}
-    if folder.is_one_split:
-        return {None: paths}
-    if (found := split_names.in_folders(names)) is None:
-        return _without_split_folders(folder, paths)
-    depth, split_of = found
-    groups: dict[str | None, Paths] = {}
-    outside = [name for name, path in paths.items() if len(path) <= depth]
-    inside = {name: path for name, path in paths.items() if len(path) > depth}
-    above = {path[:depth] for path in inside.values()}
-    shared = len(os.path.commonprefix(list(above))) if len(above) > 1 else depth
-    for name, path in inside.items():
-        below = path[depth + 1 :]
-        if below[:1] == (path[depth],) and not split_names.is_split(path[depth]):
-            below = below[1:]  # an archive that was unpacked into a folder of its own name
-        groups.setdefault(split_of[path[depth]], {})[name] = path[shared:depth] + below
-    named = {str(split): list(some) for split, some in groups.items()}
-    if outside and not kinds.are_illustrations(outside):
-        raise Unfit(
-            f"In {folder.root}, {checks.listing(outside, 3)} lie outside the folders of the "
-            f"splits. Say which files are which, as in {split_names.advice(named, outside)}."
-        )
-    inner = {part for path in inside.values() for part in path[depth + 1 : depth + 2]}
-    if len(above) > 1 and sum(not _is_container(part) for part in inner) > 1:
-        raise Unfit(
-            f"{folder.root} holds several datasets with splits and classes of their own. "
-            f"Convert one at a time, such as {folder.root}/{'/'.join(min(above))}."
-        )
-    left_out |= dict.fromkeys(outside, "outside the splits")
-    return groups
-
-
-def _without_split_folders(folder: Folder, paths: Paths) -> dict[str | None, Paths]:
-    """Splits by file names such as "train_001.png", or none."""
-    shared = len(os.path.commonprefix(list(set(paths.values()))))
-    tops = {path[shared] for path in paths.values() if len(path) > shared}
-    for top in sorted(filter(split_names.is_split, tops)):
-        inside = {path[shared + 1 :] for path in paths.values() if path[shared:][:1] == (top,)}
-        holds_classes = len({path[:1] for path in inside}) > 1
-        if holds_classes or top.lower() not in _ALSO_CLASSES:
-            prefix = "".join(f"{part}/" for part in next(iter(paths.values()))[:shared])
-            word = str(split_names.split_word(top))
-            apart: dict[str, list[str]] = {}
-            for name in paths:
-                other = "train" if word != "train" else "other"
-                apart.setdefault(word if name.startswith(f"{prefix}{top}/") else other, []).append(
-                    name
-                )
-            raise Unfit(
-                f"In {folder.root}, {prefix + top!r} may be a split or a class. Say which files "
-                f"are which, as in {split_names.advice(apart)}, or pass "
-                f"{splits_option({'train': prefix + '*'})} to read it as a class."
-            )
-    groups: dict[str | None, Paths] = {}
-    for name, path in paths.items():
-        stem = split_names.stem(name)
-        if not split_names.is_split(stem):
-            return {None: paths}
-        groups.setdefault(split_names.split_word(stem), {})[name] = path
-    return groups if len(groups) > 1 else {None: paths}
-
-
-def splits_by_name(names: list[str]) -> split_names.Groups:
-    """The splits of media files whose folders are not read as classes."""
-    found = split_names.in_folders(names)
-    if found is None:
-        return {None: names}
-    depth, split_of = found
-    groups: split_names.Groups = {}
-    for name in names:
-        parts = name.split("/")
-        split = split_of[parts[depth]] if len(parts) > depth + 1 else None
-        groups.setdefault(split, []).append(name)
-    split_names.check_all_named("the matches", groups)
-    return groups
-
-
-def _is_container(name: str) -> bool:
-    return bool(_CONTAINER.fullmatch(name))
-
-
 def _classes(
     folder: Folder, groups: dict[str | None, Paths], left_out: dict[str, str]
 ) -> dict[str | None, dict[str, str]]:
@@ -197,7 +103,7 @@ def _below_wrappers(paths: Paths, known: set[str], may_be_one_class: bool) -> Pa
     if may_be_one_class:
         has_classes = len({path[depth : depth + 1] for path in distinct}) > 1
         for at, name in enumerate(shared):
-            is_wrapper = has_classes or _is_container(name) or split_names.split_word(name)
+            is_wrapper = has_classes or is_container(name) or split_names.split_word(name)
             if name in known or not is_wrapper:
                 depth = at
                 break
@@ -213,19 +119,19 @@ def _labels(
     labels = {name: path[0] for name, path in paths.items() if path}
     loose = [name for name in paths if name not in labels]
     targets = sorted(filter(_TARGETS.fullmatch, classes))
-    if targets and any(map(_is_container, classes)):
-        inputs = [name for name, label in labels.items() if _is_container(label)]
+    if targets and any(map(is_container, classes)):
+        inputs = [name for name, label in labels.items() if is_container(label)]
         raise Unfit(
             f"In {folder.root}, {targets[0]!r} looks like the targets of the other files, not "
             'like a class. Pair them in a metadata.csv with the columns "file_name" and '
             '"mask_file_name", or read only the inputs, as in '
-            f"{split_names.advice({split or 'train': inputs}, paths)}."
+            f"{splits_for({split or 'train': inputs}, paths)}."
         )
     if loose and (len(loose) >= len(labels) or not kinds.are_illustrations(loose)):
         raise Unfit(
             f"In {folder.root}, {checks.listing(loose, 3)} lie beside class folders such as "
             f"{min(classes)!r}, and so have no class. Read only the classes, as in "
-            f"{split_names.advice({split or 'train': list(labels)}, folder.files)}, or read all "
+            f"{splits_for({split or 'train': list(labels)}, folder.files)}, or read all "
             f'files without labels through the glob "{folder.root}/**".'
         )
     left_out |= dict.fromkeys(loose, "in no class folder")

@@ -38,7 +38,7 @@ def _read(folder: Folder) -> Reading | None:
         return None
     named = {name: _named_by(folder, folder.files[name]) for name in tables}
     wanted = {url for each in named.values() for url in each.all}
-    if not wanted and not folder.format and kinds.are_illustrations(list(media)):
+    if not wanted:
         return None
     first = [_media_kind(File(url, 0, "")) for each in named.values() for url in each.first]
     kind = next((k for k in [*first, *media.values()] if k in detection.MEDIA), "image")

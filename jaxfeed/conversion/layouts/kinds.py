@@ -17,7 +17,7 @@ SCRATCH = "a writer's scratch"
 PAPERWORK = "paperwork"
 
 _SCRATCH = re.compile(
-    r"_temporary|_tmp([._].*)?|_spark_metadata|_(committed|started)_.+|beam-temp-.+|_SUCCESS"
+    r"_temporary|_logs|_tmp([._].*)?|_spark_metadata|_(committed|started)_.+|beam-temp-.+|_SUCCESS"
     r"|_(common_)?metadata|.*_\$folder\$|cache-[0-9a-f]{16}.*\.arrow|@eaDir|\$RECYCLE\.BIN|Icon\r"
     r"|.*\.incomplete\w*"
 )
@@ -42,6 +42,7 @@ _PICTURE = re.compile(
     r"([-_ \d][^/]*)?\.\w+)",
     re.IGNORECASE,
 )
+_PART = re.compile(r"part(-[mr])?-\d+(-of-\d+)?(\.gz)?")
 _MOST_NOTES = 3
 _MOST_NOTE_BYTES = 256 << 10
 _MOST_DESCRIPTION_BYTES = 16 << 20
@@ -72,6 +73,13 @@ class Kinds(NamedTuple):
 
 def sort(folder: Folder) -> Kinds:
     """JSON and JSON Lines count as one kind. With a chosen format, that is the only kind."""
+    if "kinds" not in folder.memo:
+        folder.memo["kinds"] = _sort(folder)
+    found: Kinds = folder.memo["kinds"]
+    return found
+
+
+def _sort(folder: Folder) -> Kinds:
     files = folder.files
     others = {name: PAPERWORK for name, file in files.items() if is_paperwork(file)}
     others |= dict.fromkeys(_descriptions(files, others), "it describes the data")
@@ -88,6 +96,9 @@ def sort(folder: Folder) -> Kinds:
     else:
         data = _by_kind(files, names)
         reason = "of no known format"
+    if len(data) == 1 and data.keys() <= {"text", "csv", "tsv"}:
+        # No content shows these formats. Hadoop's and Beam's parts are data by their names.
+        next(iter(data.values())).extend(n for n in names if _PART.fullmatch(files[n].name))
     kind_of = {name: kind for kind, some in data.items() for name in some}
     others |= {name: reason for name in names if name not in kind_of}
     return Kinds({kind: [n for n in names if kind_of.get(n) == kind] for kind in data}, others)
@@ -134,10 +145,12 @@ def unreadable_kind(file: File) -> str | None:
 def _descriptions(files: Mapping[str, File], paperwork: Mapping[str, str]) -> list[str]:
     """Files such as "config.json". Beside JSON data, their content decides and not their name."""
     suspects = [name for name, file in files.items() if _DESCRIPTION.fullmatch(file.name)]
+    if not suspects:
+        return []
     suffixes = FORMATS["json"].suffixes | FORMATS["jsonl"].suffixes
     rest = [files[name] for name in files.keys() - paperwork.keys() - set(suspects)]
     sibling = min((file for file in rest if file.suffix in suffixes), default=None)
-    if not suspects or (rest and sibling is None):
+    if rest and sibling is None:
         return suspects
     fields = _keys_of_one_object(sibling) if sibling else None
     return [name for name in suspects if _keys_of_one_object(files[name]) not in (None, fields)]
@@ -157,7 +170,9 @@ def _keys_of_one_object(file: File) -> set[str] | None:
 
 def are_illustrations(names: list[str]) -> bool:
     """Whether these media files only come along with data: one alone, or a logo and figures."""
-    return len(names) == 1 or all(map(_PICTURE.fullmatch, names))
+    if len(names) == 1 and not split_names.stem(names[0]).isdigit():
+        return True
+    return all(map(_PICTURE.fullmatch, names))
 
 
 def are_notes(folder: Folder, names: list[str]) -> bool:

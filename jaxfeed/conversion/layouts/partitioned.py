@@ -16,6 +16,7 @@ from jaxfeed import fields
 from jaxfeed.conversion.formats import detection
 from jaxfeed.conversion.formats.base import Context, FilePiece, Input, Item, Piece, Report, Table
 from jaxfeed.conversion.layouts import split_names, tables
+from jaxfeed.conversion.layouts.advice import splits_for
 from jaxfeed.conversion.layouts.base import Folder, Layout, Reading, Splits, Unfit
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -79,7 +80,7 @@ def with_columns(folder: Folder, groups: split_names.Groups) -> Splits:
             raise Unfit(
                 f"In {folder.root}, {first!r} and {name!r} are not partitioned by the same "
                 "columns, so they are not one table. Say which files to read, as in "
-                f"{split_names.advice({'train': alike}, values)}."
+                f"{splits_for({'train': alike}, values)}."
             )
     kinds = {key: _kind([found[key] for found in values.values()]) for key in values[first]}
     by_folder = {folder.files[name].folder: found for name, found in values.items()}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import posixpath
+import re
 from collections.abc import Mapping, Sequence
 
 from jaxfeed.conversion.layouts.base import Folder, Reading, Splits, with_shared_classes
@@ -18,8 +19,11 @@ def matches(folder: Folder, pattern: str) -> list[str]:
     pattern = "" if pattern == "." else pattern
     if pattern in folder.files:
         return [pattern]
-    return listing.matching(folder.files, pattern) or [
-        name for each in expand_braces(pattern) for name in listing.matching(folder.files, each)
+    # A card may have hundreds of patterns, of which each concerns few of the files.
+    start = re.split(r"[*?[{]", pattern)[0]
+    names = [name for name in folder.files if name.startswith(start)]
+    return listing.matching(names, pattern) or [
+        name for each in expand_braces(pattern) for name in listing.matching(names, each)
     ]
 
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
-import glob
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
-from jaxfeed.conversion.layouts.base import Unfit, splits_option
+from jaxfeed.conversion.layouts.advice import splits_for, splits_option
+from jaxfeed.conversion.layouts.base import Unfit
 from jaxfeed.support import checks
 
 Groups = dict[str | None, list[str]]  # file names by split. None: they say nothing of splits
@@ -44,8 +44,10 @@ def words(name: str) -> tuple[str, ...]:
 
 
 def stem(name: str) -> str:
-    """A file's name without its folder and suffixes."""
-    return _SUFFIXES.sub("", name.rpartition("/")[2])
+    """A file's name without its folder and suffixes. In "cooking.valid", the suffix is kept."""
+    name = name.rpartition("/")[2]
+    found = _SUFFIXES.search(name)
+    return name[: found.start()] if found and found[1][1:].lower() not in _MEANINGS else name
 
 
 def split_word(name: str) -> str | None:
@@ -120,7 +122,11 @@ def of_tables(root: str, names: Sequence[str], are_documents: bool = False) -> G
         names: The files, relative to it.
         are_documents: Whether their names may be titles, such as "the-night-train.txt".
     """
-    if found := in_folders(names):
+    found = in_folders(names)
+    if all(name.lower().endswith((".md", ".rst")) for name in names):
+        if not found or "train" not in found[1].values():
+            return {None: list(names)}  # "testing.md" and "dev/" are chapters
+    if found:
         depth, splits = found
         # Several folders of training data are one split. Sets for evaluation stay apart.
         splits |= {name: "train" for name in splits if split_word(name) == "train"}
@@ -134,7 +140,7 @@ def of_tables(root: str, names: Sequence[str], are_documents: bool = False) -> G
         return {None: list(names)}
     if None in groups and not _say_splits(groups, are_documents):
         return {None: list(names)}
-    check_all_named(root, groups)
+    check_all_named(root, groups, may_be_one=are_documents)
     _check_not_several(root, groups)
     return groups
 
@@ -148,6 +154,8 @@ def _folder_split(name: str, depth: int, splits: dict[str, str]) -> str | None:
 
 def _file_split(name: str) -> str | None:
     folder = name.rpartition("/")[0]
+    if stem(name).lower() in _OTHER_SPLITS:
+        return stem(name).lower()
     return split_word(stem(name)) or split_word(folder)
 
 
@@ -161,7 +169,7 @@ def _grouped(names: Iterable[str], splits: Iterable[str | None]) -> Groups:
 def _say_splits(groups: Groups, are_documents: bool) -> bool:
     """Whether names with a word for a split mean it, given that other names have none."""
     named = [name for split, some in groups.items() if split for name in some]
-    if any(map(is_named_as_split, named)):
+    if any(map(is_named_as_split, named)) or not _OTHER_SPLITS.isdisjoint(groups):
         return True
     if not are_documents and len(groups) > 2:
         return True
@@ -169,13 +177,15 @@ def _say_splits(groups: Groups, are_documents: bool) -> bool:
     return len({others for others, _ in alike}) < len(alike)
 
 
-def check_all_named(root: str, groups: Groups) -> None:
+def check_all_named(root: str, groups: Groups, may_be_one: bool = False) -> None:
+    """`may_be_one` says that the names may mean no splits at all."""
     if None in groups:
         named = {split: some for split, some in groups.items() if split}
+        joining = f", or join all with {splits_option({'train': '**'})}" if may_be_one else ""
         raise Unfit(
             f"In {root}, names such as {checks.listing([some[0] for some in named.values()], 3)} "
             f"say splits, but not which one holds {checks.listing(groups[None], 3)}. "
-            f"Say which files are which, as in {advice(named, groups[None])}."
+            f"Say which files are which, as in {splits_for(named, groups[None])}{joining}."
         )
 
 
@@ -192,7 +202,7 @@ def _check_one_split(root: str, split: str, names: list[str], depth: int) -> Non
         raise Unfit(
             f"In {root}, {checks.listing([some[0] for some in apart.values()], 3)} lie in one "
             f"split's folder but are named as different splits. Say which files are which, as "
-            f"in {advice(apart)}."
+            f"in {splits_for(apart)}."
         )
 
 
@@ -201,41 +211,13 @@ def _check_not_several(root: str, groups: Groups) -> None:
     kinds = {split: {qualifiers(stem(name)) for name in some} for split, some in groups.items()}
     for split, found in kinds.items():
         others = [kind for other, kind in kinds.items() if other != split]
-        lettered = all(len(word) == 1 for kind in found for word in kind)
-        if len(found) == 1 or found in others or lettered or _MEANINGS[str(split)] == "train":
+        in_parts = all("part" in words(stem(name)) for name in groups[split])
+        if len(found) == 1 or found in others or in_parts or split in ("train", "training"):
             continue
         apart = {str(other): some for other, some in groups.items() if other != split}
         for name in groups[split]:
             apart.setdefault("_".join([str(split), *qualifiers(stem(name))]), []).append(name)
         raise Unfit(
             f"In {root}, {checks.listing(groups[split], 3)} may be one {split} split or several. "
-            f"Say which files are which, as in {advice(apart)}."
+            f"Say which files are which, as in {splits_for(apart)}."
         )
-
-
-def advice(groups: dict[str, list[str]], unwanted: Collection[str] = ()) -> str:
-    """A `splits` argument that selects these files, with as few patterns as will do."""
-    everything = [*unwanted, *(name for some in groups.values() for name in some)]
-    return splits_option({split: patterns(some, everything) for split, some in groups.items()})
-
-
-def patterns(names: Sequence[str], everything: Collection[str]) -> str | list[str]:
-    """Globs that match `names` and no other of `everything`."""
-    wanted = set(names)
-    others = [name for name in everything if name not in wanted]
-    taken = {name[: at + 1] for name in others for at, mark in enumerate(name) if mark == "/"}
-    other_shapes = set(map(_shape, others))
-    found: dict[str, None] = {}
-    for name in names:
-        folders = (name[: at + 1] for at, mark in enumerate(name) if mark == "/")
-        if own_folder := next((folder for folder in folders if folder not in taken), None):
-            found[glob.escape(own_folder[:-1])] = None
-        elif len(names) > 3 and _shape(name) not in other_shapes:
-            found[_shape(name)] = None
-        else:
-            found[glob.escape(name)] = None
-    return list(found) if len(found) > 1 else next(iter(found))
-
-
-def _shape(name: str) -> str:
-    return re.sub(r"[0-9]+", "[0-9]*", glob.escape(name))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import re
 from collections.abc import Mapping
 
 from jaxfeed.conversion.formats import detection
@@ -11,10 +12,12 @@ from jaxfeed.conversion.formats.base import Context, read_errors
 from jaxfeed.conversion.formats.files import File
 from jaxfeed.conversion.formats.metadata import parsed_rows
 from jaxfeed.conversion.layouts import kinds, split_names
+from jaxfeed.conversion.layouts.advice import splits_for, splits_option
 from jaxfeed.conversion.layouts.base import Folder, Layout, Reading, Unfit
 from jaxfeed.errors import InputError
 from jaxfeed.support import checks
 
+_SAVED_AS = re.compile(r"(\.(csv|tsv|jsonl?|ndjson|txt))?(\.(gz|bz2|xz|zstd?))?$", re.IGNORECASE)
 _FIXED_COLUMNS = ("csv", "tsv", "parquet", "arrow")
 _MOST_TABLES_COMPARED = 16
 
@@ -55,7 +58,8 @@ def _read(folder: Folder) -> Reading | None:
     warnings = []
     if not folder.is_one_split:
         groups = split_names.of_tables(folder.root, names, kind == "text")
-        warnings = _subsets_joined(folder.root, groups)
+        _refuse_copies(folder, names)
+        warnings = [] if kind in ("npy", "text") else _doubts(folder.root, groups)
         if kind in _FIXED_COLUMNS:
             warnings += _compare_columns(folder, groups)
     splits = {
@@ -65,16 +69,41 @@ def _read(folder: Folder) -> Reading | None:
     return Reading(TABLES.name, splits, left_out, warnings)
 
 
-def _subsets_joined(root: str, groups: split_names.Groups) -> list[str]:
-    """A warning if several folders hold the same splits each, as languages and folds do."""
-    tops = [{name.partition("/")[0] for name in some if "/" in name} for some in groups.values()]
-    shared = sorted(set.intersection(*tops))
-    if len(groups) < 2 or len(shared) < 2:
+def _refuse_copies(folder: Folder, names: list[str]) -> None:
+    """Files such as "a.csv" and "a.csv.gz" most likely hold the same records."""
+    seen: dict[str, str] = {}
+    for name in names:
+        first = seen.setdefault(_SAVED_AS.sub("", name), name)
+        if first != name:
+            raise Unfit(
+                f"In {folder.root}, {first!r} and {name!r} may be copies of each other. Remove "
+                f"one, or read both with {splits_option({'train': [first, name]})}."
+            )
+
+
+def _doubts(root: str, groups: split_names.Groups) -> list[str]:
+    """A warning if files are joined that may be subsets, or if one of them may be a split."""
+    if None in groups:
+        words = {name: split_names.split_word(split_names.stem(name)) for name in groups[None]}
+        held_out = [name for name, word in words.items() if word not in (None, "train")]
+        if not 0 < len(held_out) < len(words):
+            return []
+        return [
+            f"In {root}, {checks.listing(held_out, 3)} may be a split, and is joined with the "
+            "other files. To keep it apart, say which files are which with the argument splits."
+        ]
+    subsets = [{_subset(name) for name in some} for some in groups.values()]
+    if len(groups) < 2 or len(shared := sorted(set.intersection(*subsets))) < 2:
         return []
     return [
-        f"The folders {checks.listing(shared, 5)} of {root} each hold all splits, and are joined. "
-        "To keep them apart, convert each into an output of its own."
+        f"In {root}, the subsets {checks.listing(shared, 5)} each have all splits, and are "
+        "joined. To keep them apart, convert each into an output of its own."
     ]
+
+
+def _subset(name: str) -> str:
+    folders = [part for part in name.split("/")[:-1] if not split_names.is_split(part)]
+    return "/".join([*folders, *split_names.qualifiers(split_names.stem(name))])
 
 
 def _compare_columns(folder: Folder, groups: split_names.Groups) -> list[str]:
@@ -93,7 +122,7 @@ def _compare_columns(folder: Folder, groups: split_names.Groups) -> list[str]:
                 chosen = {str(each): some[:1] for each, some in groups.items()}
                 raise Unfit(
                     f"{problem}, so they are not one {split} split. Say which files to read, as "
-                    f"in {split_names.advice(chosen, folder.files)}."
+                    f"in {splits_for(chosen, folder.files)}."
                 )
             warnings.append(
                 f"{problem}. Their rows follow each other, with None for what a row lacks. "
