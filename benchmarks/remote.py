@@ -1,5 +1,6 @@
 """Reading from a loopback server that adds 20 ms to each request."""
 
+import itertools
 import os
 import tempfile
 import time
@@ -9,16 +10,20 @@ import numpy as np
 
 import jaxfeed as jf
 from benchmarks import data
-from benchmarks.timing import apart, in_turn, rate, spread, table
+from benchmarks.timing import apart, in_turn, rate, ratio, spread, table
 from tests.web_server import WebServer
 
 HOSTS, BATCH, CLASSES = 16, 256, 10
 
 
-def _latency(options):
+def _records_of_30_kb():
     rng = np.random.default_rng(0)
     rows = ({"data": rng.bytes(30_000)} for _ in range(20_000))
-    folder = data.made("30kb", lambda folder: jf.convert(rows, folder))
+    return data.made("30kb", lambda folder: jf.convert(rows, folder))
+
+
+def _latency(options):
+    folder = _records_of_30_kb()
 
     def measure():
         with tempfile.TemporaryDirectory() as cache:
@@ -35,6 +40,32 @@ def _latency(options):
         ["Records/s", "First batch (s)"],
         [[spread(speeds), spread(firsts)]],
     )
+
+
+def _slow_requests(options):
+    """The time for 40 batches of 64, from opening the dataset, when some requests take 5 s."""
+    folder, rng = _records_of_30_kb(), np.random.default_rng(0)
+
+    def measure(server):
+        with tempfile.TemporaryDirectory() as cache:
+            os.environ["XDG_CACHE_HOME"] = cache
+            started = time.perf_counter()
+            for _ in itertools.islice(
+                jf.Feed(jf.load(server.url), 64, shuffle=True, host=(0, 1)), 40
+            ):
+                pass
+            return time.perf_counter() - started
+
+    steady = WebServer(folder, delay=0.02)
+    uneven = WebServer(folder, delay=lambda: 5.0 if rng.random() < 0.01 else 0.02)
+    with steady, uneven:
+        measures = {"None": lambda: measure(steady), "1%": lambda: measure(uneven)}
+        seconds = in_turn(measures, options.rounds)
+    lines = [
+        [name, spread(times), f"{ratio(times, seconds['None']):.2f}x"]
+        for name, times in seconds.items()
+    ]
+    table("40 batches of 64", ["Requests that take 5 s", "Seconds", "Against none"], lines)
 
 
 def _by_class(folder):
@@ -91,4 +122,5 @@ def _blocks():
 
 def remote(options):
     _latency(options)
+    _slow_requests(options)
     _blocks()

@@ -12,7 +12,10 @@ import urllib.parse
 
 
 class WebServer:
-    """`faults` are dealt to the next requests for shards: a status, "cut", "flip" or "hang"."""
+    """`faults` are dealt to the next requests for shards: a status, "cut", "flip" or "hang".
+
+    `delay` is in seconds, or is a function that gives them for each request.
+    """
 
     def __init__(self, folder, delay=0.0):
         self.folder, self.delay = folder, delay
@@ -56,7 +59,9 @@ class _Connection(asyncio.Protocol):
         self._request += data
         if self._request.endswith(b"\r\n\r\n"):
             request, self._request = self._request.decode(), b""
-            self._server._loop.call_later(self._server.delay, self._answer, request)
+            delay = self._server.delay
+            seconds = delay() if callable(delay) else delay
+            self._server._loop.call_later(seconds, self._answer, request)
 
     def _answer(self, request):
         server, (method, target, _) = self._server, request.split(" ", 2)

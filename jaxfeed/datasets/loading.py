@@ -43,6 +43,8 @@ def load(
     """
     root, decode = location("path", path), checks.flag("decode", decode)
     cache = Cache.create(cache_dir, cache_size)
+    if is_url(root):
+        cache.warn_if_unusable()
     folder = f"{root}/{split_name(split)}"
     is_files = ".array_record" in os.path.basename(root) or is_pattern(root)
     versions = [] if is_files and not os.path.isdir(root) else manifest.read(open_store(folder))

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import functools
-import os
-import tempfile
+import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, BinaryIO
 
 from jaxfeed.errors import CorruptDataError, StorageError
-from jaxfeed.storage.listing import Found
+from jaxfeed.storage.listing import Found, find_file
 from jaxfeed.storage.local.shards import OPEN_FILES
-from jaxfeed.storage.remote.cache import Cache
+from jaxfeed.storage.remote.cache import Cache, temporary_copy
 from jaxfeed.storage.remote.store import RemoteStore
 from jaxfeed.storage.stores import storage_errors
 from jaxfeed.support.arrays import bounds_of, bucket, groups
@@ -22,6 +21,8 @@ from jaxfeed.workers.threads import concurrently
 
 MAGIC = bytes.fromhex("83af70d10d884a3f")
 _RANDOM_ACCESS = "readahead_buffer_size:0,max_parallelism:0"
+# The library gives only text, which also holds the path.
+_DISK_FAILURE = re.compile("Input/output error|Stale file")
 
 
 class _Reader:
@@ -93,7 +94,7 @@ class ArrayRecords:
             return list(reader.read(records))
         except (RuntimeError, IndexError) as error:
             OPEN_FILES.forget(self, [shard])  # after a failure, a reader fails for good
-            if "Input/output error" in str(error) or "Stale file" in str(error):
+            if _DISK_FAILURE.search(str(error).replace(url, "")):
                 raise StorageError(f"Cannot read {url}: {error}") from error
             if is_url(url) and not fresh:  # the cached copy may be at fault
                 return self._from_shard(shard, records, True)
@@ -106,9 +107,10 @@ class ArrayRecords:
                 return _Reader(file.url)
         store = RemoteStore(file.folder)
 
-        def download(target: Any) -> None:
+        def download(target: BinaryIO) -> None:
             store.download(file.name, file.size, target)
-            if store.stat(file.name).stamp != file.stamp:
+            found = find_file(file.url)
+            if found is None or found.stamp != file.stamp:
                 raise StorageError(
                     f"{file.url} has been replaced since it was opened. Load it again."
                 )
@@ -126,19 +128,23 @@ class ArrayRecords:
     def _count_remotely(self, file: Found) -> int:
         """The count is in the footer, so a sparse copy with just both ends is enough."""
         store, tail = RemoteStore(file.folder), 1 << 18
-        with tempfile.NamedTemporaryFile() as sparse:
-            os.pwrite(sparse.fileno(), store.read_range(file.name, 0, 64), 0)
-            while True:
-                start = max(0, file.size - tail)
-                os.pwrite(
-                    sparse.fileno(), store.read_range(file.name, start, file.size - start), start
-                )
-                try:
-                    return _Reader(sparse.name).records
-                except RuntimeError:
-                    if not start or tail >= 1 << 28:
-                        raise
-                tail *= 4
+
+        def copy_ends(sparse: BinaryIO) -> None:
+            sparse.write(head)
+            sparse.seek(start)
+            sparse.write(footer)
+
+        head = store.read_range(file.name, 0, 64)
+        while True:
+            start = max(0, file.size - tail)
+            footer = store.read_range(file.name, start, file.size - start)
+            try:
+                with temporary_copy(copy_ends) as sparse:
+                    return _Reader(f"/dev/fd/{sparse.fileno()}").records
+            except RuntimeError:
+                if not start or tail >= 1 << 28:
+                    raise
+            tail *= 4
 
 
 def _damaged(url: str, error: Exception) -> CorruptDataError:

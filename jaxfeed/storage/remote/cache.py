@@ -1,29 +1,35 @@
-"""A size-limited disk cache of remote bytes, which the processes of a host share."""
+"""A size-limited disk cache of remote bytes, which the processes of a host share.
+
+A cache that cannot be written or locked costs speed, never the run.
+"""
 
 from __future__ import annotations
 
 import contextlib
-import fcntl
-import functools
 import logging
 import os
-import re
-import secrets
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
+from jaxfeed.storage.local.file_locks import acquire, lock_file
+from jaxfeed.storage.remote.cache_space import reserve
+from jaxfeed.storage.remote.limits import TimeLimits
 from jaxfeed.storage.store_protocol import storage_errors
 from jaxfeed.support import checks
+from jaxfeed.support.locks import ProcessLock
 from jaxfeed.support.paths import location
 
 _log = logging.getLogger("jaxfeed")
 
 _DEFAULT_SIZE = 10 * 10**9
-_OURS = re.compile(r"[0-9a-f]{32}\.(bytes|[0-9a-f]{8}\.draft)")
-_DRAFT_LIFE_SECONDS = 3600
+_REST_SECONDS = 60  # after a failure, nothing is written for this long
+_SLOW_BYTES_PER_SECOND = 1e6  # a process that fetches more slowly than this is not waited for
+
+_failures_lock = ProcessLock()
+_failed_at: dict[str, float] = {}  # by folder; each has been warned of
 
 
 @dataclass(frozen=True)
@@ -45,60 +51,87 @@ class Cache:
         limit = _DEFAULT_SIZE if cache_size is None else checks.byte_size("cache_size", cache_size)
         return cls(f"{folder}/jaxfeed-cache", limit, (cache_dir, cache_size) != (None, None))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Workers do not repeat a warning that their parent has given.
+        return _unpickle, (self.folder, self.limit, self.keeps_records, self.folder in _failed_at)
+
+    @property
+    def is_writable(self) -> bool:
+        """False for a while after a failure."""
+        return time.monotonic() >= _failed_at.get(self.folder, -_REST_SECONDS) + _REST_SECONDS
+
+    def warn_if_unusable(self) -> None:
+        """Gives the warning here and now, so that the workers do not each give it."""
+        if self.is_writable:
+            with self._surviving_failure(), reserve(self.folder, self.limit, 0):
+                pass
+
     def has(self, key: str) -> bool:
-        try:
-            os.utime(self._path(key))
-        except OSError:
-            return False
-        return True
+        _mark_used(self._path(key))
+        return os.path.exists(self._path(key))
 
     def get(self, key: str) -> bytes | None:
         try:
             with open(self._path(key), "rb", buffering=0) as file:
-                os.utime(file.fileno())
+                _mark_used(file.fileno())
                 return file.readall()
         except OSError:
             return None
 
     def put(self, entries: Mapping[str, Any]) -> None:
-        """A full or read-only disk costs speed, not the run."""
-        try:
-            if self._reserve(sum(map(len, entries.values()))):
+        """Keeps them all if there is room."""
+        if not self.is_writable:
+            return
+        size = sum(map(len, entries.values()))
+        with self._surviving_failure(), reserve(self.folder, self.limit, size) as token:
+            if token:
                 for key, data in entries.items():
-                    with self._draft(key) as file:
+                    with self._draft(key, token) as file:
                         file.write(data)
-        except OSError as error:
-            _warn_once(f"Cannot write to the cache {self.folder}: {error.strerror}.")
 
     def open(
         self, key: str, size: int, download: Callable[[BinaryIO], None], *, fresh: bool = False
     ) -> BinaryIO:
-        """A whole file, which stays readable if it is evicted. One process downloads it."""
-        with storage_errors(f"use the cache {self.folder}"), self.lock(key):
+        """A whole file, which stays readable if it is evicted. One process downloads it.
+
+        Args:
+            key: The name of its content.
+            size: Its bytes.
+            download: Fills a file. Only that file's failures are `OSError`s.
+            fresh: Whether to distrust a cached copy.
+        """
+        with self.lock(key, size):
             if not fresh and self.has(key):
-                with contextlib.suppress(FileNotFoundError):
+                with contextlib.suppress(OSError):
                     return open(self._path(key), "rb")
-            with contextlib.ExitStack() as stack:
-                if self._reserve(size):
-                    file = stack.enter_context(self._draft(key))
-                else:
-                    file = stack.enter_context(tempfile.TemporaryFile(dir=self.folder))
-                download(file)
-                file.flush()
-                return open(os.dup(file.fileno()), "rb")
+            if self.is_writable:
+                with self._surviving_failure(), reserve(self.folder, self.limit, size) as token:
+                    if token:
+                        with self._draft(key, token) as file:
+                            return _filled(file, download)
+        if self.is_writable:  # it does not fit, so each process fetches a copy of its own
+            with self._surviving_failure(), tempfile.TemporaryFile(dir=self.folder) as file:
+                return _filled(file, download)
+        return temporary_copy(download)
 
     @contextlib.contextmanager
-    def lock(self, key: str) -> Iterator[None]:
-        """Lets one process fetch what several want."""
-        with self._locked(f"fetch-{key[:2]}.lock"):
+    def lock(self, key: str, size: int) -> Iterator[None]:
+        """Lets one process fetch the `size` bytes that several want, unless it seems stuck."""
+        seconds = TimeLimits.from_environment().stall_seconds + size / _SLOW_BYTES_PER_SECOND
+        with contextlib.ExitStack() as stack:
+            if self.is_writable:
+                with self._surviving_failure():
+                    os.makedirs(self.folder, exist_ok=True)
+                    path = f"{self.folder}/fetch-{key[:2]}.lock"
+                    acquire(stack.enter_context(lock_file(path)), seconds)
             yield
 
     def _path(self, key: str) -> str:
         return f"{self.folder}/{key[:2]}/{key}.bytes"
 
     @contextlib.contextmanager
-    def _draft(self, key: str) -> Iterator[BinaryIO]:
-        draft = f"{self.folder}/{key[:2]}/{key}.{secrets.token_hex(4)}.draft"
+    def _draft(self, key: str, token: str) -> Iterator[BinaryIO]:
+        draft = f"{self.folder}/{key[:2]}/{key}.{token}.draft"
         os.makedirs(os.path.dirname(draft), exist_ok=True)
         try:
             with open(draft, "w+b") as file:
@@ -110,47 +143,48 @@ class Cache:
             raise
 
     @contextlib.contextmanager
-    def _locked(self, name: str) -> Iterator[int]:
-        os.makedirs(self.folder, exist_ok=True)
-        descriptor = os.open(f"{self.folder}/{name}", os.O_RDWR | os.O_CREAT, 0o666)
+    def _surviving_failure(self) -> Iterator[None]:
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-            yield descriptor
-        finally:
-            os.close(descriptor)
-
-    def _reserve(self, size: int) -> bool:
-        """Makes room. A shared counter saves listing the folder until it is full."""
-        if size > self.limit:
-            return False
-        with self._locked("usage") as counter:
-            stated = os.pread(counter, 8, 0)
-            used = int.from_bytes(stated, "little") if len(stated) == 8 else self.limit
-            if used + size > self.limit:
-                used = self._evict(min(self.limit - size, self.limit * 4 // 5))
-            os.pwrite(counter, (used + size).to_bytes(8, "little"), 0)
-        return True
-
-    def _evict(self, target: int) -> int:
-        entries, used = [], 0
-        for folder in os.scandir(self.folder):
-            for item in os.scandir(folder.path) if folder.is_dir(follow_symlinks=False) else []:
-                with contextlib.suppress(FileNotFoundError):
-                    if _OURS.fullmatch(item.name):
-                        stat = item.stat(follow_symlinks=False)
-                        used += stat.st_size
-                        stale = time.time() - stat.st_mtime > _DRAFT_LIFE_SECONDS
-                        if item.name.endswith(".bytes") or stale:
-                            entries.append((stat.st_mtime_ns, stat.st_size, item.path))
-        for _, size, path in sorted(entries):
-            if used <= target:
-                break
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(path)
-            used -= size
-        return used
+            yield
+        except OSError as error:
+            with _failures_lock.held:
+                is_first = self.folder not in _failed_at
+                _failed_at[self.folder] = time.monotonic()
+            if is_first:
+                _log.warning(
+                    f"Cannot use the cache {self.folder}: {error.strerror or error}. Reading goes "
+                    "on without it, more slowly. Set cache_dir or XDG_CACHE_HOME to a folder on a "
+                    "local disk."
+                )
 
 
-@functools.cache
-def _warn_once(message: str) -> None:
-    _log.warning(message)
+def temporary_copy(fill: Callable[[BinaryIO], None]) -> BinaryIO:
+    """A file without a name, in the temporary folder or, if that cannot hold it, in memory."""
+    with storage_errors("keep a temporary copy of a remote file"):
+        try:
+            with tempfile.TemporaryFile() as file:
+                return _filled(file, fill)
+        except OSError:
+            if not hasattr(os, "memfd_create"):
+                raise
+        with open(os.memfd_create("jaxfeed"), "w+b") as file:
+            return _filled(file, fill)
+
+
+def _filled(file: BinaryIO, fill: Callable[[BinaryIO], None]) -> BinaryIO:
+    """A reader of `file` that outlives it."""
+    fill(file)
+    file.flush()
+    os.lseek(file.fileno(), 0, os.SEEK_SET)
+    return open(os.dup(file.fileno()), "rb")
+
+
+def _mark_used(file: str | int) -> None:
+    with contextlib.suppress(OSError):  # a read-only cache is still worth reading
+        os.utime(file)
+
+
+def _unpickle(folder: str, limit: int, keeps_records: bool, has_failed: bool) -> Cache:
+    if has_failed:
+        _failed_at.setdefault(folder, -_REST_SECONDS)
+    return Cache(folder, limit, keeps_records)

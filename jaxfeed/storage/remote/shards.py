@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,10 @@ from jaxfeed.storage import framing
 from jaxfeed.storage.codec import Buffer
 from jaxfeed.storage.framing import Ranges
 from jaxfeed.storage.remote.cache import Cache
-from jaxfeed.storage.remote.store import CONCURRENT_REQUESTS, RemoteStore
+from jaxfeed.storage.remote.store import CONCURRENT_REQUESTS, ByteRange, RemoteStore
 from jaxfeed.storage.shards import cut, padded
-from jaxfeed.storage.store_protocol import storage_errors
 from jaxfeed.support.arrays import expand, groups
 from jaxfeed.support.hashing import Ints, digest
-from jaxfeed.workers.threads import concurrently
 
 _log = logging.getLogger("jaxfeed")
 
@@ -40,9 +38,9 @@ class RemoteShards:
     def read(self, ranges: Ranges, *, page: int = 0, fresh: bool = False) -> Buffer:
         if not page:
             reads, which = framing.coalesce(ranges, _GAP_BYTES, _REQUEST_BYTES)
-            listed = list(zip(*(part.tolist() for part in reads), strict=True))
-            blobs = concurrently(lambda read: self._get(*read), listed, CONCURRENT_REQUESTS)
-            return cut(blobs, which, ranges.start - reads.start[which], ranges.size)
+            arrived = dict(self._fetch(reads, CONCURRENT_REQUESTS))
+            joined = [arrived[number] for number in range(len(arrived))]
+            return cut(joined, which, ranges.start - reads.start[which], ranges.size)
         pages, which, starts, sizes = self._pages(ranges, page)
         keys = self._keys(pages)
         blobs = [None if fresh else self._cache.get(key) for key in keys]
@@ -62,7 +60,9 @@ class RemoteShards:
                 f"bytes. With {self._cache.limit:,}, the same bytes may be fetched many times."
             )
         keys = self._keys(pages)
-        with storage_errors(f"use the cache {self._cache.folder}"), self._cache.lock(digest(keys)):
+        with self._cache.lock(digest(keys), int(pages.size.sum())):
+            if not self._cache.is_writable:
+                return  # nothing would be kept
             missing = [i for i, key in enumerate(keys) if not self._cache.has(key)]
             self._fill(pages, keys, np.array(missing, np.int64), None, _WARM_REQUESTS)
 
@@ -70,7 +70,7 @@ class RemoteShards:
         try:
             return self.store.stat(self._names[shard]).size
         except FileNotFoundError as error:
-            raise self._missing(shard) from error
+            raise _missing(error) from error
 
     def _pages(self, ranges: Ranges, page: int) -> tuple[Ranges, Ints, Ints, Ints]:
         """The pages under these ranges, and the parts of them that make up the ranges."""
@@ -96,26 +96,30 @@ class RemoteShards:
         if not len(missing):
             return
         reads, which = framing.coalesce(pages.take(missing), _GAP_BYTES, _REQUEST_BYTES)
-
-        def fetch(group: tuple[int, Ints]) -> None:
-            shard, start, size = (int(part[group[0]]) for part in reads)
-            data, entries = memoryview(self._get(shard, start, size)), {}
-            for i in missing[group[1]].tolist():
-                entries[keys[i]] = data[pages.start[i] - start :][: pages.size[i]]
+        pages_of_read = dict(groups(which))
+        for number, data in self._fetch(reads, most):
+            view, start, entries = memoryview(data), reads.start[number], {}
+            for i in missing[pages_of_read[number]].tolist():
+                entries[keys[i]] = view[pages.start[i] - start :][: pages.size[i]]
                 if blobs is not None:
                     blobs[i] = entries[keys[i]]
             self._cache.put(entries)
 
-        concurrently(fetch, list(groups(which)), most)
-
-    def _get(self, shard: int, start: int, size: int) -> Any:
+    def _fetch(self, reads: Ranges, most: int) -> Iterator[tuple[int, Any]]:
+        """The number and the bytes of each read, as it arrives."""
+        ranges = [
+            ByteRange(self._names[shard], start, size)
+            for shard, start, size in zip(*(part.tolist() for part in reads), strict=True)
+        ]
         try:
-            return padded(self.store.read_range(self._names[shard], start, size), size)
+            for number, data in self.store.read_ranges(ranges, most):
+                yield number, padded(data, ranges[number].size)
         except FileNotFoundError as error:
-            raise self._missing(shard) from error
+            raise _missing(error) from error
 
-    def _missing(self, shard: int) -> StorageError:
-        return StorageError(
-            f"{self.store.root}/{self._names[shard]} is missing. If the dataset was overwritten, "
-            "load it again; `jaxfeed verify` lists all that is missing."
-        )
+
+def _missing(error: FileNotFoundError) -> StorageError:
+    return StorageError(
+        f"{error} is missing. If the dataset was overwritten, load it again; "
+        "`jaxfeed verify` lists all that is missing."
+    )
