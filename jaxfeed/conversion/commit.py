@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxfeed import fields
 from jaxfeed.conversion.engines import LocalRunner
 from jaxfeed.conversion.identity.runs import has_known_inputs, is_from_first_release
 from jaxfeed.conversion.receipts import FOLDER, Receipt, is_finished
@@ -21,7 +22,7 @@ from jaxfeed.conversion.widening import PASSING, UNSEEN, Misfit, widen
 from jaxfeed.errors import CorruptDataError, InputError, StorageError
 from jaxfeed.storage import compression, framing, manifest
 from jaxfeed.storage.codec import Codec
-from jaxfeed.storage.columns import Column, Columns, to_json
+from jaxfeed.storage.columns import Column, Columns, leaves, to_json
 from jaxfeed.storage.index import IndexWriter, file_checksum
 from jaxfeed.storage.manifest import Segment, Shard, Version
 from jaxfeed.storage.records import RecordReader, checksums_of, open_shards, split
@@ -65,6 +66,7 @@ def commit(
     plan: list[Shard | _Rewrite] = []
     segments = list(earlier.segments) if earlier else []
     if earlier and is_stale([(0, Column(earlier.columns))]):
+        _report_widening(earlier.columns, columns, run.root)
         first = 0
         for number, shard in enumerate(s for segment in segments for s in segment.shards):
             layouts = [(shard.records, Column(earlier.columns))]
@@ -234,6 +236,17 @@ def _index(converter: Converter, shards: list[Shard], columns: Columns, before: 
             os.unlink(path)
     kind = "zstd" if converter.encoder.zstd else None
     return Segment(name, checksum, sectors, kind, writer.totals, writer.content, shards)
+
+
+def _report_widening(before: Columns, after: Columns, where: str) -> None:
+    new_types = {path: column.type for path, column in leaves(after)}
+    for path, column in leaves(before):
+        old, new = column.type, new_types.get(path)
+        if isinstance(old, fields.Array) and isinstance(new, fields.Array) and old != new:
+            _log.warning(
+                f'This append widens field "{"/".join(path)}" of {where} from {old} to {new}, so '
+                "all records are written again."
+            )
 
 
 def _report_skipped(converter: Converter, skipped: list[dict[str, str]]) -> None:

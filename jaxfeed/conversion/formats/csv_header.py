@@ -34,11 +34,13 @@ def numeric_columns(rows: Sequence[list[str]], width: int) -> list[int]:
 def has_header(rows: Sequence[list[str]], name: str, line: int) -> bool:
     """`rows` are the first ones of the file `name`, from `line` on."""
     first = rows[0]
-    body = [row for row in rows[1:] if row != first]
+    # A row that equals the first is the header of another file that was joined to this one.
+    body = [row for row in rows[1:] if [row[0].removeprefix("\ufeff"), *row[1:]] != first]
     above_numbers = [first[at] for at in numeric_columns(body or rows, len(first))]
     above_numbers = [cell for cell in above_numbers if not _NO_NUMBER.fullmatch(cell)]
     if not all(map(looks_numeric, above_numbers)):
         return True
+    columns = list(zip(first, _columns(body, len(first)), strict=False))
     if above_numbers:
         repeats = len(set(above_numbers)) < len(above_numbers)
         if repeats or not all(cell.strip().isdigit() for cell in above_numbers):
@@ -48,8 +50,7 @@ def has_header(rows: Sequence[list[str]], name: str, line: int) -> bool:
             return False
         reason = f"it holds numbers ({checks.listing(above_numbers, 3)})"
     else:
-        pairs = zip(first, _columns(body, len(first)), strict=False)
-        reason = next(filter(None, (_likeness(cell, below) for cell, below in pairs)), "")
+        reason = next(filter(None, (_likeness(cell, below) for cell, below in columns)), "")
     if reason:
         raise InputError(
             f"{name}, line {line} could be a header or a record: {reason}. "
@@ -75,6 +76,9 @@ def _likeness(cell: str, below: Sequence[str]) -> str:
     # In a column of many words, such as a dictionary, one may well be the column's name.
     if (count := filled.count(cell)) > 1 or 10 * count >= len(filled):
         return f"{cell[:40]!r} comes again further down its column"
+    others = [other for other in filled if not _NO_NUMBER.fullmatch(other)]
+    if looks_numeric(cell) and 2 * sum(map(looks_numeric, others)) >= len(others):
+        return f"{cell[:40]!r} is a number, like the cells below it"
     if (form := _form(cell)) and all(_form(other) == form for other in filled):
         return f"{cell[:40]!r} has the form of the cells below it"
     return ""
