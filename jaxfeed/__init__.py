@@ -22,9 +22,12 @@ from jaxfeed.errors import (
 )
 from jaxfeed.feed.feed import Feed
 from jaxfeed.sampling.sampler import Sampler
+from jaxfeed.support import terminal as _terminal
 
 if TYPE_CHECKING:
     from jaxfeed import checkpoint
+
+_terminal.escape_log("jaxfeed")
 
 __version__ = "0.1.0"
 

@@ -1,6 +1,16 @@
 """The errors that jaxfeed raises. Each says what is wrong, where, and what to do."""
 
+import re
 import traceback
+
+# Control characters other than newline and tab, marks that reorder text, and lone surrogates,
+# which stand for the raw bytes of a file name.
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """`text` with escapes for what a terminal would obey. JSON keeps its meaning."""
+    return _UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 class JaxfeedError(Exception):
@@ -8,6 +18,13 @@ class JaxfeedError(Exception):
 
     # True when every host would meet this failure on this row, so `on_error="skip"` may mask it.
     skippable = False
+
+    # Messages quote file names, field names and values, which may come from anyone.
+    def __str__(self) -> str:
+        return printable(super().__str__())
+
+    def add_note(self, note: str) -> None:
+        super().add_note(printable(note))
 
 
 class InputError(JaxfeedError, ValueError):

@@ -10,7 +10,7 @@ from typing import Any
 
 from jaxfeed.datasets.dataset import Dataset
 from jaxfeed.datasets.loading import load, split_names
-from jaxfeed.errors import InputError
+from jaxfeed.errors import InputError, printable
 from jaxfeed.feed.feed import Feed
 
 
@@ -67,4 +67,6 @@ def _cell(value: Any) -> str:
         return f"{value:.4g}"
     if isinstance(value, int | float):
         return f"{round(value):,}"
-    return "-" if value is None or value == "" else str(value)
+    # Escaped here already, so that the columns line up and a row stays one line.
+    text = printable(str(value)).replace("\n", "\\n").replace("\t", "\\t")
+    return "-" if value is None or value == "" else text

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import logging
 import os
 import sys
@@ -10,6 +11,8 @@ from collections.abc import Sequence
 
 import jaxfeed
 from jaxfeed.cli import bench, convert, explain, head, inspect, preview, verify
+from jaxfeed.errors import printable
+from jaxfeed.support.terminal import PrintableStream
 
 _COMMANDS = (convert, inspect, head, verify, preview, explain, bench)
 
@@ -23,19 +26,21 @@ def main(argv: Sequence[str] | None = None) -> int:
         command = commands.add_parser(name, help=summary, description=summary)
         module.add_arguments(command)
         command.set_defaults(run=module.run)
-    arguments = parser.parse_args(argv)
+    with contextlib.redirect_stderr(PrintableStream(sys.stderr)):
+        arguments = parser.parse_args(argv)
     handler, log = logging.StreamHandler(sys.stderr), logging.getLogger("jaxfeed")
     handler.setFormatter(logging.Formatter("jaxfeed: %(message)s"))
     log.addHandler(handler)
     try:
-        status = int(arguments.run(arguments) or 0)
+        with contextlib.redirect_stdout(PrintableStream(sys.stdout)):
+            status = int(arguments.run(arguments) or 0)
         sys.stdout.flush()
         return status
     except BrokenPipeError:  # as in `jaxfeed head ... | head -1`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except (jaxfeed.JaxfeedError, OSError) as error:
-        print(f"jaxfeed: error: {error}", file=sys.stderr)
+        print(printable(f"jaxfeed: error: {error}"), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("jaxfeed: interrupted", file=sys.stderr)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 from collections.abc import Mapping, Sequence
 
@@ -22,8 +21,6 @@ from jaxfeed.conversion.layouts.advice import splits_option
 from jaxfeed.conversion.layouts.base import Folder, Reading, Splits, Unfit
 from jaxfeed.errors import InputError
 from jaxfeed.support import checks
-
-_log = logging.getLogger("jaxfeed")
 
 
 def of_glob(

@@ -9,12 +9,13 @@ from collections.abc import Iterable
 from jaxfeed.conversion.folders import UNMATCHED
 from jaxfeed.conversion.layouts import hub, kinds, saved, table_logs
 from jaxfeed.conversion.layouts.base import Reading
-from jaxfeed.support import checks
+from jaxfeed.support import checks, terminal
 
 # The command shows what this logger is told at the level INFO.
 LOGGER = "jaxfeed.summary"
 
 _log = logging.getLogger("jaxfeed")
+terminal.escape_log(LOGGER)
 
 # Nobody takes these files for data, so they need no warning.
 _EXPECTED = (kinds.PAPERWORK, saved.OWN_FILE, hub.OTHER_SUBSET, table_logs.LOG, UNMATCHED)

@@ -6,6 +6,8 @@ import sys
 import threading
 from typing import Any
 
+from jaxfeed.errors import printable
+
 
 def progress(label: str, total: int | None, unit: str) -> Any:
     """A bar with rate and time left. Quick jobs show none, and logs get a line now and then."""
@@ -17,7 +19,7 @@ def progress(label: str, total: int | None, unit: str) -> Any:
     # The default lock is a multiprocessing one, which leaves a semaphore behind after a kill.
     Bar.set_lock(threading.RLock())
     return Bar(
-        desc=label,
+        desc=printable(label),
         total=total,
         unit=unit,
         unit_scale=True,

@@ -9,6 +9,7 @@ import threading
 
 import numpy as np
 import pytest
+from array_record.python.array_record_module import ArrayRecordWriter
 
 import jaxfeed as jf
 from jaxfeed.conversion.identity.first_walk import FirstWalk
@@ -140,6 +141,20 @@ def test_a_file_that_metadata_names_elsewhere_is_an_input_too(tmp_path):
     os.utime(tmp_path / "0.png", (1, 1))
     with pytest.raises(jf.InputError, match="the input files"):
         jf.convert(tmp_path / "in", tmp_path / "out")
+
+
+def test_one_changed_record_of_files_that_are_read_in_place_is_noticed(tmp_path):
+    def run(changed=None):
+        if changed is not None:
+            writer = ArrayRecordWriter(str(tmp_path / "a.array_record"), "group_size:1")
+            for number in range(500):
+                writer.write(b"new" if number == changed else b"old")
+            writer.close()
+        return jf.convert(jf.load(tmp_path / "a.array_record")[1:], tmp_path / "out", workers=0)
+
+    assert run(changed=-1).fingerprint == run().fingerprint
+    with pytest.raises(jf.InputError, match="reads in place"):
+        run(changed=3)
 
 
 def test_transform_version_stands_for_the_transform(run, caplog):

@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 
 from jaxfeed import fields
+from jaxfeed.conversion.formats import mapped
 from jaxfeed.conversion.formats.base import Context, Input, Item, Piece, Report
+from jaxfeed.conversion.formats.files import File
 from jaxfeed.datasets import scanning
 from jaxfeed.datasets.dataset import Dataset, node_of
 from jaxfeed.datasets.reader import read_rows
+from jaxfeed.datasets.sources.foreign import Foreign
 from jaxfeed.media.images import ImageFile
 from jaxfeed.media.sounds import AudioFile
 from jaxfeed.storage.columns import MAX_DEPTH, Column, Columns
@@ -95,11 +98,11 @@ def _types(columns: Columns) -> Columns:
 
 
 class DatasetRows(Piece):
-    def __init__(self, data: Dataset, start: int, stop: int, name: str = "the dataset") -> None:
+    def __init__(self, data: Dataset, start: int, stop: int, declared: Columns) -> None:
         node = node_of(data)
         self._node = node.with_files(list(node.spec.columns or ()))
-        self._start, self._stop = start, stop
-        self.name, self.size = name, (stop - start) * node.spec.row_bytes
+        self._start, self._stop, self._declared = start, stop, declared
+        self.name, self.size = "the dataset", (stop - start) * node.spec.row_bytes
         self.portable = not node.spec.runs_user_code
 
     def read(self, report: Report) -> Iterator[Item]:
@@ -107,6 +110,8 @@ class DatasetRows(Piece):
         for request in scanning.scan(self._node, self._start, self._stop):
             for row in read_rows(self._node, request):
                 row, size = _snapshot(row, 0)
+                if number == 0 and spec.runs_user_code:
+                    mapped.warn_of_losses(self._node, row, self._declared)
                 yield number, typed(row, spec.columns or {}), size
                 number += 1
             report(len(request.keys) * spec.row_bytes)
@@ -118,7 +123,14 @@ def from_dataset(data: Dataset) -> Input:
 
     def pieces(context: Context) -> list[Piece]:
         step = max(1, context.piece_bytes // max(1, spec.row_bytes) if is_plain else length)
-        return [DatasetRows(data, at, min(at + step, length)) for at in range(0, length, step)]
+        return [
+            DatasetRows(data, at, min(at + step, length), context.declared)
+            for at in range(0, length, step)
+        ]
 
     identity = [data.fingerprint, list(spec.columns)] if is_plain and spec.columns else None
-    return Input(pieces, length * spec.row_bytes, identity, _types(spec.columns or {}))
+    # The fingerprint of files that are read in place holds only a sample of their records.
+    foreign = [each for each in mapped.sources_of(node_of(data)) if isinstance(each, Foreign)]
+    in_place = [File(*file) for each in foreign for file in each.records.files]
+    types = _types(spec.columns or {})
+    return Input(pieces, length * spec.row_bytes, identity, types, in_place=in_place)

@@ -24,6 +24,7 @@ _FIRST_PYTHONS = [(3, minor) for minor in range(11, 16)]
 _TRANSFORM_PARTS = ("transform", "transform_version", "libraries")
 _IN_WORDS = {
     "inputs": "the input files or their content",
+    "in_place": "the files that the input dataset reads in place",
     "layout": "the classes or partitions that the folders give",
     "libraries": "the Python version or a library that the transform uses",
     "transform": "the transform or a value that it refers to",
@@ -108,6 +109,10 @@ class Identity:
         if source.identity is not None:
             files = [list(file) for file in source.files]
             parts["inputs"] = digest(source.identity, files, _sample(source.files))[:16]
+        if source.in_place:
+            parts["in_place"] = digest(
+                [list(f) for f in source.in_place], _sample(source.in_place)
+            )[:16]
         if source.classes or source.partitions:
             parts["layout"] = _hash([source.classes, source.partitions])
         return cls(parts | recipe.parts, recipe, source, joined)
@@ -149,7 +154,9 @@ class Identity:
         words = "; ".join(_IN_WORDS.get(name, name) for name in differing)
         difference = words and f"it was made with other inputs or options (what differs: {words})"
         reason = ", and ".join(filter(None, [difference, doubt]))
-        return Verdict(reason, same_inputs, bool(doubt) or "libraries" in differing)
+        return Verdict(
+            reason, same_inputs, bool(doubt or {"libraries", "in_place"} & set(differing))
+        )
 
     def _compare_with_first_release(self, stored: str | None, written_ns: int) -> Verdict:
         """That release stored one hash of everything, or none in doubt."""
@@ -162,6 +169,8 @@ class Identity:
             if not code.is_unchanged_since(transform, written_ns):
                 reason = "the installed code of the transform may have changed since it was made"
                 return Verdict(reason, True, True)
+            if not all(_is_older(file, written_ns) for file in self.source.in_place):
+                return Verdict("the input's files may have changed since it was made", True, True)
             return Verdict("", True)
         if stored in self._first_hashes(self.joined, transform):
             return Verdict("an earlier jaxfeed made it from all these splits joined", True, True)
@@ -192,6 +201,10 @@ def has_known_inputs(stored: str | None) -> bool:
 
 def can_be_compared(stored: str | None) -> bool:
     return stored is not None and f"={_UNKNOWN}" not in stored
+
+
+def _is_older(file: File, time_ns: int) -> bool:
+    return archives.is_local(file) and int(file.stamp) <= time_ns
 
 
 def _hash(value: Any) -> str:
