@@ -15,7 +15,7 @@ import numpy as np
 
 from jaxfeed import fields
 from jaxfeed.conversion.engines import LocalRunner
-from jaxfeed.conversion.identity.runs import has_known_inputs, is_from_first_release
+from jaxfeed.conversion.identity.repeats import refuse_repeat
 from jaxfeed.conversion.receipts import FOLDER, Receipt, is_finished
 from jaxfeed.conversion.tasks import BadInput, Converter, Task
 from jaxfeed.conversion.widening import PASSING, UNSEEN, Misfit, widen
@@ -86,7 +86,7 @@ def commit(
     rewrites = [item for item in plan if isinstance(item, _Rewrite)]
     rewritten = iter(runner.map(_rewrite, rewrites, sum(item.shard.size for item in rewrites)))
     shards = [next(rewritten) if isinstance(item, _Rewrite) else item for item in plan]
-    _refuse_repeat(converter, shards, kept, len(Codec(columns).measured))
+    refuse_repeat(converter, shards, kept, len(Codec(columns).measured))
     segments.append(_index(converter, shards, columns, sum(s.records for s in segments)))
 
     content = [sum(half) % 2**64 for half in zip(*(s.content for s in segments), strict=True)]
@@ -98,28 +98,6 @@ def commit(
     version = Version(run.base + 1, fingerprint, columns, segments, record, run.name, run.identity)
     manifest.write(run.store, [*kept, version])
     run.clean_up()
-
-
-def _refuse_repeat(
-    converter: Converter, shards: list[Shard], kept: list[Version], measured: int
-) -> None:
-    """Release 0.1.0 may not say which files it transformed, so here their records tell."""
-    run, records = converter.run, sum(shard.records for shard in shards)
-    if converter.encoder.transform is None or not has_known_inputs(run.identity):
-        return
-    for version in kept:
-        added = version.segments[-1]
-        if is_from_first_release(version.identity) and added.records == records:
-            with open(os.devnull, "wb") as nowhere:
-                before = version.records - records
-                writer = IndexWriter(nowhere, "", records, measured, before, False)
-                for shard in shards:
-                    writer.add(run.summary(shard))
-            if writer.content == added.content:
-                raise BadInput(
-                    f"Version {version.number} of {run.root} holds these very records, from a "
-                    "run that cannot be compared with this one. Append only new files."
-                )
 
 
 def _layout(column: Column) -> list[Any]:

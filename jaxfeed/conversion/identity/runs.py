@@ -21,6 +21,9 @@ _UNKNOWN = "?"
 _SAMPLED_FILES = 128
 _SAMPLED_BYTES = 128 << 10  # at each end of a file
 _FIRST_PYTHONS = [(3, minor) for minor in range(11, 16)]
+_FIRST_OPTIONS = frozenset(
+    "format format_options schema tokenizer compression on_error shard_size shard_records".split()
+)
 _TRANSFORM_PARTS = ("transform", "transform_version", "libraries")
 _IN_WORDS = {
     "inputs": "the input files or their content",
@@ -71,10 +74,11 @@ class Recipe:
         transform: Any,
         transform_version: str | None,
         reading: list[Any],
-        first_options: list[Any] | None,
+        first_options: list[Any],
     ) -> Recipe:
         """`options` are plain values by name. One that is None or empty is at its default."""
         parts = {name: _hash(value) for name, value in options.items() if value not in (None, {})}
+        has_new_option = not parts.keys() <= _FIRST_OPTIONS
         doubt = ""
         if transform_version is not None:
             parts["transform_version"] = _hash(transform_version)
@@ -84,7 +88,7 @@ class Recipe:
                 parts |= {"transform": own[:16], "libraries": libraries[:16]}
             except Doubt as error:
                 parts["transform"], doubt = _UNKNOWN, str(error)
-        return cls(parts, doubt, transform, reading, first_options)
+        return cls(parts, doubt, transform, reading, None if has_new_option else first_options)
 
 
 @dataclass(frozen=True)
