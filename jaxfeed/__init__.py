@@ -1,6 +1,11 @@
 """The input pipeline for multi-host JAX training.
 
-A global batch is a pure function of data, seed and step, on any hosts and workers.
+A global batch is a pure function of data, seed and step, on any hosts and workers. `convert`
+writes a dataset, `load` opens it, and `Feed` gives its batches to a training loop.
+
+The examples in docstrings take `jf` to be this package, and use two small datasets: `numbers`,
+whose field "x" runs from 0 to 9, and `documents`, with a "title" and the "tokens" 1, 2, 3 and
+4, 5, 6, 7.
 """
 
 import importlib

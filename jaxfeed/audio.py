@@ -23,7 +23,18 @@ _Row = dict[str, Any]
 def resample(
     rate: int | None = None, mono: bool = False, field: str = "audio"
 ) -> Callable[[_Row], _Row]:
-    """For `map`: to another rate, and with `mono` to the mean of the channels."""
+    """A function for `Dataset.map` that changes the rate or the channels.
+
+    Args:
+        rate: The new rate in Hz. None keeps it.
+        mono: If True, the result is the mean of the channels.
+        field: The field that holds the audio.
+
+    Example:
+        >>> row = {"audio": np.zeros((800, 2), "float32"), "audio_rate": 8000}
+        >>> jf.audio.resample(16000, mono=True)(row)["audio"].shape
+        (1600, 1)
+    """
     rate = None if rate is None else checks.integer("rate", rate, 1, 10**7)
     return _Resample((field,), rate, checks.flag("mono", mono))
 
@@ -31,7 +42,12 @@ def resample(
 def random_crop(
     frames: int, fields: Sequence[str] = ("audio",)
 ) -> Callable[[_Row, np.random.Generator], _Row]:
-    """For `random_map`: `frames` frames, at one offset in all fields. Silence fills a gap."""
+    """A function for `Dataset.random_map` that crops at random. Silence fills a short clip.
+
+    Args:
+        frames: The length of the crop.
+        fields: The fields that hold audio. All are cropped at one offset.
+    """
     names = (fields,) if isinstance(fields, str) else tuple(fields)
     if not names:
         raise InputError("random_crop needs at least one field.")

@@ -23,14 +23,29 @@ _WIDEST = 4 / 3
 
 
 def resize(size: int | tuple[int, int], field: str = "image") -> Callable[[_Row], _Row]:
-    """For `map`: the whole image at `size`, a side or `(height, width)`."""
+    """A function for `Dataset.map` that scales the whole image.
+
+    Args:
+        size: A side, or `(height, width)`.
+        field: The field that holds the image.
+
+    Example:
+        >>> jf.image.resize((2, 3))({"image": np.zeros((8, 8, 1), "uint8")})["image"].shape
+        (2, 3, 3)
+    """
     return _Resize(_size(size), field)
 
 
 def center_crop(
     size: int | tuple[int, int], resize: int | None = None, field: str = "image"
 ) -> Callable[[_Row], _Row]:
-    """For `map`: the middle, after scaling the shorter side to `resize`. Black fills what lacks."""
+    """A function for `Dataset.map` that takes the middle of the image. Black fills what lacks.
+
+    Args:
+        size: A side, or `(height, width)`.
+        resize: If given, the image is first scaled so that its shorter side is this long.
+        field: The field that holds the image.
+    """
     shorter = None if resize is None else checks.integer("resize", resize, 1, 2**15)
     return _CenterCrop(_size(size), field, shorter)
 
@@ -41,7 +56,14 @@ def random_resized_crop(
     flip: bool = True,
     field: str = "image",
 ) -> Callable[[_Row, np.random.Generator], _Row]:
-    """For `random_map`: a random share `scale` of the area, with sides from 3:4 to 4:3."""
+    """A function for `Dataset.random_map` that scales a random box, with sides from 3:4 to 4:3.
+
+    Args:
+        size: A side of the result, or its `(height, width)`.
+        scale: The least and the most of the image's area that the box covers.
+        flip: If True, half of the results are mirrored.
+        field: The field that holds the image.
+    """
     try:
         least, most = map(float, scale)
     except (TypeError, ValueError):

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from jaxfeed import fields
-from jaxfeed.errors import InputError
 from jaxfeed.storage.columns import Columns, Schema, from_schema
 from jaxfeed.support import checks
 
@@ -21,7 +20,7 @@ def fit_row(row: Any, columns: Columns) -> dict[str, Any]:
     """The row with its numbers as declared. It raises where that would change a value."""
     if not isinstance(row, Mapping) or row.keys() != columns.keys():
         found = checks.listing(row) if isinstance(row, Mapping) else type(row).__name__
-        raise InputError(f"the schema has the fields {checks.listing(columns)}, not {found}.")
+        raise ValueError(f"the schema has the fields {checks.listing(columns)}, not {found}.")
     fitted = {}
     for name, column in columns.items():
         value = row[name]
@@ -43,13 +42,13 @@ def _fit_array(name: str, value: Any, kind: fields.Array) -> Any:
         stated in (None, size) for stated, size in zip(kind.shape, array.shape, strict=True)
     )
     if not fits or array.dtype.kind in "OUS":
-        raise InputError(
+        raise ValueError(
             f"field {name!r} is declared as {kind}, but is {array.dtype} {array.shape}."
         )
     with np.errstate(invalid="ignore"):
         cast = array.astype(kind.dtype, copy=False)
     if kind.dtype.kind in "biu" and cast is not array and (cast != array).any():
-        raise InputError(
+        raise ValueError(
             f"field {name!r} is declared as {kind}, which cannot hold {array[cast != array][0]}."
         )
     return cast[()]

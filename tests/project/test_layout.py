@@ -1,4 +1,5 @@
 import ast
+import graphlib
 
 from tests import helpers
 
@@ -37,6 +38,21 @@ def test_imports_point_one_way():
         for name in imports_of(path):
             top, inner, *_ = name.split(".")
             assert top != "jaxfeed" or layer[inner] >= own, f"{path} imports {name}"
+
+
+def test_no_files_import_each_other_in_a_circle():
+    """Imports inside functions, and those only for type checking, count too."""
+    paths = (helpers.ROOT / "jaxfeed").rglob("*.py")
+    files = {".".join(path.relative_to(helpers.ROOT).with_suffix("").parts): path for path in paths}
+
+    def file_of(name):
+        parent = name.rpartition(".")[0]
+        candidates = (name, f"{name}.__init__", parent, f"{parent}.__init__")
+        return next((candidate for candidate in candidates if candidate in files), None)
+
+    imports = {name: set(map(file_of, imports_of(path))) for name, path in files.items()}
+    assert "jaxfeed.datasets.nodes" in imports["jaxfeed.datasets.reader"]
+    graphlib.TopologicalSorter(imports).prepare()  # raises with the circle
 
 
 def test_importing_loads_nothing_heavy():

@@ -1,0 +1,188 @@
+"""What every source and every view must do. A new one joins with a line in `CASES`."""
+
+import functools
+import io
+import itertools
+import pickle
+import types
+
+import numpy as np
+import pytest
+from array_record.python.array_record_module import ArrayRecordWriter
+from PIL import Image
+
+import jaxfeed as jf
+from jaxfeed.datasets.dataset import node_of
+from jaxfeed.datasets.nodes import Node, Source
+from tests.helpers import assert_same, feed, take
+
+IDS = {"id": jf.fields.Array("int16"), "ones": jf.fields.Array("float32", (None,))}
+
+
+def double(row):
+    return row | {"id": row["id"] * 2}
+
+
+def noise(row, rng):
+    return row | {"noise": rng.random()}
+
+
+def ones(row):
+    return {"id": row["id"], "ones": [1] * int(row["id"] % 3)}
+
+
+# Each gets `narrow` and `wide`, whose fields differ in dtype, and `media`, `plain` and `objects`.
+CASES = {
+    "stored": lambda d: d.narrow,
+    "media": lambda d: d.media,
+    "plain ArrayRecord": lambda d: d.plain,
+    "objects": lambda d: d.objects,
+    "keep": lambda d: d.objects.keep("id"),
+    "slice": lambda d: d.narrow[3:],
+    "select": lambda d: d.narrow.select([4, 4, 9, 0, 17, 4, 2]),
+    "concat": lambda d: jf.concat([d.narrow, d.wide]),
+    "interleave": lambda d: jf.interleave({"a": d.narrow, "b": d.wide}),
+    "subset of an interleave": lambda d: jf.interleave({"a": d.narrow, "b": d.wide})[::2],
+    "mix": lambda d: jf.mix({"a": d.narrow, "b": jf.mix({"c": d.wide})}, {"a": 2, "b": 1}),
+    "map": lambda d: jf.concat([d.narrow, d.wide]).map(double),
+    "map of a mix": lambda d: jf.mix({"a": d.narrow, "b": d.wide}).keep("id").map(double),
+    "map with a schema": lambda d: d.wide.map(ones, schema=IDS),
+    "batched map": lambda d: d.wide.map(double, batched=True),
+    "random map": lambda d: jf.concat([d.narrow.random_map(noise), d.wide.random_map(noise)]),
+    "pad": lambda d: jf.concat([d.narrow, d.wide]).pad("tokens", 9),
+    "pad of a map": lambda d: d.wide.map(ones).pad("ones", 3),
+    "pack": lambda d: jf.concat([d.narrow, d.wide]).pack(7, targets=True, extra=["weights"]),
+    "whole pack": lambda d: d.narrow.pack(9, mode="whole", targets=True),
+    "single pack": lambda d: d.objects.pack(4, mode="single", overlong="split"),
+}
+
+
+def make_sources(store, folder, first):
+    def rows(count, start, dtype):
+        for number in range(start, start + count):
+            tokens = np.arange(number, number + 1 + number % 8).astype(dtype)
+            yield {"id": dtype(number), "tokens": tokens, "weights": tokens, "text": f"t{number}"}
+
+    def picture(number):
+        Image.new("L", (2 + number % 2, 2), number).save(file := io.BytesIO(), "PNG")
+        return {"id": number, "image": file.getvalue()}
+
+    writer = ArrayRecordWriter(str(folder / f"{first}.array_record"), "group_size:1")
+    for number in range(first, first + 15):
+        writer.write(b"\xff" * number)
+    writer.close()
+    return types.SimpleNamespace(
+        narrow=store(rows(23, first, np.uint16), shard_records=10),
+        wide=store(rows(14, first + 50, np.int32)),
+        media=store(map(picture, range(first, first + 9)), schema={"image": jf.fields.Image()}),
+        plain=jf.load(folder / f"{first}.array_record"),
+        objects=jf.from_source(list(rows(13, first, np.int64)), f"from {first}"),
+    )
+
+
+@pytest.fixture(scope="module")
+def sources(store, tmp_path_factory):
+    return make_sources(store, tmp_path_factory.mktemp("plain"), 1)
+
+
+@pytest.fixture(params=CASES)
+def data(request, sources):
+    return CASES[request.param](sources)
+
+
+def nodes_in(node):
+    return [node, *itertools.chain.from_iterable(map(nodes_in, node.children))]
+
+
+def kinds_of(base):
+    kinds = {base}.union(*map(kinds_of, base.__subclasses__()))
+    return {kind for kind in kinds if kind.__module__.startswith("jaxfeed.")}
+
+
+def shuffled(data, **options):
+    return feed(data, 6, shuffle=True, seed=5, **{"threads": 0} | options)
+
+
+def rows_of(batch, rows):
+    return {name: values[rows] for name, values in batch.items()}
+
+
+def assert_identical(found, expected):
+    assert_same(found, expected)
+    assert {n: type(v) for n, v in found.items()} == {n: type(v) for n, v in expected.items()}
+
+
+def test_every_kind_of_node_has_a_case(sources):
+    covered = {type(n) for make in CASES.values() for n in nodes_in(node_of(make(sources)))}
+    assert {kind for kind in kinds_of(Node) if not kind.__subclasses__()} <= covered
+
+
+def test_output_is_true_to_the_schema(data):
+    spec = node_of(data).spec
+    batches = take(shuffled(data), 8)
+    rows = [] if spec.is_endless else list(data)
+    assert len(rows) == (0 if spec.is_endless else len(data))
+    for name, kind in (data.schema or {}).items():
+        values = [row[name] for row in rows] + [v for batch in batches for v in batch[name]]
+        for value in values if isinstance(kind, jf.fields.Array) else ():
+            assert value.dtype == kind.dtype
+            assert all(n in (None, size) for n, size in zip(kind.shape, value.shape, strict=True))
+        is_array = spec.columns[name].stacks
+        assert all(isinstance(batch[name], np.ndarray) == is_array for batch in batches)
+    if data.schema:
+        assert all(set(each) - {"_mask"} == set(data.schema) for each in rows + batches)
+
+
+def test_batches_do_not_depend_on_who_builds_them(data):
+    expected = take(shuffled(data, prefetch=0), 12)
+    ways = [(6, {}), (3, {"threads": 1}), (2, {"threads": 3, "prefetch": 5}), (1, {"threads": 2})]
+    for hosts, options in ways:
+        for host in range(hosts):
+            own = slice(host * 6 // hosts, (host + 1) * 6 // hosts)
+            with shuffled(data, host=(host, hosts), **options) as part:
+                for found, whole in zip(take(part, 12), expected, strict=True):
+                    assert_identical(found, rows_of(whole, own))
+    with shuffled(data, workers=1, host=(1, 2)) as in_a_worker:
+        for found, whole in zip(take(in_a_worker, 12), expected, strict=True):
+            assert_identical(found, rows_of(whole, slice(3, 6)))
+
+
+def test_explain_names_the_records_that_are_read(data, monkeypatch):
+    batches, read = shuffled(data), set()
+    batches.batch_at(1)  # whatever is looked up only once
+
+    def noting(source, method, request):
+        read.update((source.location, key) for key in request.keys.tolist())
+        return method(source, request)
+
+    for kind in kinds_of(Source):
+        for name in {"read", "read_spans"} & set(vars(kind)):
+            monkeypatch.setattr(kind, name, functools.partialmethod(noting, vars(kind)[name]))
+    for step in range(7):
+        read.clear()
+        origins = batches.explain(step)
+        assert not read
+        batches.batch_at(step)
+        pairs = (zip(map(str, row.datasets), row.records, strict=True) for row in origins)
+        assert set(itertools.chain.from_iterable(pairs)) == read
+
+
+def test_other_rows_give_another_fingerprint(sources, store, tmp_path):
+    others = make_sources(store, tmp_path, 2)
+    records_by_fingerprint = {}
+    for name, make in CASES.items():
+        data = make(sources)
+        assert data.fingerprint != make(others).fingerprint, name
+        batches = feed(data, 6)
+        records = [
+            [(row.records, list(map(str, row.datasets))) for row in batches.explain(step)]
+            for step in range(8)
+        ]
+        assert records_by_fingerprint.setdefault(data.fingerprint, records) == records, name
+
+
+def test_it_pickles_after_use_too(data):
+    expected = take(shuffled(data), 3)
+    copy = pickle.loads(pickle.dumps(data))
+    assert (type(copy), repr(copy), copy.schema) == (type(data), repr(data), data.schema)
+    assert_same(take(shuffled(copy), 3), expected)
