@@ -13,6 +13,7 @@ import psutil
 import xxhash
 
 import jaxfeed as jf
+from benchmarks.interrupts import interrupted
 from benchmarks.timing import apart, private_megabytes, table
 
 BATCH = 12
@@ -42,11 +43,12 @@ def be_host(folder, host, hosts, workers):
     """Logs each step's rows, and its state every ten steps."""
     feed = _feed(folder, host=(host, hosts), workers=workers)
     feed.set_state(json.loads((folder / "state.json").read_text()))
+    batches = iter(feed)
     with open(folder / f"host-{host}.log", "w", buffering=1) as log:
         try:
             while True:
                 state = feed.get_state() if feed.step % 10 == 0 else None
-                print(json.dumps([feed.step, _hashes(feed._next()), state]), file=log)
+                print(json.dumps([feed.step, _hashes(next(batches)), state]), file=log)
                 time.sleep(0.002)
         except jf.WorkerError:
             sys.exit(3)
@@ -125,6 +127,23 @@ def kills(folder, count):
     assert not any(faults)
 
 
+def interrupts(folder, count):
+    """Ctrl-C at random moments inside `next`, caught, with the loop going on."""
+    data = jf.convert(({"id": n} for n in range(10_000)), folder / "ids")
+    ways = {
+        "Default threads": (data, {}),
+        "A map, 4 threads": (data.map(dict), {"threads": 4}),
+        "No threads": (data, {"threads": 0}),
+        "2 workers": (data.map(dict), {"workers": 2}),
+    }
+    lines = []
+    for name, (rows, options) in ways.items():
+        with jf.Feed(rows, 4, repeat=True, host=(0, 1), **options) as feed:
+            lines.append([name, *interrupted(feed, len(data), count // len(ways))])
+    table("Interrupts", ["Feed", "Interrupts", "Batches", "Wrong batches"], lines)
+    assert not any(line[-1] for line in lines)
+
+
 def _watch(folder, workers, steps):
     readings = []
     with jf.Feed(
@@ -155,6 +174,7 @@ def memory(folder, steps):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=200)
+    parser.add_argument("--interrupts", type=int, default=10_000)
     parser.add_argument("--steps", type=int, default=200_000)
     parser.add_argument("--be", nargs=4, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
@@ -162,4 +182,5 @@ if __name__ == "__main__":
         be_host(pathlib.Path(arguments.be[0]), *map(int, arguments.be[1:]))
     with tempfile.TemporaryDirectory() as temporary:
         memory(pathlib.Path(temporary), arguments.steps)
+        interrupts(pathlib.Path(temporary), arguments.interrupts)
         kills(pathlib.Path(temporary), arguments.kills)

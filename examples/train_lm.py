@@ -3,6 +3,8 @@
 Run the same command on every host of a pod:
 
     python train_lm.py --data gs://bucket/data --checkpoints gs://bucket/run
+
+On SIGTERM to any host, all hosts agree on a step, save there, and exit.
 """
 
 import argparse
@@ -12,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import model
 import optax
+from jax.experimental.multihost_utils import reached_preemption_sync_point
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 from orbax.checkpoint import v1 as ocp
@@ -59,7 +62,15 @@ def main(args):
     )
     state = jax.jit(init_state, out_shardings=NamedSharding(mesh, P()))()
 
-    with feed, ocp.training.Checkpointer(args.checkpoints) as checkpointer:
+    policies = ocp.training.save_decision_policies
+    when = policies.AnySavePolicy(
+        [policies.FixedIntervalPolicy(args.save_every), policies.PreemptionCheckpointingPolicy()]
+    )
+
+    with (
+        feed,
+        ocp.training.Checkpointer(args.checkpoints, save_decision_policy=when) as checkpointer,
+    ):
         if checkpointer.latest is not None:
             restored = checkpointer.load_checkpointables(None, {"state": state, "feed": feed})
             state = restored["state"]
@@ -71,8 +82,10 @@ def main(args):
             line = f"step {step} loss {loss:.4f} batch {checksum(batch):08x}"
             if jax.process_index() == 0:
                 print(line, flush=True)
-            if feed.step % args.save_every == 0:
-                checkpointer.save_checkpointables_async(feed.step, {"state": state, "feed": feed})
+            # Here the model has learned from every batch that the feed has handed over.
+            checkpointer.save_checkpointables_async(feed.step, {"state": state, "feed": feed})
+            if reached_preemption_sync_point(feed.step):
+                break  # leaving the `with` waits for the save
 
 
 if __name__ == "__main__":

@@ -10,81 +10,155 @@ import asyncio
 import dataclasses
 import json
 import logging
-from collections.abc import Awaitable
-from typing import Any
+from collections.abc import Awaitable, Callable, Collection
+from typing import Any, Protocol
 
+import jax
 import orbax.checkpoint as ocp
 
 from jaxfeed.errors import InputError, StateMismatchError
+from jaxfeed.support.hashing import digest
 
 __all__ = ["Restore", "Save"]
 
 _log = logging.getLogger("jaxfeed")
 
 _FILE = "state.json"
+# Stored in checkpoints as the name of the handler. This is the one that the v1 API stores for a
+# feed, so each API knows the other's.
+_HANDLER_NAME = (
+    "orbax.checkpoint.experimental.v1._src.handlers.stateful_checkpointable_handler."
+    "StatefulCheckpointableHandler"
+)
+_FORMAT_1_HANDLER_NAME = "jaxfeed.checkpoint"
+_MOST_UNFINISHED_SAVES = 16
 
 
-def save_later(directory: Any, feed: Any) -> Awaitable[None]:
-    return _write(directory, feed.get_state())
+class Stateful(Protocol):
+    """A feed, or an iterator of one."""
+
+    def get_state(self) -> dict[str, Any]: ...
+
+    def set_state(self, state: dict[str, Any], /) -> None: ...
 
 
-async def _write(directory: Any, state: dict[str, Any]) -> None:
-    path = await directory.await_creation()
-    if ocp.utils.is_primary_host(0):
-        await asyncio.to_thread((path / _FILE).write_text, json.dumps(state))
+def save_later(directory: Any, feed: Stateful) -> Awaitable[None]:
+    """For the v1 API: takes the state now, and gives what Orbax awaits in the background."""
+    is_primary, hosts = True, None
+    if jax.process_count() > 1:
+        # Orbax has no public way to tell a checkpointable which host commits.
+        from orbax.checkpoint.experimental.v1._src.context.context import get_context
+
+        options = get_context().multiprocessing_options
+        is_primary, hosts = (
+            ocp.utils.is_primary_host(options.primary_host),
+            options.active_processes,
+        )
+    text, compare_hosts = json.dumps(feed.get_state()), _comparison(directory.path, feed, hosts)
+
+    async def write() -> None:
+        await asyncio.to_thread(compare_hosts)
+        path = await directory.await_creation()
+        if is_primary:
+            await asyncio.to_thread((path / _FILE).write_text, text)
+
+    return write()
 
 
-async def load_later(directory: Any, feed: Any) -> None:
+async def load_later(directory: Any, feed: Stateful) -> None:
+    """For the v1 API: moves the feed to the saved state."""
     _load(directory, feed)
 
 
-def _load(directory: Any, feed: Any) -> None:
-    path = directory / _FILE
-    try:
-        if not path.exists():
-            raise StateMismatchError(
-                f"The checkpoint has no feed state: {path} is missing. To start the data from "
-                "the beginning, restore the other items only; to go on at a known step, use seek."
-            )
+def _comparison(
+    directory: Any, feed: Stateful, hosts: Collection[int] | None
+) -> Callable[[], None]:
+    """A function that raises if the hosts' feeds differ as they are now."""
+    start = getattr(feed, "_compare_at_save", None)
+    if start is None or jax.process_count() == 1:
+        return lambda: None
+    from orbax.checkpoint._src.futures.synchronization import OperationIdGenerator
+
+    # Each host may have a folder of its own, so only the names of the step and the item count.
+    names = [name.partition(".orbax-checkpoint-tmp")[0] for name in directory.parts[-2:]]
+    finish = start(digest(OperationIdGenerator.get_current_operation_id(), names), hosts)
+
+    def compare() -> None:
         try:
-            state = json.loads(path.read_bytes())
-        except (ValueError, RecursionError) as error:
-            raise StateMismatchError(
-                f"The feed state {path} is damaged ({error}). Restore an earlier checkpoint."
-            ) from error
-        feed.set_state(state)
+            finish()
+        except StateMismatchError as error:
+            _log.error(str(error))  # Orbax reports it only when it is next asked to wait
+            raise
+
+    return compare
+
+
+def _load(directory: Any, feed: Stateful) -> None:
+    try:
+        feed.set_state(_read(directory))
     except StateMismatchError as error:
         _log.error(str(error))  # Orbax may report it as an "incompatible handler"
         raise
 
 
-def _checked(feed: Any) -> Any:
+def _read(directory: Any) -> Any:
+    path = directory / _FILE
+    if not path.exists():
+        raise StateMismatchError(
+            f"The checkpoint has no feed state: {path} is missing. To start the data from "
+            "the beginning, restore the other items only; to go on at a known step, use seek."
+        )
+    try:
+        return json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise StateMismatchError(
+            f"The feed state {path} is damaged ({error}). Restore an earlier checkpoint."
+        ) from error
+
+
+def _check_is_stateful(feed: object) -> None:
     if not hasattr(feed, "get_state") or not hasattr(feed, "set_state"):
         raise InputError(
             f"Save and Restore take a feed or its iterator, not {type(feed).__name__}."
         )
-    return feed
 
 
 class _Handler(ocp.AsyncCheckpointHandler):  # type: ignore[misc]
+    """A manager does not tell its handlers which host is the primary one.
+
+    But it calls `finalize` on exactly the hosts that commit, just before they do. So the state is
+    written there.
+    """
+
     def __init__(self, *, multiprocessing_options: Any = None) -> None:
-        options = multiprocessing_options or ocp.options.MultiprocessingOptions()
-        self._json = ocp.JsonCheckpointHandler(_FILE, multiprocessing_options=options)
+        self._hosts = multiprocessing_options and multiprocessing_options.active_processes
+        self._unwritten: dict[str, str] = {}
 
     @classmethod
     def typestr(cls) -> str:
-        return "jaxfeed.checkpoint"  # stored in checkpoints, so it must outlive any renaming
+        return _HANDLER_NAME
 
-    async def async_save(self, directory: Any, args: Save) -> Any:
-        # The snapshot is taken here, before the training loop goes on.
-        return await self._json.async_save(directory, args=ocp.args.JsonSave(args.feed.get_state()))
+    async def async_save(self, directory: Any, args: Save) -> list[Any]:
+        comparing = asyncio.to_thread(self._take_state(directory, args.feed))
+        return [ocp.future.CommitFutureAwaitingContractedSignals(comparing, name="jaxfeed")]
 
     def save(self, directory: Any, args: Save) -> None:
-        self._json.save(directory, args=ocp.args.JsonSave(args.feed.get_state()))
+        self._take_state(directory, args.feed)()
+
+    def _take_state(self, directory: Any, feed: Stateful) -> Callable[[], None]:
+        """Before the training loop goes on."""
+        self._unwritten.pop(str(directory), None)
+        self._unwritten[str(directory)] = json.dumps(feed.get_state())
+        for earlier in list(self._unwritten)[:-_MOST_UNFINISHED_SAVES]:
+            self._unwritten.pop(earlier, None)  # of a host that does not commit
+        return _comparison(directory, feed, self._hosts)
+
+    def finalize(self, directory: Any) -> None:
+        (directory / _FILE).write_text(self._unwritten.pop(str(directory)))
 
     def restore(self, directory: Any, args: Restore | None = None) -> Any:
         if args is None or args.feed is None:
-            return self._json.restore(directory)
+            return _read(directory)
         _load(directory, args.feed)
         return args.feed
 
@@ -92,21 +166,54 @@ class _Handler(ocp.AsyncCheckpointHandler):  # type: ignore[misc]
 @ocp.args.register_with_handler(_Handler, for_save=True)
 @dataclasses.dataclass
 class Save(ocp.args.CheckpointArgs):  # type: ignore[misc]
-    """`manager.save(step, args=ocp.args.Composite(feed=Save(feed)))`"""
+    """Saves a feed with a `CheckpointManager`. The state is taken when `save` is called.
 
-    feed: Any
+    Args:
+        feed: A feed, or an iterator of a feed or of a sampler's `data_loader()`.
+
+    Example:
+        >>> import os, orbax.checkpoint as ocp
+        >>> feed, later = jf.Feed(numbers, 4), jf.Feed(numbers, 4)
+        >>> feed.seek(2)
+        >>> with ocp.CheckpointManager(os.path.abspath("run")) as manager:
+        ...     _ = manager.save(0, args=ocp.args.Composite(feed=jf.checkpoint.Save(feed)))
+        ...     manager.wait_until_finished()
+        ...     _ = manager.restore(0, args=ocp.args.Composite(feed=jf.checkpoint.Restore(later)))
+        >>> later.step
+        2
+    """
+
+    feed: Stateful
 
     def __post_init__(self) -> None:
-        _checked(self.feed)
+        _check_is_stateful(self.feed)
 
 
 @ocp.args.register_with_handler(_Handler, for_restore=True)
 @dataclasses.dataclass
 class Restore(ocp.args.CheckpointArgs):  # type: ignore[misc]
-    """Moves `feed` to the saved state. Without a feed, the restored item is the state itself."""
+    """Restores a feed with a `CheckpointManager`.
 
-    feed: Any = None
+    Args:
+        feed: It is moved to the saved state. Without one, the restored item is the state itself.
+    """
+
+    feed: Stateful | None = None
 
     def __post_init__(self) -> None:
         if self.feed is not None:
-            _checked(self.feed)
+            _check_is_stateful(self.feed)
+
+
+class _Format1Handler(_Handler):
+    """A manager that is given no arguments looks the handler up by its stored name."""
+
+    @classmethod
+    def typestr(cls) -> str:
+        return _FORMAT_1_HANDLER_NAME
+
+
+@ocp.args.register_with_handler(_Format1Handler, for_save=True, for_restore=True)
+@dataclasses.dataclass
+class _Format1Arguments(ocp.args.CheckpointArgs):  # type: ignore[misc]
+    feed: None = None

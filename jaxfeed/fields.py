@@ -35,7 +35,7 @@ class Array(Field):
     Two arrays that differ only in `fill` or `names` are the same type.
 
     Example:
-        >>> Array("float32", (3,), fill=np.nan)
+        >>> jf.fields.Array("float32", (3,), fill=np.nan)
         Array('float32', (3,), fill=nan)
     """
 
@@ -84,7 +84,11 @@ class Bytes(Field):
 
 @dataclass(frozen=True, init=False)
 class Label(Field):
-    """A class, read as its int64 index in `names`. -1 means unlabelled."""
+    """A class, read as its int64 index in `names`. -1 means unlabelled.
+
+    Args:
+        names: The name of each class.
+    """
 
     names: list[str]
 

@@ -94,13 +94,26 @@ def test_a_filtered_packed_mix_saved_on_2_real_hosts_goes_on_on_3(store, tmp_pat
 
 
 @pytest.mark.parametrize("reader", ["v1", "manager"])
-def test_an_async_save_holds_the_state_at_the_call(hundred, tmp_path, api, reader):
+def test_an_async_save_holds_the_state_at_the_call(hundred, tmp_path, api, reader, caplog):
     batches, restored = feed(hundred, 4, shuffle=True, prefetch=8), feed(hundred, 4, shuffle=True)
     take(batches, 5)
     time.sleep(0.1)  # the queues fill
     save(api, tmp_path, {"feed": batches}, lambda: take(batches, 3))
     restore(reader, tmp_path, restored)
     assert_same(take(restored, 1), [batches.batch_at(5)])
+    assert "No handler found" not in caplog.text
+
+
+def test_a_manager_without_arguments_restores_the_state_under_either_handler_name(
+    hundred, tmp_path, api
+):
+    save(api, tmp_path, {"feed": (batches := feed(hundred, 4))})
+    path = tmp_path / "0/_CHECKPOINT_METADATA"
+    metadata = json.loads(path.read_text())
+    for name in (metadata["item_handlers"]["feed"], "jaxfeed.checkpoint"):
+        path.write_text(json.dumps(metadata | {"item_handlers": {"feed": name}}))
+        with ocp.CheckpointManager(tmp_path) as manager:
+            assert manager.restore(0)["feed"] == batches.get_state()
 
 
 def test_a_new_process_restores_into_the_fourth_epoch(hundred, tmp_path):

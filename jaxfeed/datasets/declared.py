@@ -35,6 +35,8 @@ def fit_row(row: Any, columns: Columns) -> dict[str, Any]:
 
 
 def _fit_array(name: str, value: Any, kind: fields.Array) -> Any:
+    if value is None and kind.fill is not None:
+        return np.full([size or 0 for size in kind.shape], kind.fill, kind.dtype)[()]
     array = np.asarray(value)
     if array.shape == (0,) and kind.shape[:1] in ((None,), (0,)):  # [] has any rank
         array = array.reshape([size or 0 for size in kind.shape])

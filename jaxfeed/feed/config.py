@@ -21,7 +21,7 @@ from jaxfeed.support.yaml_files import read_yaml
 
 _FEED_KEYS = (
     *("data", "batch_size", "shuffle", "seed", "repeat", "remainder", "workers", "threads"),
-    *("prefetch", "on_error", "max_errors", "on_change", "timeout"),
+    *("prefetch", "on_error", "max_errors", "on_change", "timeout", "check_hosts"),
 )
 _COMBINERS: dict[str, Any] = {"concat": concat, "interleave": interleave, "mix": mix}
 _KINDS = {

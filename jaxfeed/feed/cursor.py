@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,8 +15,10 @@ from jaxfeed.building.skipping import SkippedRows
 from jaxfeed.datasets import batches
 from jaxfeed.datasets.batches import Batch
 from jaxfeed.errors import InputError
+from jaxfeed.feed.host_watch import HostWatch
 from jaxfeed.feed.prefetch import Parallelism, Prefetcher, Timings
 from jaxfeed.sampling import restoring, state
+from jaxfeed.sampling.agreement import Facts, HostGroup, SaveCheck, facts_of
 from jaxfeed.sampling.sampler import Sampler
 from jaxfeed.sampling.state import State
 from jaxfeed.support.hashing import Ints
@@ -30,6 +32,8 @@ class CursorOptions(NamedTuple):
     host: Host
     building: BuildOptions
     parallelism: Parallelism
+    # The hosts with which this one compares its feed, if any.
+    group: HostGroup | None
 
 
 class Cursor:
@@ -46,6 +50,10 @@ class Cursor:
         self._rows_per_source: collections.Counter[str] = collections.Counter()
         self._uncounted_sources: list[Ints] = []
         self._first_form: _Form | None = None
+        self._save_check = SaveCheck(options.group)
+        # Without a sharding, nothing says that the other hosts run this feed too.
+        has_sharding = not isinstance(options.host, NumpyHost)
+        self._watch = HostWatch(options.group) if options.group and has_sharding else None
         self._follow(sampler)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -53,7 +61,7 @@ class Cursor:
         return Cursor, (self.sampler, self.options, self.step)
 
     def _follow(self, sampler: Sampler) -> None:
-        host, building, parallelism = self.options[:3]
+        host, building, parallelism, _ = self.options
         prefetcher = Prefetcher(sampler, building, host, parallelism, self._timings)
         self._close_prefetcher = weakref.finalize(self, prefetcher.close)
         self.sampler, self._prefetcher = sampler, prefetcher
@@ -62,6 +70,8 @@ class Cursor:
         """The batch of `step`, which then moves on. Nothing is built from step `end` on."""
         with self.lock.held:
             step = self.step
+            if self._watch:
+                self._watch.before_batch(self._batches, step, self._facts)
             built = self._prefetcher.take(step, end)
             if built.step != step or self.step != step:
                 self._prefetcher.discard()
@@ -69,6 +79,8 @@ class Cursor:
                     f"The feed stands at step {self.step}, but has built step {built.step}. If no "
                     "signal handler uses the feed, this is a bug in jaxfeed; please report it."
                 )
+            if self._watch:
+                self._watch.check()
             self._check_form(built.batch)
             self._count(built)
             self.step = step + 1  # last, so that after an error the step is still to come
@@ -95,7 +107,15 @@ class Cursor:
                 self._follow(sampler)
                 close_earlier()
             self.step = saved.step
+            if self._watch:
+                self._watch.restored()
         return saved
+
+    def compare_at_save(self, name: str, hosts: Collection[int] | None) -> Callable[[], None]:
+        return self._save_check.start(name, self._facts() | {"the step": str(self.step)}, hosts)
+
+    def _facts(self) -> Facts:
+        return facts_of(self.sampler, self.options.building.skips_errors)
 
     def close(self) -> None:
         # Without the lock, since another thread may be waiting for a batch that is stuck.

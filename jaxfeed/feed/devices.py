@@ -12,10 +12,11 @@ from jax.sharding import NamedSharding, Sharding
 
 from jaxfeed.datasets.batches import Batch, flatten
 from jaxfeed.errors import InputError
+from jaxfeed.sampling.agreement import HostGroup
 from jaxfeed.storage import codec
 from jaxfeed.storage.columns import Columns, Path, leaves
 from jaxfeed.support import checks
-from jaxfeed.support.hashing import Ints
+from jaxfeed.support.hashing import Ints, digest
 
 
 class Devices:
@@ -45,6 +46,13 @@ class Devices:
         self._x64 = jax.dtypes.canonicalize_dtype(np.int64) == np.int64
         self._slots: dict[int, Ints] = {}
         self._layouts: dict[Any, Any] = {}
+
+    def group(self) -> HostGroup | None:
+        """The hosts that hold these devices. None if this host holds them all."""
+        devices = self._rows.device_set
+        members = frozenset(device.process_index for device in devices)
+        name = digest(sorted(device.id for device in devices))[:16]
+        return HostGroup(name, jax.process_index(), members) if len(members) > 1 else None
 
     def check(self, columns: Columns) -> None:
         for path, column in leaves(columns):

@@ -6,7 +6,7 @@ import copy
 import math
 import numbers
 import os
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self
 
 from jaxfeed.building.builder import BuildOptions
@@ -21,6 +21,7 @@ from jaxfeed.errors import InputError, NoLengthError
 from jaxfeed.feed.config import feed_arguments
 from jaxfeed.feed.cursor import Cursor, CursorOptions
 from jaxfeed.feed.prefetch import Parallelism
+from jaxfeed.sampling.agreement import HostGroup
 from jaxfeed.sampling.explain import Origin, explain
 from jaxfeed.sampling.sampler import Sampler
 from jaxfeed.sampling.settings import OnChange, Settings, Shuffle, checked_node
@@ -65,6 +66,8 @@ class Feed:
         max_errors: The most rows that this host may skip.
         on_change: `"continue"` lets a restore accept other weights and sources of a mix.
         timeout: The seconds to wait for a batch before raising `WorkerError`.
+        check_hosts: Hosts compare their data and options, and at a save their steps too, and
+            raise `StateMismatchError` if one differs. False turns that off.
 
     Example:
         >>> numbers = jf.convert([{"x": n} for n in range(10)], "data/numbers")
@@ -98,6 +101,7 @@ class Feed:
         max_errors: int = 100,
         on_change: OnChange = "raise",
         timeout: float | None = None,
+        check_hosts: bool = True,
     ) -> None:
         node = checked_node(data)
         settings = Settings.checked(node, seed, shuffle, repeat, remainder)
@@ -109,7 +113,9 @@ class Feed:
             max_errors=checks.integer("max_errors", max_errors),
         )
         workers = checks.integer("workers", workers, 0, 1024)
-        own_host = _checked_host(node, sharding, host)
+        own_host, group = _checked_host(node, sharding, host)
+        if not checks.flag("check_hosts", check_hosts):
+            group = None
         for size in sampler.batching.sizes_from(0):
             own_host.slots(size)  # raises unless it divides evenly
         if threads is None:
@@ -120,7 +126,7 @@ class Feed:
             checks.integer("prefetch", prefetch),
             _checked_timeout(timeout),
         )
-        self._cursor = Cursor(sampler, CursorOptions(own_host, building, parallelism))
+        self._cursor = Cursor(sampler, CursorOptions(own_host, building, parallelism, group))
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str], **overrides: Any) -> Self:
@@ -290,6 +296,9 @@ class Feed:
 
         return checkpoint.load_later(directory, self)
 
+    def _compare_at_save(self, name: str, hosts: Collection[int] | None) -> Callable[[], None]:
+        return self._cursor.compare_at_save(name, hosts)
+
     # Upkeep.
 
     def stats(self) -> dict[str, Any]:
@@ -320,14 +329,17 @@ def _checked_timeout(timeout: float | None) -> float | None:
     return float(timeout)
 
 
-def _checked_host(node: Node, sharding: object, host: object) -> Host:
+def _checked_host(node: Node, sharding: object, host: object) -> tuple[Host, HostGroup | None]:
+    """This host, and those with which it must agree."""
     every = [source.spec.columns for source in finite_sources(node)]
     known = [columns for columns in every if columns is not None]
     for columns in known:
         if columns.keys() != known[0].keys():
             raise batches.different_fields(list(known[0]), list(columns))
+    if sharding is None and host is None:
+        return NumpyHost.of_this_process(), HostGroup.of_all_processes()
     if sharding is None:
-        return NumpyHost.of_this_process() if host is None else NumpyHost.checked(host)
+        return NumpyHost.checked(host), None
     if host is not None:
         raise InputError(
             "Pass sharding or host, not both: the sharding says which rows a host reads."
@@ -337,4 +349,4 @@ def _checked_host(node: Node, sharding: object, host: object) -> Host:
     devices = Devices(sharding)
     for columns in [*known, node.spec.columns or {}]:
         devices.check(columns)
-    return devices
+    return devices, devices.group()

@@ -23,6 +23,7 @@ class _CursorIterator(grain.DatasetIterator):  # type: ignore[misc]
     def __init__(self, cursor: Cursor) -> None:
         super().__init__()
         self._cursor = cursor
+        self._compare_at_save = cursor.compare_at_save
         self._is_endless = cursor.sampler.history.settings.repeat
 
     # Grain's own versions write a file per host, which another number of hosts cannot restore.

@@ -7,7 +7,7 @@ its stride over workers cannot move a row to another batch.
 from __future__ import annotations
 
 import sys
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import grain
@@ -20,6 +20,7 @@ from jaxfeed.datasets.dataset import dataset_of, node_of
 from jaxfeed.datasets.nodes import Node
 from jaxfeed.errors import InputError
 from jaxfeed.sampling import restoring, state
+from jaxfeed.sampling.agreement import HostGroup, SaveCheck, facts_of
 from jaxfeed.sampling.grain_batches import BatchesByStep
 from jaxfeed.sampling.planner import Planner
 from jaxfeed.sampling.state import State
@@ -70,7 +71,8 @@ class FeedLoader(grain.DataLoader):  # type: ignore[misc]
             self._options["shard_options"] = grain.sharding.ShardByJaxProcess()
         shard = self._options["shard_options"]
         self.host = NumpyHost(shard.shard_index, shard.shard_count)
-        self.follows_jax_processes = options.get("shard_options") is None
+        # With shard options of the user's own, other processes may well run other data.
+        self.group = None if options.get("shard_options") else HostGroup.of_all_processes()
         super().__init__(**self.grain_arguments(self.planner, 0, 0))
 
     def grain_arguments(self, planner: Planner, step: int, epoch: int) -> dict[str, Any]:
@@ -115,7 +117,7 @@ class FeedLoaderIterator(grain.DataLoaderIterator):  # type: ignore[misc]
     def __init__(self, loader: FeedLoader) -> None:
         self._loader, self._planner = loader, loader.planner
         self._step = self._epoch = 0
-        self._lock = ProcessLock()
+        self._lock, self._save_check = ProcessLock(), SaveCheck(loader.group)
         self._running: grain.DataLoaderIterator | None = None
 
     def __next__(self) -> Batch:
@@ -197,6 +199,10 @@ class FeedLoaderIterator(grain.DataLoaderIterator):  # type: ignore[misc]
         from jaxfeed import checkpoint
 
         return checkpoint.load_later(directory, self)
+
+    def _compare_at_save(self, name: str, hosts: Collection[int] | None) -> Callable[[], None]:
+        facts = facts_of(self._planner, skips_errors=False) | {"the step": str(self._step)}
+        return self._save_check.start(name, facts, hosts)
 
     def __str__(self) -> str:
         return f"<iterator of a jaxfeed data_loader at step {self._step}>"

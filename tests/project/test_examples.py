@@ -3,10 +3,13 @@
 import json
 import re
 import shutil
+import subprocess
 
+import numpy as np
 import pytest
 
 import jaxfeed as jf
+from examples.launch_local import launch, wait
 from tests import helpers
 
 
@@ -26,6 +29,32 @@ def test_the_demo():
         "batches equal those of the unbroken run"
         in helpers.python(helpers.ROOT / "examples/demo.py").stdout
     )
+
+
+def test_training_saves_at_a_steps_boundary_on_sigterm_and_goes_on_with_grain(project, tmp_path):
+    def steps_in(printed):
+        return dict(re.findall(r"^step (\d+) loss \S+ batch (\w+)", printed, re.MULTILINE))
+
+    for name in ("code", "prose"):
+        rows = ({"tokens": np.arange(n % 90 + 2, dtype="u1")} for n in range(len(name), 300))
+        jf.convert(rows, f"data/{name}")
+    options = ["--data=data", "--checkpoints", tmp_path / "run", "--length=8", "--batch-size=4"]
+    command = ["examples/train_lm.py", *options, "--steps=100000", "--save-every=100000"]
+    with launch(command, 2, stdout=subprocess.PIPE, text=True) as processes:
+        printed = ""
+        while len(steps_in(printed)) < 3:
+            printed += processes[0].stdout.readline()
+            assert processes[0].poll() is None
+        processes[1].terminate()
+        trained = len(steps_in(printed + processes[0].stdout.read()))
+        assert wait(processes) == 0
+    assert [path.name for path in tmp_path.glob("run/[0-9]*")] == [str(trained)]
+    assert json.loads((tmp_path / f"run/{trained}/feed/state.json").read_text())["step"] == trained
+
+    options += [f"--steps={trained + 4}", "--save-every=2", "--workers=1"]
+    resumed = steps_in(helpers.hosts(1, "examples/train_with_grain.py", *options))
+    assert list(map(int, resumed)) == list(range(trained, trained + 4))
+    assert (tmp_path / f"run/{(trained + 4) // 2 * 2}/feed/state.json").exists()
 
 
 def test_the_mixture_and_an_exact_evaluation(project):

@@ -1,0 +1,88 @@
+"""This checkout against an earlier commit, side by side.
+
+python -m benchmarks.release [COMMIT]
+"""
+
+import argparse
+import io
+import os
+import subprocess
+import sys
+import tarfile
+
+import numpy as np
+
+from benchmarks import data
+from benchmarks.timing import ratio, spread, table
+
+FIRST_RELEASE = "f8eb6da"
+
+# Run by each version in a process of its own. It prints rows per second.
+MEASURE = """
+import sys, time
+import jaxfeed as jf
+
+work, folder, seconds = sys.argv[1:]
+rows, tokens = jf.load(f"{folder}/rows"), jf.load(f"{folder}/tokens")
+data, size = {
+    "Rows": lambda: (rows, 256),
+    "Rows, with a map": lambda: (rows.map(lambda row: row | {"label": row["label"] + 1}), 256),
+    "Packed tokens": lambda: (tokens.pack(2048), 32),
+    "Mix of 32, rows": lambda: (jf.mix({str(n): rows for n in range(32)}), 256),
+    "Mix of 32, packed": lambda: (jf.mix({str(n): tokens.pack(2048) for n in range(32)}), 32),
+}[work]()
+with jf.Feed(data, size, shuffle=True, repeat=True, host=(0, 1)) as feed:
+    batches = iter(feed)
+    next(batches)
+    for limit in (0.5, float(seconds)):  # the first is a warm-up
+        count, started = 0, time.perf_counter()
+        while (spent := time.perf_counter() - started) < limit:
+            next(batches)
+            count += size
+print(count / spent)
+"""
+WORK = ("Rows", "Rows, with a map", "Packed tokens", "Mix of 32, rows", "Mix of 32, packed")
+
+
+def _datasets(folder):
+    import jaxfeed as jf
+
+    rng = np.random.default_rng(0)
+    images = rng.integers(256, size=(60_000, 28, 28), dtype="u1")
+    jf.convert(({"image": x, "label": n % 10} for n, x in enumerate(images)), folder / "rows")
+    lengths = rng.geometric(1 / 200, 100_000)
+    tokens = ({"tokens": rng.integers(50_000, size=n, dtype="u2")} for n in lengths)
+    jf.convert(tokens, folder / "tokens")
+
+
+def _checkout(commit):
+    def extract(folder):
+        archive = subprocess.check_output(["git", "archive", commit, "jaxfeed"])
+        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+            files.extractall(folder, filter="data")
+
+    return data.made(f"commit-{commit}", extract)
+
+
+def _rate(code, work, folder, seconds):
+    command = [sys.executable, "-P", "-c", MEASURE, work, str(folder), str(seconds)]
+    return float(subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(code)}))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("commit", nargs="?", default=FIRST_RELEASE)
+    parser.add_argument("--seconds", type=float, default=2.0, help="of each timing")
+    parser.add_argument("--rounds", type=int, default=5, help="timings of each version")
+    parser.add_argument("--work", action="append", choices=WORK)
+    options = parser.parse_args()
+    versions = _checkout(options.commit), data.WORK.parent.parent
+    folder, lines = data.made("release", _datasets), []
+    for work in options.work or WORK:
+        rates = [
+            [_rate(code, work, folder, options.seconds) for code in versions]
+            for _ in range(options.rounds)
+        ]
+        earlier, now = zip(*rates, strict=True)
+        lines.append([work, spread(earlier), spread(now), f"{ratio(now, earlier):.2f}x"])
+    table("Rows per second", ["Work", options.commit, "This checkout", "Ratio"], lines)
