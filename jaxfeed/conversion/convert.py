@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from jaxfeed.conversion import plan, summary
 from jaxfeed.conversion.encoding import Encoder
 from jaxfeed.conversion.engines import Engine
+from jaxfeed.conversion.identity.named_media import named_media
 from jaxfeed.conversion.identity.runs import Identity
 from jaxfeed.conversion.inputs import Request, resolve
 from jaxfeed.conversion.job import Job
@@ -115,6 +117,9 @@ def convert(
         raise StorageError(f"Cannot create the folder {output}: it is a file. Name a new folder.")
     if mode == "create":
         plan.check_output(output, list(sources))
+    for name, source in sources.items():
+        if named := named_media(source, declared):
+            sources[name] = dataclasses.replace(source, in_place=named)
     recipe = job.recipe(format, format_options, transform_version)
     files = sorted(
         (f for each in sources.values() for f in each.files), key=lambda f: natural(f.url)

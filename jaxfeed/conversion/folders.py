@@ -36,6 +36,8 @@ def read(
     """
     chosen = FORMATS.get(format or "")
     unread = {name: kinds.SCRATCH for name in files if kinds.is_scratch(name)}
+    if splits is None:
+        unread |= _earlier_outputs(files)
     unread |= table_logs.outdated(root, {n: f for n, f in files.items() if n not in unread})
     if "=" in root.rpartition("/")[2]:
         unread |= table_logs.outdated_by_log_above(files)
@@ -58,6 +60,16 @@ def read(
     else:
         reading = _opened_by_layout(folder)
     return dataclasses.replace(reading, left_out=left_out | reading.left_out, root=root)
+
+
+def _earlier_outputs(files: Mapping[str, File]) -> dict[str, str]:
+    """Datasets that were converted into a subfolder of their own input."""
+    indexed = {name.rpartition("/")[0] for name in files if name.endswith(".index")}
+    splits = tuple(
+        f"{each}/" for each in indexed if "/" in each and f"{each}/manifest.json" in files
+    )
+    names = [name for name in files if name.startswith(splits)]
+    return dict.fromkeys(names, "the output of a conversion") if len(names) < len(files) else {}
 
 
 def _as_given(folder: Folder, splits: Mapping[str, Sequence[str]]) -> Reading:
@@ -107,7 +119,9 @@ def _by_layout(folder: Folder) -> Reading:
     if len(fitting) == 1 and not objections:
         return fitting[0]
     if objections and not fitting:
-        raise InputError(str(objections[0]))
+        # Its advice names files from this folder, which may be below the one that the user gave.
+        where = f" For that, give {folder.root} as the input." if folder.is_one_split else ""
+        raise InputError(f"{objections[0]}{where}")
     raise _undecided(folder, fitting)
 
 

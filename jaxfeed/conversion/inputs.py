@@ -216,10 +216,17 @@ def _joined(readings: list[Reading]) -> Reading:
             partitions=tuple(name for each in inputs for name in each.partitions),
         )
 
+    warnings = [warning for reading in readings for warning in reading.warnings]
+    roots = [reading.root for reading in readings if None in reading.splits]
+    if len({split_names.split_word(os.path.basename(root)) for root in roots} - {None}) > 1:
+        warnings.append(
+            f"Joining {checks.listing(roots, 3)} as they were listed, although they are named as "
+            "different splits. To keep them apart, give the folder that holds them."
+        )
     names = dict.fromkeys(name for part in parts for name in part)
     return Reading(
         "; ".join(dict.fromkeys(reading.layout for reading in readings)),
         {name: join([part[name] for part in parts if name in part]) for name in names},
         {url: reason for reading in readings for url, reason in reading.left_out.items()},
-        [warning for reading in readings for warning in reading.warnings],
+        warnings,
     )

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from jaxfeed.conversion.formats import archives, detection, webdataset
 from jaxfeed.conversion.formats.base import Format, read_errors
 from jaxfeed.conversion.formats.files import File
+from jaxfeed.conversion.formats.members import Member
 from jaxfeed.conversion.layouts import kinds, split_names
 from jaxfeed.errors import InputError
 from jaxfeed.support.paths import natural
@@ -96,9 +97,7 @@ def opened(
     data = [file for file in loose.values() if _is_data(file, format)]
     if format and data:
         return dict(files), {}
-    nested = [
-        f for name, f in files.items() if name not in loose and isinstance(f, archives.Member)
-    ]
+    nested = [f for name, f in files.items() if name not in loose and isinstance(f, Member)]
     if zipped := [file for file in nested if file.suffix == "zip"]:
         if data and not any(split_names.split_word(file.name) for file in zipped):
             return dict(files), {}

@@ -15,7 +15,7 @@ import pytest
 
 import jaxfeed as jf
 from jaxfeed.support.paths import expand_braces
-from tests.conversion.trees import advice, contents, converted, tarred, write, zipped
+from tests.conversion.trees import advice, content, contents, converted, tarred, write, zipped
 from tests.helpers import flip
 from tests.web_server import WebServer
 
@@ -73,6 +73,13 @@ def test_archives_in_a_folder(tmp_path, caplog):
     [loose] = advice(tmp_path / "c", "both in download.zip and outside it")
     assert converted(tmp_path / "c", **loose) == {"train": "a.csv"}
     assert converted(tmp_path / "c/download.zip") == {"train": "a.csv b.csv"}
+
+
+def test_names_in_a_zip_from_macos_are_utf_8(tmp_path):
+    # Python would mark such a name as UTF-8, which macOS does not.
+    data = zipped({"cafXX/0.png": content("0.png"), "tea/0.png": None})
+    write(tmp_path, {"in.zip": data.replace(b"cafXX", "café".encode())})
+    assert converted(tmp_path / "in.zip") == {"train": "0.png:café tea/0.png:tea"}
 
 
 def test_advice_works_inside_an_archive(tmp_path):
@@ -192,3 +199,6 @@ def test_listed_files_are_joined_as_asked_with_a_warning(tmp_path, caplog):
     with pytest.raises(jf.InputError, match="all would go into 'val'"):
         converted(files, split="val")
     assert converted(files[1:], split="val") == converted(tmp_path, split="val")
+    write(tmp_path, "x/train/0.csv x/test/0.csv")
+    assert list(converted([tmp_path / "x/train", tmp_path / "x/test"])) == ["train"]
+    assert "give the folder that holds them" in caplog.text

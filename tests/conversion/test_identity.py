@@ -143,6 +143,17 @@ def test_a_file_that_metadata_names_elsewhere_is_an_input_too(tmp_path):
         jf.convert(tmp_path / "in", tmp_path / "out")
 
 
+def test_a_file_that_a_declared_field_names_is_an_input_too(tmp_path):
+    write(tmp_path, "0.png", {"a.csv": "photo,n\n0.png,1\n"})
+    run = functools.partial(
+        jf.convert, tmp_path / "a.csv", tmp_path / "out", schema={"photo": jf.fields.Image()}
+    )
+    assert run().version == run().version == 1
+    os.utime(tmp_path / "0.png", (1, 1))
+    with pytest.raises(jf.InputError, match="the files that the input names"):
+        run()
+
+
 def test_one_changed_record_of_files_that_are_read_in_place_is_noticed(tmp_path):
     def run(changed=None):
         if changed is not None:

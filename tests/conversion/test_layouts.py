@@ -55,6 +55,7 @@ MEDIA = [
     ({"train": "bullet_train/0.png:bullet_train test_tube/0.png:test_tube"}, ""),
     ({"train": "invalid/0.png:invalid valid/0.png:valid"}, ""),
     ({"train": "images/0.png images/1.png"}, "images/0.txt images/1.txt"),
+    ({"train": "talk.png"}, "talk.txt"),
     ({"train": "images_001/0.png images_002/0.png"}, ""),
     (
         {"train": "p/train/a/0.png:a p/train/b/0.png:b", "test": "p/test/b/0.png:b"},
@@ -108,6 +109,11 @@ REFUSED = [
         [{"train": "a_train.txt", "test": "a_test.txt"}, {"train": "a_test.txt a_train.txt b.txt"}],
     ),
     ("data.csv holdout.csv", "data.csv", [{"holdout": "holdout.csv"}]),
+    (
+        "train/val.csv test/0.csv",
+        "different splits",
+        [{"validation": "train/val.csv", "test": "test/0.csv"}],
+    ),
     ("a.json a.jsonl", "copies", [{"train": "a.json a.jsonl"}]),
     ("0.png 0.txt 1.txt", "several", [{"train": "0.png"}, {"train": "0.txt 1.txt"}]),
     (
@@ -189,6 +195,11 @@ def test_advice_stays_short_for_many_classes(tmp_path):
     write(tmp_path, "1.png 2.png", " ".join(f"{name}/0.png" for name in "abcdefghijklmn"))
     assert advice(tmp_path, "have no class") == [{"splits": {"train": "*/*"}}]
     assert converted(tmp_path, splits={"train": "*/*"})["train"].count(":") == 14
+
+
+def test_an_earlier_output_inside_the_input_is_not_read(tmp_path):
+    jf.convert(write(tmp_path, "a.txt"), tmp_path / "out")
+    assert converted(tmp_path) == {"train": "a.txt"}
 
 
 def test_a_suffix_may_name_the_split(tmp_path):
@@ -387,6 +398,11 @@ def test_a_table_that_arrow_partitioned_by_split(tmp_path):
     pq.write_to_dataset(table, tmp_path / "in", partition_cols=["y", "split"])
     train = jf.convert(tmp_path / "in", tmp_path / "out")
     assert [*train, *jf.load(tmp_path / "out", "test")] == table.take([0, 2, 1]).to_pylist()
+
+
+def test_files_that_are_joined_outright_may_lack_a_partition(store, tmp_path):
+    data = store(write(tmp_path, "all.csv k=1/0.csv"), splits={"train": "**"})
+    assert [row["k"] for row in data] == [None, 1]
 
 
 def test_a_partition_column_that_the_files_hold_too_is_theirs(store, tmp_path):

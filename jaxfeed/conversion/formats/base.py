@@ -97,7 +97,7 @@ class Input:
     identity: Any = None  # JSON-able; None if it cannot be told from another input
     types: Columns = field(default_factory=dict)
     files: Sequence[File] = ()  # all that it reads. A change in any makes it another input
-    in_place: Sequence[File] = ()  # those behind a dataset, of which its identity is a sample
+    in_place: Sequence[File] = ()  # others that it reads: behind a dataset, or named by rows
     format: str = ""
     classes: tuple[str, ...] = ()  # those that its folders name
     partitions: tuple[str, ...] = ()  # the columns that its folders name

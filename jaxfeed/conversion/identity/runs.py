@@ -27,7 +27,7 @@ _FIRST_OPTIONS = frozenset(
 _TRANSFORM_PARTS = ("transform", "transform_version", "libraries")
 _IN_WORDS = {
     "inputs": "the input files or their content",
-    "in_place": "the files that the input dataset reads in place",
+    "in_place": "the files that the input names or reads in place",
     "layout": "the classes or partitions that the folders give",
     "libraries": "the Python version or a library that the transform uses",
     "transform": "the transform or a value that it refers to",

@@ -36,7 +36,7 @@ def _read(folder: Folder) -> Reading | None:
     kind, left_out = present[0], dict(found.others)
     names = found.data[kind]
     beside = {other: some for other, some in found.data.items() if other != kind}
-    if beside and not folder.format and kinds.are_illustrations(names):
+    if beside and kinds.only_illustrate(kind, found.data):
         return None
     _check_all_readable(folder, kind, left_out)
     groups = splits_of(folder, names, left_out)

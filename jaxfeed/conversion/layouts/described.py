@@ -8,9 +8,10 @@ import re
 from collections.abc import Collection
 from typing import NamedTuple
 
-from jaxfeed.conversion.formats import archives, detection, metadata
+from jaxfeed.conversion.formats import detection, metadata
 from jaxfeed.conversion.formats.base import Context, Input, Piece, read_errors
 from jaxfeed.conversion.formats.files import File
+from jaxfeed.conversion.formats.members import Member
 from jaxfeed.conversion.layouts import kinds, split_names
 from jaxfeed.conversion.layouts.base import Folder, Layout, Reading, Splits, Unfit
 from jaxfeed.storage import listing
@@ -133,7 +134,7 @@ def _input(
     files = [file for url in urls if (file := by_url.get(url) or _find(url))]
     rows = detection.of_files(tables, None, folder.options)
     total = sum(file.size for file in files)
-    members = {file.url: file for file in files if isinstance(file, archives.Member)}
+    members = {file.url: file for file in files if isinstance(file, Member)}
     wanted = None if only is None else functools.partial(_is_among, only, takes_bad_rows)
 
     def pieces(context: Context) -> list[Piece]:

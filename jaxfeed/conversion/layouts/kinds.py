@@ -175,6 +175,18 @@ def are_illustrations(names: list[str]) -> bool:
     return all(map(_PICTURE.fullmatch, names))
 
 
+def only_illustrate(kind: str, data: Mapping[str, list[str]]) -> bool:
+    """Whether the media of this kind illustrate the tables or texts beside them."""
+    names = data[kind]
+    if all(map(_PICTURE.fullmatch, names)):
+        return True
+    others = [name for other, some in data.items() if other != kind for name in some]
+    # One picture is no dataset, unless the rest is its caption or a few notes.
+    is_described = split_names.stem(names[0]) in map(split_names.stem, others)
+    has_bulk = len(others) > _MOST_NOTES or data.keys() - {kind, "text"}
+    return are_illustrations(names) and not is_described and bool(has_bulk)
+
+
 def are_notes(folder: Folder, names: list[str]) -> bool:
     """Whether these text files beside tables are about them, and no corpus of their own."""
     plain = [name for name in names if folder.files[name].suffix not in ("md", "rst")]

@@ -73,7 +73,7 @@ def with_columns(folder: Folder, groups: split_names.Groups) -> Splits:
     values = {name: folder_values(name) for some in groups.values() for name in some}
     first = next(iter(values))
     for name, found in values.items():
-        if found.keys() != values[first].keys():
+        if found.keys() != values[first].keys() and not folder.is_one_split:
             alike = [
                 n for n in values if values[n].keys() == max(found, values[first], key=len).keys()
             ]
@@ -82,7 +82,10 @@ def with_columns(folder: Folder, groups: split_names.Groups) -> Splits:
                 "columns, so they are not one table. Say which files to read, as in "
                 f"{splits_for({'train': alike}, values)}."
             )
-    kinds = {key: _kind([found[key] for found in values.values()]) for key in values[first]}
+    # Files that the user joins outright get None for a column that their folders lack.
+    keys = dict.fromkeys(key for found in values.values() for key in found)
+    values = {name: keys | found for name, found in values.items()}
+    kinds = {key: _kind([found[key] for found in values.values()]) for key in keys}
     by_folder = {folder.files[name].folder: found for name, found in values.items()}
     splits: Splits = {}
     for split, names in groups.items():

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 
-from jaxfeed.conversion.formats import FOLDER_FORMATS, archives
+from jaxfeed.conversion.formats import FOLDER_FORMATS
 from jaxfeed.conversion.formats.iterable import from_dataset
+from jaxfeed.conversion.formats.members import Member
 from jaxfeed.conversion.layouts.base import Folder, Layout, Reading, Splits
 from jaxfeed.datasets.loading import load, splits_at
 from jaxfeed.errors import InputError
@@ -40,7 +41,7 @@ def _read(folder: Folder) -> Reading | None:
     is_ours = "manifest.json" in names and any(name.endswith(".index") for name in names)
     is_tfds = {"features.json", "dataset_info.json"} <= names
     if is_ours or is_tfds:
-        if any(isinstance(file, archives.Member) for file in folder.files.values()):
+        if any(isinstance(file, Member) for file in folder.files.values()):
             raise InputError(
                 f"{folder.root} holds a packed {'jaxfeed' if is_ours else 'TFDS'} dataset. "
                 "Unpack it, and convert the folder."

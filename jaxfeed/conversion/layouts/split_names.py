@@ -132,8 +132,8 @@ def of_tables(root: str, names: Sequence[str], are_documents: bool = False) -> G
         splits |= {name: "train" for name in splits if split_word(name) == "train"}
         groups = _grouped(names, [_folder_split(name, depth, splits) for name in names])
         check_all_named(root, groups)
-        for split, some in groups.items():
-            _check_one_split(root, str(split), some, depth)
+        for split in groups:
+            _check_one_split(root, groups, str(split), depth)
         return groups
     groups = _grouped(names, [_file_split(name) for name in names])
     if len(groups) == 1:
@@ -156,7 +156,11 @@ def _file_split(name: str) -> str | None:
     folder = name.rpartition("/")[0]
     if stem(name).lower() in _OTHER_SPLITS:
         return stem(name).lower()
-    return split_word(stem(name)) or split_word(folder)
+    own = split_word(stem(name))
+    above = {_MEANINGS[str(split_word(part))] for part in folder.split("/") if is_split(part)}
+    if own and above and _MEANINGS[own] not in above:
+        return None
+    return own or split_word(folder)
 
 
 def _grouped(names: Iterable[str], splits: Iterable[str | None]) -> Groups:
@@ -189,20 +193,22 @@ def check_all_named(root: str, groups: Groups, may_be_one: bool = False) -> None
         )
 
 
-def _check_one_split(root: str, split: str, names: list[str], depth: int) -> None:
+def _check_one_split(root: str, groups: Groups, split: str, depth: int) -> None:
     """A split's folder must not hold a file or folder that is named as another split."""
     own = _MEANINGS.get(split_word(split) or "")
     said: Groups = {}
-    for name in names:
+    for name in groups[split]:
         below = [*name.split("/")[depth + 1 : -1], stem(name)]
         word = next((split_word(part) for part in below if is_split(part)), None)
         said.setdefault(_MEANINGS[word] if word else own, []).append(name)
-    if len(said) > 1:
-        apart = {word or split: some for word, some in said.items()}
+    if len(said) > 1 or (own == "train" and own not in said):
+        apart = {str(other): list(some) for other, some in groups.items() if other != split}
+        for word, some in said.items():
+            apart.setdefault(word or split, []).extend(some)
         raise Unfit(
-            f"In {root}, {checks.listing([some[0] for some in apart.values()], 3)} lie in one "
-            f"split's folder but are named as different splits. Say which files are which, as "
-            f"in {splits_for(apart)}."
+            f"In {root}, {checks.listing([some[0] for some in said.values()], 3)} lie in the "
+            f"folder of the split {split!r}, but are named as different splits. Say which files "
+            f"are which, as in {splits_for(apart)}."
         )
 
 

@@ -37,7 +37,7 @@ def data_files(folder: Folder) -> tuple[str, list[str], dict[str, str]] | None:
             continue
         if kind == "text" and kinds.are_notes(folder, names):
             left_out |= dict.fromkeys(names, "a note")
-        elif kind in detection.MEDIA and kinds.are_illustrations(names):
+        elif kind in detection.MEDIA and kinds.only_illustrate(kind, found.data):
             left_out |= dict.fromkeys(names, "an illustration")
         else:
             return None

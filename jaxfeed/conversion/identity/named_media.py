@@ -1,0 +1,57 @@
+"""Finds the media files that a table names by path, since a change in them changes the records."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from jaxfeed import fields
+from jaxfeed.conversion.formats import archives
+from jaxfeed.conversion.formats.base import Context, Input, read_errors
+from jaxfeed.conversion.formats.files import File
+from jaxfeed.conversion.formats.metadata import parsed_rows
+from jaxfeed.errors import InputError
+from jaxfeed.storage import listing
+from jaxfeed.storage.columns import Columns
+
+_TABLES = {"csv", "tsv", "json", "jsonl", "parquet", "arrow"}
+
+
+def named_media(source: Input, declared: Columns) -> list[File]:
+    """The local files that rows name in the fields that `declared` makes images or audio."""
+    is_table = set(source.format.split(", ")) <= _TABLES
+    if not is_table or not _has_media(declared) or not all(map(archives.is_local, source.files)):
+        return []
+    found: dict[str, File] = {}
+    # A table that cannot be read is left for the conversion to report.
+    with contextlib.suppress(InputError), read_errors(source.files[0].url):
+        for piece in source.pieces(Context(max(1, source.size), declared, list, {}, False)):
+            for _, row, _ in parsed_rows(piece):
+                for value in _media_values(row, declared):
+                    if not isinstance(value, str):
+                        return list(found.values())  # the table holds the media itself
+                    beside = os.path.join(piece.folder, value)
+                    path = beside if os.path.exists(beside) else os.path.abspath(value)
+                    if file := listing.find_file(path):
+                        found[path] = File(*file)
+    return list(found.values())
+
+
+def _has_media(columns: Columns) -> bool:
+    return any(
+        _has_media(kind)
+        if isinstance(kind, dict)
+        else isinstance(kind, fields.Image | fields.Audio)
+        for kind in (column.type for column in columns.values())
+    )
+
+
+def _media_values(row: Any, columns: Columns) -> Iterator[Any]:
+    for name, column in columns.items():
+        value = row.get(name) if isinstance(row, Mapping) else None
+        if isinstance(column.type, dict):
+            yield from _media_values(value, column.type)
+        elif isinstance(column.type, fields.Image | fields.Audio) and value is not None:
+            yield value
