@@ -45,12 +45,17 @@ def test_an_archive_reads_as_the_folder_that_it_holds(tmp_path, name):
 
 @pytest.mark.parametrize("name", ["in.zip", "in.tar.gz"])
 def test_large_members_are_read_by_workers_and_leave_no_file(store, tmp_path, monkeypatch, name):
-    table = pa.table({"x": np.random.default_rng(0).random(60_000)})
-    pq.write_table(table, buffer := io.BytesIO(), row_group_size=10_000)
+    table = pa.table({"x": np.random.default_rng(0).random(20_000)})
+    pq.write_table(table, buffer := io.BytesIO(), row_group_size=5_000)
     write(tmp_path, {name: PACKERS[name]({"a.parquet": buffer.getvalue()})})
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    data = store(tmp_path / name, shard_size="8KB", workers=2 if "tar" in name else 0)
-    assert np.array_equal(data.column("x"), table["x"])
+    data = store(
+        tmp_path / name,
+        transform=lambda row: row if row["x"] < 0.01 else None,
+        shard_size="4KB",
+        workers=2 if "tar" in name else 0,
+    )
+    assert data.column("x").tolist() == [x for x in table["x"].to_pylist() if x < 0.01]
     gc.collect()
     assert os.listdir(tmp_path) == [name]
 

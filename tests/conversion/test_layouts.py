@@ -321,6 +321,7 @@ configs:
 
 def test_a_card_declares_subsets_and_splits(tmp_path, caplog):
     root = write(tmp_path / "repository", "no/fit-0.csv no/a.csv no/b.csv more/train.csv")
+    write(root, "no/fit-old/0.csv")  # on the hub, a wildcard matches no folder
     write(root, {"more/test.csv": None, "bars.csv": "origin!n\nbars!1\n", "README.md": CARD})
     [chosen] = advice(tmp_path, "subsets 'no', 'folder', 'bars'")
     assert converted(root, **chosen) == {"train": "no/fit-0.csv", "few_shot": "no/a.csv no/b.csv"}

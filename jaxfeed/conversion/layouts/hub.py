@@ -51,9 +51,9 @@ def _by_card(folder: Folder) -> Reading | None:
             layout, reading.splits, folder.by_url(others) | reading.left_out, reading.warnings
         )
     splits = {str(split): some for split, some in present[name].items()}
-    reading = patterns.read(folder, layout, splits, OTHER_SUBSET)
+    reading = patterns.read(folder, layout, splits, OTHER_SUBSET, files_only=True)
     for split, some in _declared(folder.root, subset).items():
-        if absent := [pattern for pattern in some if not patterns.matches(folder, pattern)]:
+        if absent := [pattern for pattern in some if not patterns.matches(folder, pattern, True)]:
             reading.warnings.append(
                 f"{card.url} lists {checks.listing(absent, 3)} for the split {split!r}, "
                 "but no such file is there."
@@ -109,7 +109,7 @@ def _splits(folder: Folder, subset: dict[str, Any]) -> dict[str | None, list[str
     return {
         split: some
         for split, some in _declared(folder.root, subset).items()
-        if any(patterns.matches(folder, pattern) for pattern in some)
+        if any(patterns.matches(folder, pattern, files_only=True) for pattern in some)
     }
 
 

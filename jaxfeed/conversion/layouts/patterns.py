@@ -13,8 +13,8 @@ from jaxfeed.storage import listing
 from jaxfeed.support.paths import expand_braces, has_wildcards
 
 
-def matches(folder: Folder, pattern: str) -> list[str]:
-    """The names of the files that match, or that lie in a folder that does."""
+def matches(folder: Folder, pattern: str, files_only: bool = False) -> list[str]:
+    """The names of the files that match or, unless `files_only`, lie in a folder that does."""
     pattern = posixpath.normpath(pattern.removeprefix(f"{folder.root}/"))
     pattern = "" if pattern == "." else pattern
     if pattern in folder.files:
@@ -22,12 +22,20 @@ def matches(folder: Folder, pattern: str) -> list[str]:
     # A card may have hundreds of patterns, of which each concerns few of the files.
     start = re.split(r"[*?[{]", pattern)[0]
     names = [name for name in folder.files if name.startswith(start)]
+    if files_only and has_wildcards(pattern) and "**" not in pattern:
+        names = [name for name in names if name.count("/") == pattern.count("/")]
     return listing.matching(names, pattern) or [
         name for each in expand_braces(pattern) for name in listing.matching(names, each)
     ]
 
 
-def read(folder: Folder, layout: str, patterns: Mapping[str, Sequence[str]], why: str) -> Reading:
+def read(
+    folder: Folder,
+    layout: str,
+    patterns: Mapping[str, Sequence[str]],
+    why: str,
+    files_only: bool = False,
+) -> Reading:
     """Reads the files that match each split's patterns, whatever their names say.
 
     Args:
@@ -35,12 +43,13 @@ def read(folder: Folder, layout: str, patterns: Mapping[str, Sequence[str]], why
         layout: The name of the reading.
         patterns: The globs of each split. Each split must match some file.
         why: The reason for leaving out the files that no pattern matches.
+        files_only: Whether a wildcard that matches a folder leaves its files out, as on the hub.
     """
     splits: Splits = {}
     left_out = dict.fromkeys((file.url for file in folder.files.values()), why)
     warnings = []
     for split, some in patterns.items():
-        matched = {name for pattern in some for name in matches(folder, pattern)}
+        matched = {name for pattern in some for name in matches(folder, pattern, files_only)}
         names = [name for name in folder.files if name in matched]
         part = folder.part(names, _fixed_folder(some, names))
         reading = folder.read(dataclasses.replace(part, is_one_split=True))
