@@ -11,7 +11,8 @@ import numpy as np
 from jaxfeed.errors import InputError
 from jaxfeed.support.locks import ProcessLock
 
-_PLAIN = frozenset({int, float, bool, str, bytes, type(None)})
+_UNCHANGEABLE = frozenset({int, float, bool, str, bytes, type(None), *np.sctypeDict.values()})
+_UNCHANGEABLE -= {np.void}
 # After so many calls, an object that is returned every time and never changed counts as constant.
 _MOST_WATCHED_CALLS = 64
 _MOST_WAIT_SECONDS = 0.5
@@ -32,15 +33,15 @@ def function_of(fn: object, method: str) -> tuple[Callable[..., Any], str]:
 
 def snapshot(value: Any) -> Any:
     """A copy that shares no container and no array with `value`."""
-    if type(value) in _PLAIN or isinstance(value, np.generic):
+    if type(value) in _UNCHANGEABLE:
         return value
     if isinstance(value, np.ndarray):
         return np.array(value)
-    if isinstance(value, dict | Mapping):
+    if isinstance(value, Mapping):
         return {name: snapshot(item) for name, item in value.items()}
     if type(value) in (list, tuple):
-        are_plain = _PLAIN.issuperset(map(type, value))
-        return type(value)(value if are_plain else map(snapshot, value))
+        are_unchangeable = _UNCHANGEABLE.issuperset(map(type, value))
+        return type(value)(value if are_unchangeable else map(snapshot, value))
     if isinstance(value, bytearray) or hasattr(value, "__array__"):
         return copy.deepcopy(value)
     return value
@@ -63,18 +64,29 @@ class Snapshots:
     def __reduce__(self) -> tuple[Any, ...]:
         return Snapshots, (self._function,)
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, row: dict[str, Any], *arguments: Any) -> Any:
         # A call that takes long must not hold up the other threads just for being watched.
         if self._calls_to_watch and self._lock.held.acquire(timeout=_MOST_WAIT_SECONDS):
             try:
                 if self._calls_to_watch:
-                    return self._watched_call(arguments)
+                    return self._watched_call((row, *arguments))
             finally:
                 self._lock.held.release()
         if self._refills_a_buffer:
             with self._lock.held:
-                return snapshot(self._function(*arguments))
-        return snapshot(self._function(*arguments))
+                return snapshot(self._function(row, *arguments))
+        given = row.copy()
+        result = self._function(row, *arguments)
+        if type(result) is not dict:
+            return snapshot(result)
+        # An array that is only passed on was made for this row alone.
+        copied = result.copy()
+        for name, value in result.items():
+            if type(value) in _UNCHANGEABLE:
+                continue
+            if type(value) is not np.ndarray or value is not given.get(name):
+                copied[name] = snapshot(value)
+        return copied
 
     def _watched_call(self, arguments: tuple[Any, ...]) -> Any:
         result = self._function(*arguments)

@@ -31,6 +31,7 @@ class HostWatch:
         self._group = group
         self._feed_number: int | None = None
         self._poller: _Poller | None = None
+        self._starts: collections.Counter[int] = collections.Counter()
         self._is_due, self._is_restored = True, False
 
     def restored(self) -> None:
@@ -56,7 +57,9 @@ class HostWatch:
             facts["the step after the restore"] = str(step)
         # Hosts that restore together have given as many batches. Counting restores would pair
         # all later ones wrongly after one that a single host has made.
-        name = f"{self._group.name}-{self._feed_number}-{batches_given}"
+        self._starts[batches_given] += 1
+        numbers = self._feed_number, batches_given, self._starts[batches_given]
+        name = "-".join([self._group.name, *map(str, numbers)])
         if self._poller:
             self._poller.stop()
         self._poller = _Poller(Comparison(name, self._group, facts))

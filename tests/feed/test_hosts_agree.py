@@ -79,7 +79,7 @@ BATCHES = """
     first.set_state((second if odd else first).get_state())
     attempt("another checkpoint", first)
     first.set_state(second.get_state())
-    attempt("the right checkpoint", first)
+    attempt("the right checkpoint, where some may stay silent", first)
     if me == 0:
         assert len(list(feed(seed=10))) == 17  # and the others stay silent, up to the exit
     report()

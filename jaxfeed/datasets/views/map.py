@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -60,7 +60,7 @@ class Map(Transform):
             except Exception as error:
                 raise tracing.failure(self, request, number, stage, error) from error
             try:
-                if not isinstance(result, dict | Mapping):
+                if not isinstance(result, dict):
                     raise InputError(
                         f"it returned {type(result).__name__} instead of a dict. A map cannot "
                         "drop or add rows; use filter, or a transform when converting."
