@@ -99,6 +99,28 @@ def test_which_columns_are_numbers(read, cells, expected):
     assert_same([row["x"] for row in rows], expected or cells.split())
 
 
+@pytest.mark.parametrize(
+    ("late", "kinds"),
+    [
+        ("3,2.5,b", ("int64", "float64")),
+        ("3.5,,b", ("float64", "float64")),
+        ("3,1e999,b", ("int64", "text")),
+        ("03,9007199254740993,b", ("text", "text")),
+    ],
+)
+def test_a_late_cell_counts_as_much_as_an_early_one(read, monkeypatch, late, kinds):
+    monkeypatch.setattr(lines, "BLOCK_BYTES", 64)
+    monkeypatch.setattr(csv_rows, "_BYTES_PER_COLUMN", 0)
+    rows = read("n,x,text\n" + "1,0.5,a\n" * 60 + late + "\n" + "1,0.5,a\n" * 20)
+    assert len(rows) == 81
+    assert tuple(str(getattr(rows[0][name], "dtype", "text")) for name in "nx") == kinds
+
+
+def test_numbers_with_marks_between_thousands_stay_text_with_a_warning(read, caplog):
+    assert read("n;x\n1;1.222,25\n2;1 000\n")[0]["x"] == "1.222,25"
+    assert "line 2: '1.222,25' is not a plain number" in caplog.text
+
+
 def test_a_transform_gets_pythons_own_values(read):
     rows = read("a,b,c\n1,0.5,x\n2,,\n", transform=lambda row: {"row": json.dumps(row)})
     assert [row["row"] for row in rows] == [

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import functools
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from jaxfeed.conversion.formats.csv_layout import Layout
 from jaxfeed.conversion.formats.csv_rows import (
     STAND_IN,
     WRONG_QUOTES,
+    Flags,
     Rows,
     delimiter_of,
     without_leading_spaces,
@@ -41,7 +43,7 @@ def read_cells(rows: Rows, layout: Layout, name: str, types: Sequence[Any] = ())
     bad = {int(number): BadRow(WRONG_QUOTES) for number in rows.miswritten}
     bad |= _repeated_headers(rows, layout) | _not_utf8(rows)
     blank = _blank_rows(rows, layout)
-    wanted = np.ones(len(rows.bounds) - 1, bool)
+    wanted = ~_is_empty_line(rows)
     wanted[[*blank, *bad]] = False
     numbers: Ints = np.flatnonzero(wanted)
     data = rows.data
@@ -126,23 +128,29 @@ def _without_empty_cells(row: bytes, extra: int, layout: Layout) -> bytes | None
     return row if set(cells) <= ({b"", b'""'} if layout.quoting else {b""}) else None
 
 
+def _is_empty_line(rows: Rows) -> Flags:
+    first = np.frombuffer(rows.data, np.uint8)[rows.bounds[:-1]]
+    return np.asarray((first == ord("\n")) | (first == ord("\r")))
+
+
 def _blank_rows(rows: Rows, layout: Layout) -> list[int]:
-    """Empty lines and, in a table of several columns, rows whose cells are all empty."""
+    """The rows whose cells are all empty, but for empty lines. In one column, a space is text."""
     delimiter, codes = delimiter_of(layout), np.frombuffer(rows.data, np.uint8)
     is_content = np.ones(256, bool)
     is_content[list(_BLANKS + delimiter + b'"\r\n')] = False
-    candidates = np.flatnonzero(~is_content[codes[rows.bounds[:-1]]])
-    if len(candidates) > 16:
-        candidates = np.flatnonzero(~np.logical_or.reduceat(is_content[codes], rows.bounds[:-1]))
+    could_be = ~is_content[codes[rows.bounds[:-1]]] & ~_is_empty_line(rows)
+    if np.count_nonzero(could_be) > 16:  # then a look at all bytes is quicker than one at each row
+        could_be &= ~np.logical_or.reduceat(is_content[codes], rows.bounds[:-1])
     spaces = b"[" + re.escape(_BLANKS) + b"]*"
     empty = re.compile(spaces + (b'(?:"' + spaces + b'")?' if layout.quoting else b""))
 
+    @functools.cache
     def is_blank(row: bytes) -> bool:
         if len(layout.names) == 1 and delimiter not in row:
-            return row in (b"", b"\x1a")
+            return row == b"\x1a"
         return all(map(empty.fullmatch, row.split(delimiter)))
 
-    return [number for number in candidates.tolist() if is_blank(rows.row(number))]
+    return [number for number in np.flatnonzero(could_be).tolist() if is_blank(rows.row(number))]
 
 
 def _repeated_headers(rows: Rows, layout: Layout) -> dict[int, BadRow]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from jaxfeed.errors import InputError
-from jaxfeed.storage.arrow_column import offsets_of, to_numpy
+from jaxfeed.storage.arrow_column import binary_array, offsets_of, to_numpy
 
 # The ways in which a number is written: as an integer, or with a decimal point or comma.
 INTEGER, POINT, COMMA = "integer", "point", "comma"
@@ -27,6 +27,7 @@ _PATTERNS = {
 }
 _IS_NOT_FINITE = re.compile(NOT_FINITE, re.ASCII).fullmatch
 _THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2},[0-9]{3}")
+_GROUPED = re.compile(r"-?[1-9][0-9]{0,2}(?:[,.'\s][0-9]{3})+(?:[.,][0-9]+)?")
 
 # Cells that are sure to leave a column's notations as they are. Arrow finds the few others.
 _SHORT = r"(?:0|[1-9][0-9]{0,14})"
@@ -39,6 +40,7 @@ _USUAL = {
     frozenset({POINT}): _USUAL_REAL.replace("MARK", r"\."),
     frozenset({COMMA}): _USUAL_REAL.replace("MARK", ","),
 }
+_MOST_SETTLED_COLUMNS = 64  # a pattern for more would be too large to run quickly
 
 
 def notations_of(cell: str) -> frozenset[str]:
@@ -66,7 +68,7 @@ class Evidence:
     has_quoted_empty: bool = False
     plainly_decimal: bool = False  # a cell has a comma that cannot be one between thousands
     first_comma: str = ""  # a place and a cell, for messages
-    first_text: str = ""  # the same, if most cells so far were numbers
+    first_text: str = ""  # the same, if the column seems meant to hold numbers
 
     def notation(self, name: str, decimal: str | None, delimiter: str) -> str | None:
         """How the numbers of this column are written, or None if it is text."""
@@ -116,8 +118,9 @@ class Evidence:
                 return
         usual = "|".join([pattern.pattern for pattern in _PATTERNS.values()] + [NOT_FINITE, ""])
         others = np.flatnonzero(_matches(column, f"^(?:{usual})$", invert=True)).tolist()
-        if others and 2 * len(others) < self.filled:
-            self.first_text = f"{where(others[0])}: {column[others[0]].as_py()[:40]!r}"
+        cell = column[others[0]].as_py() if others else ""
+        if others and (2 * len(others) <= self.filled or _GROUPED.fullmatch(cell)):
+            self.first_text = f"{where(others[0])}: {cell[:40]!r}"
 
 
 def usual_columns(columns: Sequence[Any], notations: Sequence[frozenset[str]]) -> list[bool]:
@@ -134,6 +137,29 @@ def usual_columns(columns: Sequence[Any], notations: Sequence[frozenset[str]]) -
         for at, is_unusual in zip(places, unusual.reshape(len(places), -1).any(1), strict=True):
             usual[at] = not is_unusual
     return usual
+
+
+def settled_rows(evidence: Sequence[Evidence], delimiter: str) -> str | None:
+    """A pattern for whole rows without quotes that add nothing to this evidence, if there is one.
+
+    Matching it takes a third of the time of parsing the rows and testing their cells.
+    """
+    if delimiter not in ",;\t|" or len(evidence) > _MOST_SETTLED_COLUMNS:
+        return None
+    if any(s.notations and (s.notations == {COMMA} or not s.has_digits) for s in evidence):
+        return None
+    mark = f"\\x{ord(delimiter):02x}"
+    cells = [
+        f"(?:{_USUAL[s.notations]})" if s.notations else f'[^{mark}"\\r\\n]*' for s in evidence
+    ]
+    if not any(seen.notations for seen in evidence):  # a row of empty cells must not match
+        cells[0] = f'[^{mark}"\\s\\x1a]{cells[0]}'
+    return f"\\A(?:{mark.join(cells)}\\r?\\n)*\\z"
+
+
+def matches_whole(data: bytes, pattern: str) -> bool:
+    text = binary_array(np.frombuffer(data, np.uint8), np.array([len(data)]))
+    return bool(_matches(text, pattern)[0])
 
 
 def _is_unusual(cells: Any, notations: frozenset[str]) -> Any:

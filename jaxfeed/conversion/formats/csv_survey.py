@@ -15,7 +15,12 @@ import numpy as np
 from jaxfeed.conversion.formats.base import Options, Report
 from jaxfeed.conversion.formats.csv_cells import Cells, read_cells
 from jaxfeed.conversion.formats.csv_layout import Layout, Position, find_layout
-from jaxfeed.conversion.formats.csv_numbers import Evidence, usual_columns
+from jaxfeed.conversion.formats.csv_numbers import (
+    Evidence,
+    matches_whole,
+    settled_rows,
+    usual_columns,
+)
 from jaxfeed.conversion.formats.csv_rows import Rows, delimiter_of, read_rows
 from jaxfeed.conversion.formats.lines import TextFile
 from jaxfeed.errors import InputError
@@ -89,12 +94,17 @@ def survey(
     blocks = read_rows(text, layout, layout.start, None, report)
     last_filled, blank_lines, joined, has_long_cells = 0, list[int](), "", False
     for rows, cells, usual in _parsed(blocks, layout, evidence, name):
-        if len(cells.lines):
+        if cells is None:
+            last_filled = rows.lines[-2]
+            for seen in evidence:
+                seen.filled += len(rows.lines) - 1 if seen.notations else 0
+        elif len(cells.lines):
             last_filled = cells.lines[-1]
             where = functools.partial(_where, name, cells.lines)
             for seen, column, is_usual in zip(evidence, cells.columns, usual, strict=True):
                 seen.add(column, is_usual, where)
-        blank_lines = blank_lines or cells.blank[:1].tolist()
+        if cells is not None:
+            blank_lines = blank_lines or cells.blank[:1].tolist()
         for remark in () if has_long_cells else _joined_lines(rows, layout):
             joined, has_long_cells = joined or remark, not remark
             if has_long_cells:
@@ -127,7 +137,10 @@ def _starts_in(rows: Rows, layout: Layout, last: int, piece_bytes: int) -> Itera
         yield Position(last, int(rows.lines[row]))
 
 
-_Parsed = tuple[Rows, Cells, list[bool]]
+class _Parsed(NamedTuple):
+    rows: Rows
+    cells: Cells | None  # None if the rows were seen to add nothing without being parsed
+    usual: list[bool]  # for each column
 
 
 def _parsed(
@@ -135,15 +148,20 @@ def _parsed(
 ) -> Iterator[_Parsed]:
     """Parses and tests blocks ahead on threads, which Arrow lets run side by side."""
 
-    def parse(rows: Rows, notations: list[frozenset[str]]) -> _Parsed:
+    def parse(rows: Rows, notations: list[frozenset[str]], settled: str | None) -> _Parsed:
+        if settled and matches_whole(rows.data, settled):
+            return _Parsed(rows, None, [])
         cells = read_cells(rows, layout, name)
-        return rows, cells, usual_columns(cells.columns, notations) if len(cells.lines) else []
+        usual = usual_columns(cells.columns, notations) if len(cells.lines) else []
+        return _Parsed(rows, cells, usual)
 
     threads = min(cores(), _MOST_THREADS)
     running: collections.deque[Future[_Parsed]] = collections.deque()
     with ThreadPoolExecutor(threads) as pool:
         for number, rows in enumerate(blocks):
-            running.append(pool.submit(parse, rows, [seen.notations for seen in evidence]))
+            notations = [seen.notations for seen in evidence]
+            settled = settled_rows(evidence, layout.delimiter) if number else None
+            running.append(pool.submit(parse, rows, notations, settled))
             # The first block settles most columns, which makes the test of the others cheap.
             if number == 0 or len(running) > threads:
                 yield running.popleft().result()
