@@ -2,14 +2,31 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
+# Short selections of what leans most on other libraries.
+NEWEST_TESTS := tests/test_checkpoint*.py tests/checkpoint tests/feed/test_devices.py \
+	tests/feed/test_grain*.py tests/project/test_format_1.py tests/storage/test_forks.py \
+	tests/support/test_machine.py
+OLDEST_TESTS := $(NEWEST_TESTS) tests/sampling tests/project/test_released_results.py \
+	tests/storage/test_records.py tests/storage/test_credentials.py tests/storage/test_retries.py \
+	tests/test_media.py tests/conversion/test_tokenizing.py
+
 # Without compiled files, every process that imports JAX takes many seconds longer.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test lint demo bench soak clean
+.PHONY: test test-oldest test-newest lint demo bench soak clean
 .PRECIOUS: $(VENV)/.has-%
 
 test: $(VENV)/.has-dev
 	$(BIN)/python -m pytest -n 2 -q -rs $(ARGS)
+
+# The oldest Python, with every dependency at its floor in pyproject.toml.
+test-oldest:
+	.ci/test-on 3.11 floors text,image,audio,remote $(wildcard $(OLDEST_TESTS)) \
+		-k "not two_thousand_shards" $(ARGS)
+
+# The newest Python, with the newest dependencies.
+test-newest:
+	.ci/test-on 3.13 latest image,audio,remote $(wildcard $(NEWEST_TESTS)) $(ARGS)
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .
@@ -40,4 +57,4 @@ $(VENV)/.has-%: pyproject.toml | $(BIN)/python
 	@touch $@
 
 clean:
-	rm -rf $(VENV) .venv-bench build dist .mypy_cache .pytest_cache .ruff_cache .hypothesis
+	rm -rf $(VENV) .venv-bench .venv-3.* build dist .mypy_cache .pytest_cache .ruff_cache .hypothesis
