@@ -70,7 +70,7 @@ def _affinity(pid: int) -> set[int]:
         return set(range(os.cpu_count() or 1))
     try:
         return os.sched_getaffinity(pid)
-    except ProcessLookupError:
+    except (ProcessLookupError, PermissionError):
         return set()
 
 

@@ -1,6 +1,13 @@
 import pytest
 
+from jaxfeed.storage.remote import hedging
 from tests.storage.bucket_server import BucketServer
+
+
+@pytest.fixture
+def no_copies(monkeypatch):
+    """No copy of a request is sent, however busy the machine, so that requests can be counted."""
+    monkeypatch.setattr(hedging.Latencies, "patience", lambda self, size_class: 1000)
 
 
 @pytest.fixture

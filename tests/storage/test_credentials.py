@@ -61,6 +61,7 @@ def test_the_default_profile_gives_keys_region_and_endpoint(bucket, home, monkey
     ("variables", "expected"),
     [
         ({}, ("first", "eu-north-1")),
+        ({"ACCESS_KEY_ID": "", "SECRET_ACCESS_KEY": ""}, ("first", "eu-north-1")),
         ({"PROFILE": "work"}, ("second", "ap-south-1")),
         ({"REGION": "us-west-2"}, ("first", "us-west-2")),
         ({"DEFAULT_REGION": "us-west-1", "SKIP_SIGNATURE": "false"}, ("first", "us-west-1")),
@@ -134,6 +135,20 @@ def test_a_file_of_keys_is_read_again_when_the_store_says_that_they_have_expired
         store.read("a")
     (home / "credentials").write_text(f"[default]\n{KEYS.format('new')}")
     assert store.read("a") == b"1"
+
+
+def test_a_containers_role_is_used(bucket, home, monkeypatch):
+    keys = {"AccessKeyId": "role", "SecretAccessKey": "test", "Token": "test"}
+    bucket.objects["keys"] = json.dumps({**keys, "Expiration": "2100-01-01T00:00:00Z"}).encode()
+    monkeypatch.setenv("AWS_CONTAINER_CREDENTIALS_FULL_URI", f"{bucket.url}/bucket/keys")
+    assert open_store("s3://bucket").read("a") == b"1"
+    assert signer(bucket.requests[-1])[0] == "role"
+
+
+def test_an_endpoint_that_is_no_url_is_an_error(bucket, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", bucket.url.removeprefix("http://"))
+    with pytest.raises(jf.StorageError, match="must begin with https://"):
+        open_store("s3://bucket").read("a")
 
 
 def test_a_public_bucket_needs_no_keys(bucket, home, monkeypatch):

@@ -53,7 +53,7 @@ def test_a_lasting_outage_is_an_error_and_is_never_skipped(server, url, monkeypa
     assert real(batches) == list(range(32, 300))
 
 
-def test_neighbours_share_a_request_and_a_cache_saves_them_all(server, url, tmp_path):
+def test_neighbours_share_a_request_and_a_cache_saves_them_all(server, url, tmp_path, no_copies):
     feed(jf.load(url), 100, threads=0).batch_at(0)
     assert server.requests == 1
     list(feed(jf.load(url, cache_dir=tmp_path / "cache"), 10, shuffle=True, threads=0))
@@ -110,7 +110,9 @@ def test_a_missing_url_is_named(server):
 
 
 @pytest.mark.parametrize("form", ["alone", "packed", "mixed"])
-def test_under_blocks_each_host_fetches_little_more_than_its_share(server, tmp_path, form):
+def test_under_blocks_each_host_fetches_little_more_than_its_share(
+    server, tmp_path, no_copies, form
+):
     def build(path, **options):
         data = jf.load(path, **options)
         rows = data if form == "alone" else data.pack(500)

@@ -11,16 +11,10 @@ import jaxfeed as jf
 from jaxfeed.storage.remote import hedging
 from jaxfeed.storage.remote import store as remote
 from jaxfeed.storage.stores import open_store
-from tests.helpers import assert_same, feed, numbered
+from tests.helpers import assert_same, feed, numbered, wait_for
 from tests.storage.bucket_server import faults
 
 MISLEADING = "redirect 400 bad 404 not 403 forb 416 not support/status: 403,/<Code>AccessDenied<"
-
-
-@pytest.fixture
-def single(monkeypatch):
-    """No copy of a request is sent, however busy the machine, so that requests can be counted."""
-    monkeypatch.setattr(hedging.Latencies, "patience", lambda self, size_class: 1000)
 
 
 def large_rows(megabytes):
@@ -76,7 +70,7 @@ def test_a_refusal_that_cannot_name_its_cause_is_tried_with_new_credentials(buck
     ],
 )
 def test_a_lasting_refusal_is_not_retried_whatever_words_the_path_holds(
-    bucket, single, answer, words
+    bucket, no_copies, answer, words
 ):
     store = open_store("s3://bucket/503 timeout/status: 503,/<Code>RequestTimeout</Code>")
     bucket.before = lambda request: answer
@@ -86,7 +80,7 @@ def test_a_lasting_refusal_is_not_retried_whatever_words_the_path_holds(
     assert len(bucket.requests) == 3
 
 
-def test_what_no_retry_can_mend_is_named(bucket, single):
+def test_what_no_retry_can_mend_is_named(bucket, no_copies):
     bucket.before = faults((404, "NoSuchBucket"), (200,), (400, "\x1b[2J"))
     with pytest.raises(jf.StorageError, match="Cannot write s3://bucket/a.*NoSuchBucket"):
         open_store("s3://bucket").write("a", b"1")
@@ -190,6 +184,13 @@ def test_a_slow_request_is_sent_again(bucket, store, monkeypatch, tmp_path, cach
     options = {"shuffle": True, "threads": 0}
     assert_same(list(feed(data, 4, **options)), list(feed(store(rows), 4, **options)))
     assert [seen.headers["Range"] for seen in bucket.requests].count(*held) >= 2
+
+
+def test_the_threads_of_requests_end_soon_after_them(bucket, no_copies):
+    bucket.objects["a"], before = bytes(8), set(threading.enumerate())
+    ranges = [remote.ByteRange("a", start, 1) for start in range(8)]
+    assert len(dict(open_store("s3://bucket").read_ranges(ranges, 8))) == 8
+    wait_for(lambda: "jaxfeed-request" not in {t.name for t in set(threading.enumerate()) - before})
 
 
 def test_a_store_that_is_slow_as_a_whole_gets_few_copies(bucket, monkeypatch):

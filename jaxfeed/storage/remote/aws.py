@@ -23,7 +23,7 @@ def store_options(env: Mapping[str, str]) -> dict[str, Any]:
     """Arguments for obstore's `S3Store`, beyond what it reads from the environment itself."""
     is_public = env.get("AWS_SKIP_SIGNATURE", "").lower() in _TRUE
     # Only obstore knows AWS_STS_ENDPOINT.
-    obstore_signs = "AWS_ACCESS_KEY_ID" in env or "AWS_STS_ENDPOINT" in env
+    obstore_signs = bool(env.get("AWS_ACCESS_KEY_ID") or env.get("AWS_STS_ENDPOINT"))
     session = optional("botocore.session", "remote").Session()
     try:
         profile = session.get_scoped_config()
@@ -34,9 +34,11 @@ def store_options(env: Mapping[str, str]) -> dict[str, Any]:
     options: dict[str, Any] = {}
     if region := env.get("AWS_REGION") or env.get("AWS_DEFAULT_REGION") or profile.get("region"):
         options["region"] = region
-    if not any(env.get(name) for name in _ENDPOINT_VARIABLES):
-        if endpoint := _endpoint(session, profile):
-            options["endpoint"] = endpoint
+    endpoint = next(filter(None, map(env.get, _ENDPOINT_VARIABLES)), None)
+    if endpoint is None and (endpoint := _endpoint(session, profile)):
+        options["endpoint"] = endpoint
+    if endpoint and not endpoint.lower().startswith(("http://", "https://")):
+        raise ValueError(f"the endpoint {endpoint!r} must begin with https:// or http://")
     if not is_public and not obstore_signs:
         options["credential_provider"] = functools.partial(_current, _credentials(session, env))
     return options

@@ -7,13 +7,15 @@ A batch waits for its slowest request. Where 1 request in 100 is slow, so is eve
 from __future__ import annotations
 
 import collections
+import functools
 import queue
 import statistics
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+from jaxfeed.storage.remote.request_threads import run_in_thread
 
 _SMALL_BYTES = 256 << 10  # up to here, the size of a read hardly changes its time
 _LATENCIES_KEPT, _LATENCIES_NEEDED = 64, 16
@@ -69,42 +71,29 @@ class _Answer(NamedTuple):
 
 
 class _Senders:
-    """A thread for each request under way. A request that has lost ends in its own time."""
+    """Sends copies of reads, and collects their answers. One that has lost ends in its own time."""
 
     def __init__(self, send: Callable[[int, Attempts], Any]) -> None:
         self._send = send
-        self._reads: queue.SimpleQueue[_Read | None] = queue.SimpleQueue()
         self._answers: queue.SimpleQueue[_Answer] = queue.SimpleQueue()
-        self._threads = self._under_way = 0
 
     def start(self, read: _Read) -> None:
         read.last_sent, read.copies = time.monotonic(), read.copies + 1
-        self._under_way += 1
-        self._reads.put(read)
-        if self._under_way > self._threads:
-            self._threads += 1
-            threading.Thread(target=self._serve, name="jaxfeed-request", daemon=True).start()
+        run_in_thread(functools.partial(self._serve, read))
 
     def answer(self, seconds: float) -> _Answer | None:
         try:
-            answer = self._answers.get(timeout=seconds)
+            return self._answers.get(timeout=seconds)
         except queue.Empty:
             return None
-        self._under_way -= 1
-        return answer
 
-    def close(self) -> None:
-        for _ in range(self._threads):
-            self._reads.put(None)
-
-    def _serve(self) -> None:
-        while read := self._reads.get():
-            started = time.monotonic()
-            try:
-                value = self._send(read.number, read.attempts)
-                self._answers.put(_Answer(read, value, None, time.monotonic() - started))
-            except BaseException as error:
-                self._answers.put(_Answer(read, None, error, 0.0))
+    def _serve(self, read: _Read) -> None:
+        started = time.monotonic()
+        try:
+            value = self._send(read.number, read.attempts)
+            self._answers.put(_Answer(read, value, None, time.monotonic() - started))
+        except BaseException as error:
+            self._answers.put(_Answer(read, None, error, 0.0))
 
 
 def hedged(
@@ -150,7 +139,6 @@ def hedged(
     finally:
         for read in waiting.values():
             read.attempts.is_abandoned = True
-        senders.close()
 
 
 def _slow_reads(reads: list[_Read], latencies: Latencies) -> Iterator[_Read]:
