@@ -11,7 +11,7 @@ from typing import Any, Literal, Protocol, SupportsIndex, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from jaxfeed.datasets import scanning
+from jaxfeed.datasets import exclusions, scanning
 from jaxfeed.datasets.batches import Row
 from jaxfeed.datasets.declared import declared_columns
 from jaxfeed.datasets.nodes import Node, Source
@@ -25,6 +25,7 @@ from jaxfeed.datasets.views.mix import Mix, on_each_source
 from jaxfeed.datasets.views.pack import Pack
 from jaxfeed.datasets.views.pack_options import PackOptions
 from jaxfeed.datasets.views.pad import Pad
+from jaxfeed.datasets.views.repeat import Repeat
 from jaxfeed.errors import InputError, NoLengthError
 from jaxfeed.storage.columns import Schema, to_schema
 from jaxfeed.support import checks
@@ -117,13 +118,21 @@ class Dataset:
         if self._node.spec.random_maps:
             warn_if_draws_are_frozen()
         request = scanning.request_for(self._node, np.array(wanted, np.int64) % length)
+        is_excluded = exclusions.excluded_rows(self._node, request)
+        if is_excluded is not None:
+            raise InputError(
+                f"Row {wanted[is_excluded.argmax()]} is of a record that has been excluded. "
+                "A feed makes it filler, and iterating passes over it."
+            )
         return list(read_rows(self._node, request))
 
     def __iter__(self) -> Iterator[Row]:
         node = self._node
         if node.spec.is_endless:
             raise NoLengthError("A mix is endless. Read it through a jaxfeed.Feed.")
-        return itertools.chain.from_iterable(read_rows(node, each) for each in scanning.scan(node))
+        return itertools.chain.from_iterable(
+            read_rows(node, request) for request in scanning.scan_allowed(node)
+        )
 
     def __repr__(self) -> str:
         # Grain compares this text when it restores a DataLoader, so it must never change.
@@ -174,6 +183,40 @@ class Dataset:
         """
         parts = subsets.split(self._node, fractions, seed)
         return {name: dataset_of(part) for name, part in parts.items()}
+
+    def repeat(self, times: float) -> Dataset:
+        """A finite dataset with each row several times, as for a token budget.
+
+        Under a shuffle it is one shuffled pass after another, each with its own random draws.
+
+        Args:
+            times: With 2.5, each row comes twice, and half of them a third time. Those are chosen
+                at random, and are the same for every seed.
+
+        Example:
+            >>> numbers[:2].repeat(2).column("x").tolist(), len(numbers.repeat(2.5))
+            ([0, 1, 0, 1], 25)
+        """
+        return dataset_of(Repeat(self._node, times))
+
+    def exclude(self, records: ArrayLike) -> Dataset:
+        """Keeps bad records out of every batch, and moves nothing else, so a restore accepts it.
+
+        An excluded record's row becomes filler, and batches have `_mask`. In a packed row its
+        tokens become padding instead. Indexing its row raises, and iterating passes over it.
+
+        Args:
+            records: Numbers of stored records, as `Feed.explain` gives them. The dataset must
+                come from one stored dataset.
+
+        Example:
+            >>> batch = jf.Feed(numbers[4:].exclude([5]), 3).batch_at(0)
+            >>> batch["x"].tolist(), batch["_mask"].tolist()
+            ([4, 4, 6], [True, False, True])
+            >>> documents.exclude([0]).pack(5)[0]["tokens"].tolist()
+            [0, 0, 0, 4, 5]
+        """
+        return dataset_of(exclusions.exclude(self._node, records))
 
     def keep(self, *names: str) -> Dataset:
         """Only some fields. The others are not decoded.
@@ -288,6 +331,8 @@ class Dataset:
         extra: Sequence[str] = (),
         overlong: Literal["raise", "split", "truncate", "drop"] = "raise",
         pad_id: int = 0,
+        unit: int | None = None,
+        bos_id: int | None = None,
     ) -> PackedDataset:
         """Rows of `length` int32 tokens, with `segment_ids` (0 on padding) and `positions`.
 
@@ -301,13 +346,18 @@ class Dataset:
             extra: Other per-token fields to pack alongside.
             overlong: What `"whole"` and `"single"` do with a document longer than a row.
             pad_id: The token for padding.
+            unit: For `"concat"`, the tokens that a shuffle moves together; by default `length`.
+                A run can later go on with rows of up to this length, with unbroken context.
+            bos_id: A token to put before each document.
 
         Example:
             >>> row = documents.pack(5, targets=True)[0]
             >>> row["tokens"].tolist(), row["segment_ids"].tolist(), row["targets"].tolist()
             ([1, 2, 3, 4, 5], [1, 1, 1, 2, 2], [2, 3, 0, 5, 6])
         """
-        options = PackOptions.checked(length, field, mode, targets, mask, extra, overlong, pad_id)
+        options = PackOptions.checked(
+            length, field, mode, targets, mask, extra, overlong, pad_id, unit, bos_id
+        )
         return PackedDataset(Pack(self._node, options))
 
 

@@ -22,7 +22,7 @@ from jaxfeed.datasets.request import Flags, Order, Request
 from jaxfeed.datasets.spec import Spec
 from jaxfeed.order import blocks
 from jaxfeed.order.packing import Extents
-from jaxfeed.order.permutation import permute
+from jaxfeed.order.shuffles import shuffled
 from jaxfeed.support.hashing import Ints, digest, subkeys
 
 # Rows come one at a time where that saves memory: a large image is cropped before the next one
@@ -55,11 +55,8 @@ class Node(abc.ABC):
         """The key at each position of a pass. Under "blocks", a whole window with its slots."""
         if not order.shuffle:
             return positions
-        hash_keys = order.hash_keys("order", passes)
-        if slots is None:
-            return permute(positions, self.spec.rows, hash_keys)
-        dealt = blocks.deal(positions, passes, slots)
-        return blocks.permute_blocks(dealt, self.spec.rows, hash_keys)
+        places = blocks.deal(positions, passes, slots)
+        return shuffled(order.shuffle, places, self.spec.rows, order.hash_keys("order", passes))
 
     @final
     def keys_of(self, indices: Ints) -> Ints:
@@ -90,6 +87,8 @@ class Source(Node):
 
     # The path or the name by which messages and `explain` refer to it.
     location: str
+    # The records that must never enter a batch, in ascending order.
+    excluded: Ints = np.empty(0, np.int64)
 
     @abc.abstractmethod
     def read(self, request: Request) -> Values:
@@ -157,6 +156,13 @@ class View(Node):
     @abc.abstractmethod
     def assemble(self, request: Request, parts: Sequence[Part]) -> Values:
         """The requested rows, from a part for each read that `resolve` gave."""
+
+    def indices_holding(self, number: int, indices: Ints) -> Ints | None:
+        """The rows that are made of these rows of child `number`, if that is quick to tell.
+
+        It speeds up `Feed.find`, and is only for a view that has the usual `keys_at`.
+        """
+        return None
 
     @functools.cached_property
     def fingerprint(self) -> str:

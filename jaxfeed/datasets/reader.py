@@ -137,7 +137,11 @@ def _cut_from_whole_rows(node: Node, request: Request) -> Batch:
             raise uneven_fields(spans.fields, key)
         for name in spans.fields:
             pieces[name].append(np.asarray(row[name][start : start + size]))
-    return {name: np.concatenate(arrays) for name, arrays in pieces.items()}
+    # An empty Python list would make the others floats.
+    return {
+        name: np.concatenate([array for array in arrays if len(array)] or arrays)
+        for name, arrays in pieces.items()
+    }
 
 
 def uneven_fields(names: Sequence[str], record: int) -> InputError:

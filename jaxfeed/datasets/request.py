@@ -28,14 +28,17 @@ class Order(NamedTuple):
     seed: int = 0
     shuffle: bool | str = False
     source: str = ""
+    # The name that seeds it. A source that has been renamed keeps its first one.
+    seeded_as: str = ""
 
-    def inside(self, name: str) -> Order:
-        """The order of the source `name` of this mix or interleave."""
-        return Order(self.seed, self.shuffle, join_names(self.source, name))
+    def inside(self, name: str, seeded_as: str) -> Order:
+        """The order of a source of this mix or interleave."""
+        names = join_names(self.source, name), join_names(self.seeded_as, seeded_as)
+        return Order(self.seed, self.shuffle, *names)
 
     def hash_keys(self, purpose: str, passes: Ints) -> Words:
         """A key for each pass, unrelated to those of any other purpose, seed or source."""
-        return hashing.subkeys(_cached_key(purpose, self.seed, self.source), passes)
+        return hashing.subkeys(_cached_key(purpose, self.seed, self.seeded_as), passes)
 
 
 def join_names(outer: str, inner: str) -> str:

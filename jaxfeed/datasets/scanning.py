@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxfeed.datasets import batches
+from jaxfeed.datasets import batches, exclusions
 from jaxfeed.datasets.batches import Placed
 from jaxfeed.datasets.nodes import Node, Selection, Source
 from jaxfeed.datasets.reader import read_batch, read_rows
@@ -33,6 +33,16 @@ def scan(node: Node, start: int = 0, stop: int | None = None) -> Iterator[Reques
     """Requests for the rows from `start` to `stop`, by default for all."""
     end, step = node.spec.length if stop is None else stop, _piece_rows(node)
     return (request_for(node, np.arange(at, min(at + step, end))) for at in range(start, end, step))
+
+
+def scan_allowed(node: Node, start: int = 0, stop: int | None = None) -> Iterator[Request]:
+    """`scan`, less the rows that are excluded."""
+    for request in scan(node, start, stop):
+        is_excluded = exclusions.excluded_rows(node, request)
+        if is_excluded is None:
+            yield request
+        elif not is_excluded.all():
+            yield request.take(np.flatnonzero(~is_excluded))
 
 
 def _piece_rows(node: Node) -> int:

@@ -31,6 +31,10 @@ class Spec:
     # The most random maps that any row goes through.
     random_maps: int = 0
 
+    # The token after which a packed row starts a new segment, for each kind of record that the
+    # rows come from. None where a record is one document.
+    document_separators: frozenset[int | None] = frozenset({None})
+
     is_endless: bool = False
     # Keys are not indices, so a record key alone does not name a row.
     has_own_order: bool = False
@@ -43,6 +47,7 @@ class Spec:
     needs_one_thread: bool = False
     is_remote: bool = False
     is_packed: bool = False
+    has_excluded_rows: bool = False
     regroups_rows: bool = False  # a row holds other records in each shuffled pass
 
     @property
@@ -73,6 +78,7 @@ _INHERITED_FLAGS = (
     "needs_one_thread",
     "is_remote",
     "is_packed",
+    "has_excluded_rows",
     "regroups_rows",
 )
 
@@ -93,6 +99,7 @@ def spec_over(children: Sequence[Spec], rows: int, names: Sequence[str] = ()) ->
         tokenizer=_common_tokenizer(children, names),
         version=children[0].version if len(children) == 1 else None,
         random_maps=max(child.random_maps for child in children),
+        document_separators=frozenset().union(*(child.document_separators for child in children)),
         **flags,
     )
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -31,11 +31,18 @@ class Record(NamedTuple):
     number: int
 
 
-def walk(node: Node, request: Request) -> Iterator[Visit]:
-    """Every node that reading these rows would visit, each before its children."""
+def walk(
+    node: Node, request: Request, enters: Callable[[Node], bool] = lambda node: True
+) -> Iterator[Visit]:
+    """Every node that reading these rows would visit, each before its children.
+
+    It leaves out the nodes for which `enters` is false, and all below them.
+    """
     pending = [Visit(node, request._replace(draw_salts=None), np.arange(len(request.keys)))]
     while pending:
         visit = pending.pop()
+        if not enters(visit.node):
+            continue
         yield visit
         if not isinstance(visit.node, View) or not len(visit.rows):
             continue
@@ -61,6 +68,13 @@ def records_of(node: Node, request: Request) -> list[list[Record]]:
             if row != NO_ROW:
                 found[row] += records
     return found
+
+
+def sources_in(node: Node) -> list[Source]:
+    """The leaves of the tree."""
+    if isinstance(node, Source):
+        return [node]
+    return [source for child in node.children for source in sources_in(child)]
 
 
 def warm(node: Node, request: Request) -> None:

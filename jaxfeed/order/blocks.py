@@ -4,31 +4,48 @@ from __future__ import annotations
 
 import numpy as np
 
-from jaxfeed.order.permutation import permute
+from jaxfeed.order.permutation import permute, unpermute
 from jaxfeed.support.hashing import Ints, Words, subkeys
 
 BLOCK_ROWS = 128
 WINDOW_STEPS = 128
 
 
-def permute_blocks(index: Ints, length: int, keys: Words) -> Ints:
+def permute_blocks(index: Ints, length: int | Ints, keys: Words) -> Ints:
     """Permutes the blocks of `range(length)`, and the rows within each."""
-    full, tail = divmod(length, BLOCK_ROWS)
-    # The short last block goes anywhere, or every epoch would end with the same rows.
-    tail_start = (keys % np.uint64(full + 1)).astype(np.int64) * BLOCK_ROWS
+    full, tail = np.divmod(np.broadcast_to(length, index.shape), BLOCK_ROWS)
+    tail_start = _tail_start(full, keys)
     in_tail = (index >= tail_start) & (index < tail_start + tail)
     block, row = np.divmod(np.where(index >= tail_start + tail, index - tail, index), BLOCK_ROWS)
-    block[in_tail] = full
-    block[~in_tail] = permute(block[~in_tail], full, keys[~in_tail])
+    block[in_tail] = full[in_tail]
+    block[~in_tail] = permute(block[~in_tail], full[~in_tail], keys[~in_tail])
     row = permute(row, np.where(in_tail, tail, BLOCK_ROWS), subkeys(keys, block))
     return np.asarray(block * BLOCK_ROWS + row)
 
 
-def deal(index: Ints, passes: Ints, slots: Ints) -> Ints:
+def unpermute_blocks(value: Ints, length: int | Ints, keys: Words) -> Ints:
+    """The index that `permute_blocks` takes to `value`."""
+    full, tail = np.divmod(np.broadcast_to(length, value.shape), BLOCK_ROWS)
+    block, row = np.divmod(value, BLOCK_ROWS)
+    in_tail, tail_start = block == full, _tail_start(full, keys)
+    row = unpermute(row, np.where(in_tail, tail, BLOCK_ROWS), subkeys(keys, block))
+    block[~in_tail] = unpermute(block[~in_tail], full[~in_tail], keys[~in_tail])
+    start = block * BLOCK_ROWS
+    return np.where(in_tail, tail_start, np.where(start >= tail_start, start + tail, start)) + row
+
+
+def _tail_start(full_blocks: Ints, keys: Words) -> Ints:
+    """The short last block goes anywhere, or every epoch would end with the same rows."""
+    return (keys % (full_blocks + 1).astype(np.uint64)).astype(np.int64) * BLOCK_ROWS
+
+
+def deal(index: Ints, passes: Ints, slots: Ints | None) -> Ints:
     """Rearranges one window's places so that each slot of the batch gets consecutive ones.
 
-    The arguments are in stream order. No place moves to another pass.
+    The arguments are in stream order. No place moves to another pass, and without slots none moves.
     """
+    if slots is None:
+        return index
     dealt = np.empty_like(index)
     dealt[np.lexsort((slots, passes))] = index
     return dealt

@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from jaxfeed.order.permutation import permute
+from jaxfeed.order.stretches import TokenRanges
 from jaxfeed.support.arrays import bounds_of, bucket, expand, starts_of
 from jaxfeed.support.hashing import Ints, Words, key, subkeys
 
@@ -57,25 +58,36 @@ class ListedExtents:
         return self._bounds[documents], self._bounds[documents + 1]
 
 
-class ConcatPlan:
-    """Joins all documents and cuts them into full rows."""
+class ExtentsWithBos:
+    """The extents of documents that each have one more token at their start."""
 
-    def __init__(self, extents: Extents, width: int) -> None:
-        self._extents, self._width = extents, width
-        self.tokens = extents.total
-        self.rows = -(-self.tokens // width)
+    def __init__(self, extents: Extents, documents: int) -> None:
+        self._extents, self._documents = extents, documents
+        self.total = extents.total + documents
 
-    def pieces(self, rows: Ints, keys: Words | None) -> Pieces:
-        begin = rows * self._width
-        end = np.minimum(begin + self._width, self.tokens)
-        first, last = self._extents.find(np.concatenate([begin, end - 1])).reshape(2, -1)
-        row, offset = expand(last - first + 1)
-        document = first[row] + offset
-        low, high = self._extents.bounds(document)
-        start = np.maximum(low, begin[row])
-        count = np.minimum(high, end[row]) - start
-        pieces = Pieces(row, document, start - low, count, high - low)
-        return pieces if count.all() else Pieces(*(part[count > 0] for part in pieces))
+    def find(self, tokens: Ints) -> Ints:
+        low, high = np.zeros_like(tokens), np.minimum(tokens, self._documents - 1)
+        while (low < high).any():
+            middle = (low + high + 1) >> 1
+            starts_in_time = self.bounds(middle)[0] <= tokens
+            low = np.where(starts_in_time, middle, low)
+            high = np.where(starts_in_time, high, middle - 1)
+        return low
+
+    def bounds(self, documents: Ints) -> tuple[Ints, Ints]:
+        begin, end = self._extents.bounds(documents)
+        return begin + documents, end + documents + 1
+
+
+def pieces_in(extents: Extents, ranges: TokenRanges) -> Pieces:
+    """The parts of documents that make up ranges of the joined tokens."""
+    first, last = extents.find(np.concatenate([ranges.begin, ranges.end - 1])).reshape(2, -1)
+    of_range, offset = expand(last - first + 1)
+    document = first[of_range] + offset
+    low, high = extents.bounds(document)
+    start = np.maximum(low, ranges.begin[of_range])
+    count = np.minimum(high, ranges.end[of_range]) - start
+    return Pieces(ranges.row[of_range], document, start - low, count, high - low)
 
 
 class _Parts:

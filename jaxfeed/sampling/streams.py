@@ -90,7 +90,7 @@ def stream_of(node: Node, order: Order) -> Stream:
 
 def sources_of(mix: Mix, order: Order) -> dict[str, MixSource]:
     return {
-        name: MixSource(stream_of(child, order.inside(name)), first_key)
+        name: MixSource(stream_of(child, order.inside(name, name)), first_key)
         for name, child, first_key in zip(
             mix.names, mix.children, mix.first_keys[:-1].tolist(), strict=True
         )

@@ -52,6 +52,9 @@ CASES = {
     "pad": lambda d: jf.concat([d.narrow, d.wide]).pad("tokens", 9),
     "pad of a map": lambda d: d.wide.map(ones).pad("ones", 3),
     "pack": lambda d: jf.concat([d.narrow, d.wide]).pack(7, targets=True, extra=["weights"]),
+    "pack with a unit": lambda d: d.narrow.pack(4, unit=12, bos_id=70_000, targets=True),
+    "pack with an odd unit": lambda d: d.objects.pack(4, unit=7, bos_id=1),
+    "repeat": lambda d: jf.interleave({"a": d.narrow, "b": d.wide}).random_map(noise).repeat(1.5),
     "whole pack": lambda d: d.narrow.pack(9, mode="whole", targets=True),
     "single pack": lambda d: d.objects.pack(4, mode="single", overlong="split"),
 }

@@ -11,7 +11,7 @@ from jaxfeed import fields
 from jaxfeed.conversion.formats import mapped
 from jaxfeed.conversion.formats.base import Context, Input, Item, Piece, Report
 from jaxfeed.conversion.formats.files import File
-from jaxfeed.datasets import scanning
+from jaxfeed.datasets import exclusions, scanning
 from jaxfeed.datasets.dataset import Dataset, node_of
 from jaxfeed.datasets.reader import read_rows
 from jaxfeed.datasets.sources.foreign import Foreign
@@ -107,7 +107,7 @@ class DatasetRows(Piece):
 
     def read(self, report: Report) -> Iterator[Item]:
         spec, number = self._node.spec, self._start
-        for request in scanning.scan(self._node, self._start, self._stop):
+        for request in scanning.scan_allowed(self._node, self._start, self._stop):
             for row in read_rows(self._node, request):
                 row, size = _snapshot(row, 0)
                 if number == 0 and spec.runs_user_code:
@@ -129,6 +129,8 @@ def from_dataset(data: Dataset) -> Input:
         ]
 
     identity = [data.fingerprint, list(spec.columns)] if is_plain and spec.columns else None
+    if identity and (excluded := exclusions.fingerprint_of_exclusions(node_of(data))):
+        identity.append(excluded)
     # The fingerprint of files that are read in place holds only a sample of their records.
     foreign = [each for each in mapped.sources_of(node_of(data)) if isinstance(each, Foreign)]
     in_place = [File(*file) for each in foreign for file in each.records.files]

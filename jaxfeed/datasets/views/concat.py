@@ -12,6 +12,7 @@ from jaxfeed.datasets.spec import Spec, spec_over
 from jaxfeed.datasets.views.shared_draws import SharedDraws
 from jaxfeed.support import checks
 from jaxfeed.support.arrays import bounds_of, bucket, groups
+from jaxfeed.support.hashing import Ints
 
 
 class Concat(Selection):
@@ -39,6 +40,9 @@ class Concat(Selection):
             used_before = self._shared_draws.are_taken(number, indices) if will_draw else False
             reads.append(self.read_of(number, request, indices, rows, used_before))
         return reads
+
+    def indices_holding(self, number: int, indices: Ints) -> Ints:
+        return indices + int(self._first_rows[number])
 
     @functools.cached_property
     def _shared_draws(self) -> SharedDraws:

@@ -39,7 +39,7 @@ class Interleave(NamedSources):
             keys[rows] += self.children[number].keys_at(
                 positions_in_source[rows],
                 passes[rows],
-                order.inside(self.names[number]),
+                self.order_of(number, order),
                 None if slots is None else slots[rows],
             )
         return keys

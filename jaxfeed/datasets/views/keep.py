@@ -32,25 +32,24 @@ def kept_columns(columns: Columns, names: Sequence[str]) -> Columns:
 class Keep(Transform):
     def __init__(self, child: Node, names: Sequence[str]) -> None:
         self._names = list(names)
-        self._columns = None
-        if child.spec.columns is not None:
-            kept = kept_columns(child.spec.columns, names)
-            # Audio brings its rate.
-            self._names += [rate for rate in rate_fields(kept) if rate not in names]
-            self._columns = kept
+        # Audio brings its rate.
+        rates = rate_fields(child.spec.columns or {})
+        self._rates = [rate for rate in rates if rates[rate] in names and rate not in names]
         super().__init__(child)
 
     def make_spec(self) -> Spec:
-        return self.children[0].spec.replace(columns=self._columns)
+        spec = self.children[0].spec
+        columns = None if spec.columns is None else kept_columns(spec.columns, self._names)
+        return spec.replace(columns=columns)
 
     def assemble(self, request: Request, parts: Sequence[Part]) -> Values:
         # The fields that are left out may be large, or not fit for a batch.
-        if self._columns is None or self.spec.decodes_media or self.spec.runs_user_code:
+        if self.spec.columns is None or self.spec.decodes_media or self.spec.runs_user_code:
             return map(self._pick, parts[0].rows())
         return self._pick(parts[0].batch())
 
     def _pick(self, row: Row) -> Row:
         try:
-            return {name: row[name] for name in self._names}
+            return {name: row[name] for name in self._names + self._rates}
         except KeyError as error:
             raise checks.no_field(error.args[0], row) from None

@@ -2,34 +2,39 @@
 
 from __future__ import annotations
 
-import logging
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from jaxfeed.datasets import scanning
+from jaxfeed.datasets import exclusions, scanning
 from jaxfeed.datasets.batches import Batch
 from jaxfeed.datasets.nodes import NO_ROW, Node, Part, Read, View
 from jaxfeed.datasets.reader import read_rows
-from jaxfeed.datasets.request import Request, Spans
+from jaxfeed.datasets.request import Flags, Order, Request, Spans
 from jaxfeed.datasets.spec import Spec, spec_over
 from jaxfeed.datasets.views.keep import keep
+from jaxfeed.datasets.views.pack_layouts import FittedLayout, JoinedLayout
 from jaxfeed.datasets.views.pack_options import INT32, PackOptions
-from jaxfeed.datasets.views.packed_rows import PackedRows
+from jaxfeed.datasets.views.packed_rows import PackedRows, split_after
 from jaxfeed.errors import InputError
-from jaxfeed.order.packing import ConcatPlan, ListedExtents, Pieces, Plan, SinglePlan, WholePlan
-
-_log = logging.getLogger("jaxfeed")
+from jaxfeed.order.packing import Pieces
+from jaxfeed.support.arrays import starts_of
+from jaxfeed.support.hashing import Ints
 
 
 @dataclass(slots=True, kw_only=True)
 class _PiecesRead(Read):
-    """A read of pieces of documents, and after them of the tokens that follow cut pieces."""
+    """A read of pieces of documents, and after them of the token that follows each cut piece."""
 
     pieces: Pieces
+    # For each piece and each such token: its size, whether it starts with a BOS, which is not
+    # stored, and whether it is of an excluded record, which is not read. None where none is.
+    sizes: Ints
+    has_bos: Flags | None
+    is_excluded: Flags | None
 
 
 class Pack(View):
@@ -37,19 +42,32 @@ class Pack(View):
         _check_documents(documents.spec)
         self.options = options
         documents = keep(documents, options.stored_fields)
-        stored = documents.spec.columns
-        self._columns = None if stored is None else options.packed_columns(stored)
-        self._plan, self.tokens_lost = _make_plan(documents, options)
-        self.tokens = self._plan.tokens
-        self.fill = self.tokens / (self._plan.rows * options.length) if self._plan.rows else 1.0
+        if documents.spec.columns is not None:
+            options.packed_columns(documents.spec.columns)  # raises before any scan
+        self.layout: JoinedLayout | FittedLayout
+        if options.mode == "concat":
+            self.layout = JoinedLayout.of(documents, options)
+        else:
+            self.layout = FittedLayout(documents, options)
+        self.tokens, self.tokens_lost = self.layout.tokens, self.layout.tokens_lost
+        self.fill = self.tokens / (self.layout.rows * options.length) if self.layout.rows else 1.0
         super().__init__(documents)
 
+    def with_layout(self, options: PackOptions, layout: JoinedLayout) -> Pack:
+        """The same documents as they were packed at another time in a run."""
+        changed = copy.copy(self)
+        changed.options, changed.layout = options, layout
+        return changed.with_children(self.children)
+
     def make_spec(self) -> Spec:
-        return spec_over([self.children[0].spec], self._plan.rows).replace(
-            columns=self._columns,
+        documents = self.children[0].spec
+        stored = documents.columns
+        return spec_over([documents], self.layout.rows).replace(
+            columns=None if stored is None else self.options.packed_columns(stored),
             row_bytes=16 * self.options.length,
             is_packed=True,
-            regroups_rows=self.options.mode == "whole",
+            has_excluded_rows=False,
+            regroups_rows=self.layout.regroups_rows,
         )
 
     def identity(self) -> Sequence[Any]:
@@ -64,12 +82,17 @@ class Pack(View):
         options = ", ".join(f"{name}={value!r}" for name, value in self.options.identity().items())
         return f"pack({options}) of {self.children[0].spec.rows} documents"
 
+    def keys_at(
+        self, positions: Ints, passes: Ints, order: Order, slots: Ints | None = None
+    ) -> Ints:
+        if isinstance(self.layout, JoinedLayout):
+            return self.layout.keys_at(positions, passes, order, slots)
+        return super().keys_at(positions, passes, order, slots)
+
     def resolve(self, request: Request) -> Sequence[Read]:
         request.stopwatch.enter("pack")
-        regroups = self.spec.regroups_rows and request.order.shuffle
-        grouping = request.order.hash_keys("regroup", request.passes) if regroups else None
-        pieces = self._plan.pieces(request.keys, grouping)
-        if not pieces.size.all():  # an empty document with a row of its own
+        pieces = self.layout.pieces(request)
+        if not pieces.size.all():  # an empty document
             pieces = Pieces(*(part[pieces.size > 0] for part in pieces))
         rows, documents, starts, sizes, lengths = pieces
         if self.options.targets:  # the last token of a cut piece predicts the one after it
@@ -78,18 +101,39 @@ class Pack(View):
             documents = np.append(documents, documents[cut])
             starts = np.append(starts, (starts + sizes)[cut])
             sizes = np.append(sizes, np.ones_like(cut))
+        spans, has_bos = Spans(self.options.stored_fields, starts, sizes), None
+        if self.options.bos_id is not None:
+            has_bos = starts == 0
+            spans = spans._replace(start=np.maximum(starts - 1, 0), size=sizes - has_bos)
         read = self.read_of(0, request, documents, rows)
-        with_spans = read.request._replace(spans=Spans(self.options.stored_fields, starts, sizes))
-        return [_PiecesRead(read.child, with_spans, rows, pieces=pieces)]
+        is_excluded = exclusions.excluded_rows(read.child, read.request)
+        wanted = read.request._replace(spans=spans)
+        if is_excluded is not None:
+            wanted, rows = wanted.take(np.flatnonzero(~is_excluded)), rows[~is_excluded]
+        return [
+            _PiecesRead(
+                read.child,
+                wanted,
+                rows,
+                pieces=pieces,
+                sizes=sizes,
+                has_bos=has_bos,
+                is_excluded=is_excluded,
+            )
+        ]
 
     def assemble(self, request: Request, parts: Sequence[Part]) -> Batch:
         options, read = self.options, parts[0].read
-        assert isinstance(read, _PiecesRead)
-        values = parts[0].spans() if len(read.pieces.row) else self._no_tokens()
+        assert isinstance(read, _PiecesRead) and read.request.spans is not None
+        values = parts[0].spans() if read.request.spans.size.any() else self._no_tokens()
         request.stopwatch.enter("pack")
-        tokens = values[options.field]
-        self._check_tokens(tokens)
-        rows = PackedRows(read.pieces, len(request.keys), options.length)
+        self._check_tokens(values[options.field])
+        if read.has_bos is not None or read.is_excluded is not None:
+            values = self._with_unread_tokens(values, read)
+        (separator,), pieces = self.spec.document_separators, read.pieces
+        if separator is not None:
+            pieces, values = split_after(values[options.field] == separator, pieces, values)
+        rows, tokens = PackedRows(pieces, len(request.keys), options.length), values[options.field]
         batch = {
             options.field: rows.spread(tokens, options.pad_id, np.int32),
             "segment_ids": rows.segment_ids,
@@ -102,16 +146,44 @@ class Pack(View):
             batch["loss_mask"] = rows.shifted(rows.spread(is_predicted), is_predicted, False)
             if request.filler is not None:  # here, because a map may rename the field
                 batch["loss_mask"][request.filler] = False
-        return batch | {name: rows.spread(values[name]) for name in options.extra}
+        batch |= {name: rows.spread(values[name]) for name in options.extra}
+        if read.is_excluded is not None:
+            is_padding = rows.spread(read.is_excluded.repeat(read.sizes))
+            for name, array in batch.items():
+                is_token = name == options.field or (name == "targets" and options.targets)
+                array[is_padding] = options.pad_id if is_token else 0
+        return batch
 
-    def _no_tokens(self) -> dict[str, NDArray[Any]]:
+    def _with_unread_tokens(self, values: Batch, read: _PiecesRead) -> Batch:
+        """The values with each BOS in its place, and with zeros for excluded records."""
+        is_read = np.ones(read.sizes.sum(), bool)
+        has_bos = np.zeros(len(read.sizes), bool) if read.has_bos is None else read.has_bos
+        bos_places = starts_of(read.sizes)[has_bos]
+        is_read[bos_places] = False
+        if read.is_excluded is not None:
+            is_read[read.is_excluded.repeat(read.sizes)] = False
+        filled = {}
+        for name, array in values.items():
+            dtype = np.int32 if name == self.options.field else array.dtype
+            filled[name] = np.zeros((len(is_read), *array.shape[1:]), dtype)
+            filled[name][is_read] = array
+        if self.options.bos_id is not None:
+            filled[self.options.field][bos_places] = self.options.bos_id
+        return filled
+
+    def _no_tokens(self) -> Batch:
         """Empty arrays of the types that the documents have."""
-        documents = self.children[0]
+        documents, names = self.children[0], self.options.stored_fields
+        if documents.spec.columns is not None:
+            types: dict[str, Any] = {name: documents.spec.columns[name].type for name in names}
+            return {
+                name: np.empty((0, *kind.shape[1:]), kind.dtype) for name, kind in types.items()
+            }
         longest = np.array([scanning.lengths(documents, self.options.field).argmax()])
         (row,) = read_rows(documents, scanning.request_for(documents, longest))
-        return {name: np.asarray(row[name])[:0] for name in self.options.stored_fields}
+        return {name: np.asarray(row[name])[:0] for name in names}
 
-    def _check_tokens(self, tokens: NDArray[Any]) -> None:
+    def _check_tokens(self, tokens: Any) -> None:
         field = self.options.field
         if len(tokens) and not np.can_cast(tokens.dtype, np.int32):
             are_integers = tokens.dtype.kind in "iu"
@@ -133,28 +205,8 @@ def _check_documents(spec: Spec) -> None:
         )
     if spec.is_packed:
         raise InputError("These rows are packed already. Pack the documents, once.")
-
-
-def _make_plan(documents: Node, options: PackOptions) -> tuple[Plan, int]:
-    """The plan, and the number of tokens that it leaves out."""
-    if options.mode == "concat":
-        extents = documents.extents(options.field)
-        extents = extents or ListedExtents(scanning.lengths(documents, options.field))
-        return ConcatPlan(extents, options.length), 0
-    lengths = scanning.lengths(documents, options.field)
-    too_long = np.flatnonzero(lengths > options.length)
-    if len(too_long) and options.overlong == "raise":
+    if len(spec.document_separators) > 1:
         raise InputError(
-            f"{len(too_long):,} documents are longer than a row of {options.length}; the first is "
-            f"document {too_long[0]}, with {lengths[too_long[0]]} tokens. Use longer rows, or pass "
-            'overlong="split", "truncate" or "drop".'
+            "These sources end their documents in different ways, as token files with and "
+            "without eos_id do. Pack each of them, and then combine them."
         )
-    planner = WholePlan if options.mode == "whole" else SinglePlan
-    plan, total = planner(lengths, options.length, options.overlong), int(lengths.sum())
-    lost = total - plan.tokens
-    if lost:
-        _log.warning(
-            f"pack with overlong={options.overlong!r} loses {lost} of {total} tokens "
-            f"({lost / total:.2%}), from {len(too_long)} documents longer than {options.length}."
-        )
-    return plan, lost

@@ -29,6 +29,8 @@ class PackOptions:
     extra: tuple[str, ...]
     overlong: str
     pad_id: int
+    unit: int
+    bos_id: int | None
 
     @classmethod
     def checked(
@@ -41,9 +43,14 @@ class PackOptions:
         extra: Sequence[str],
         overlong: str,
         pad_id: int,
+        unit: int | None,
+        bos_id: int | None,
     ) -> PackOptions:
+        length = checks.integer("length", length, 1, _LONGEST_ROW)
+        if unit is not None and mode != "concat":
+            raise InputError('unit is for mode="concat". The other modes shuffle documents.')
         options = cls(
-            checks.integer("length", length, 1, _LONGEST_ROW),
+            length,
             field,
             checks.choice("mode", mode, ("concat", "whole", "single")),
             checks.flag("targets", targets),
@@ -51,6 +58,8 @@ class PackOptions:
             (extra,) if isinstance(extra, str) else tuple(extra),
             checks.choice("overlong", overlong, ("raise", "split", "truncate", "drop")),
             checks.integer("pad_id", pad_id, INT32.min, INT32.max),
+            length if unit is None else checks.integer("unit", unit, 1, 2**40),
+            None if bos_id is None else checks.integer("bos_id", bos_id, 0, INT32.max),
         )
         options._check_together()
         return options
@@ -80,7 +89,7 @@ class PackOptions:
 
     def identity(self) -> dict[str, Any]:
         """What the fingerprint hashes. Options that give the same rows are made the same."""
-        return {
+        identity = {
             "length": self.length,
             "field": self.field,
             "mode": self.mode,
@@ -90,6 +99,11 @@ class PackOptions:
             "overlong": "split" if self.mode == "concat" else self.overlong,
             "pad_id": self.pad_id,
         }
+        if self.unit != self.length:
+            identity["unit"] = self.unit
+        if self.bos_id is not None:
+            identity["bos_id"] = self.bos_id
+        return identity
 
     def packed_columns(self, stored: Columns) -> Columns:
         """The columns of rows that are packed from documents with these columns."""

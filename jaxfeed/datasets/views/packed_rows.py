@@ -71,3 +71,23 @@ class PackedRows:
             padding = self._padding.reshape(self._shape + (1,) * (rows.ndim - 2))
             np.copyto(rows, np.full((), pad, rows.dtype), where=padding)
         return rows
+
+
+def split_after(
+    is_end: NDArray[np.bool_], pieces: Pieces, values: dict[str, NDArray[Any]]
+) -> tuple[Pieces, dict[str, NDArray[Any]]]:
+    """Smaller pieces, and their values, if a document ends at each value where `is_end` holds."""
+    piece_ends = pieces.size.cumsum()
+    count = int(pieces.size.sum())
+    ends = np.union1d(piece_ends, np.flatnonzero(is_end[:count]) + 1)
+    whole = piece_ends.searchsorted(ends)
+    was_cut = pieces.start + pieces.size < pieces.length
+    is_cut = was_cut[whole] & (ends == piece_ends[whole]) & ~is_end[ends - 1]
+    sizes = np.diff(ends, prepend=0)
+    # What follows a cut piece is no longer its successor if the piece ends a document.
+    is_lost = is_end[piece_ends[was_cut] - 1]
+    if len(is_end) > count and is_lost.any():
+        lost = count + np.flatnonzero(is_lost)
+        values = {name: np.delete(array, lost, axis=0) for name, array in values.items()}
+    starts = np.zeros_like(sizes)
+    return Pieces(pieces.row[whole], pieces.document[whole], starts, sizes, sizes + is_cut), values

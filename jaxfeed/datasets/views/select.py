@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxfeed.datasets import scanning, tracing
+from jaxfeed.datasets import exclusions, scanning, tracing
 from jaxfeed.datasets.functions import function_of
 from jaxfeed.datasets.nodes import Node, Read, Selection
 from jaxfeed.datasets.reader import read_rows
@@ -55,6 +55,12 @@ class Subset(Selection):
         used_before = self._is_repeat[request.keys] if will_draw else False
         return [self.read_of(0, request, self._indices[request.keys], used_before=used_before)]
 
+    def indices_holding(self, number: int, indices: Ints) -> Ints:
+        chosen = self._indices
+        if isinstance(chosen, range):
+            return np.array([chosen.index(i) for i in indices.tolist() if i in chosen], np.int64)
+        return np.flatnonzero(np.isin(chosen, indices))
+
     @functools.cached_property
     def _is_repeat(self) -> Flags:
         """Whether an earlier row has the same index."""
@@ -66,8 +72,9 @@ class Subset(Selection):
 def _length_for_subsets(node: Node) -> int:
     if node.spec.regroups_rows and not node.spec.is_endless:
         raise InputError(
-            'The rows of a "whole" pack hold other documents in every shuffled epoch, so subsets '
-            "of them would leak into each other. Select or split the documents, then pack each."
+            'The rows of a "whole" pack, or of one whose unit is no multiple of its length, hold '
+            "other documents in every shuffled epoch, so subsets of them would leak into each "
+            "other. Select or split the documents, then pack each."
         )
     return node.spec.length
 
@@ -107,6 +114,8 @@ def _checked_indices(chosen: ArrayLike | range, length: int) -> Ints:
 def filter_rows(node: Node, fn: object) -> Subset:
     function, stage = function_of(fn, "filter")
     mask, done = np.empty(_length_for_subsets(node), bool), 0
+    # Exclusions must change neither the rows nor the fingerprint.
+    chosen_from, node = node, exclusions.without_exclusions(node)
     with progress("filter", len(mask), " rows") as bar:
         for request in scanning.scan(node):
             for number, row in enumerate(read_rows(node, request)):
@@ -116,7 +125,7 @@ def filter_rows(node: Node, fn: object) -> Subset:
                     raise tracing.failure(node, request, number, stage, error) from error
             done += len(request.keys)
             bar.update(len(request.keys))
-    return select(node, mask)
+    return select(chosen_from, mask)
 
 
 def split(node: Node, fractions: Mapping[str, float], seed: int) -> dict[str, Subset]:

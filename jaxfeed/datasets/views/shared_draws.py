@@ -78,7 +78,7 @@ def _draws(node: Node, indices: Ints) -> Iterator[tuple[_Seeding, Ints, Ints]]:
     """For each random map that these rows go through: its seeding, which rows, and their keys."""
     for visit in tracing.walk(node, scanning.request_for(node, indices)):
         if isinstance(visit.node, RandomMap):
-            seeding = _Seeding(visit.request.order.source, visit.node.number)
+            seeding = _Seeding(visit.request.order.seeded_as, visit.node.number)
             yield seeding, visit.rows, visit.request.keys
 
 
