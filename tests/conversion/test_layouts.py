@@ -357,6 +357,14 @@ def test_metadata_is_found_whatever_its_size_and_keeps_splits_apart(tmp_path, ca
     assert converted(tmp_path / "b") == {"train": "x/train/0.png", "val": "x/val/0.png"}
 
 
+def test_metadata_as_a_spreadsheet_saves_it_or_broken(tmp_path):
+    write(tmp_path, "a/0.png b/0.png", {"metadata.csv": "File Name;n\r\nb\\0.png;1\r\n"})
+    assert converted(tmp_path) == {"train": "b/0.png"}
+    (tmp_path / "metadata.csv").unlink()
+    with pytest.raises(jf.InputError, match="metadata.jsonl, line 1"):
+        converted(write(tmp_path, {"metadata.jsonl": "{'file_name': 'a/0.png'}\n"}))
+
+
 def test_metadata_pairs_images_with_masks(store, tmp_path):
     table = "file_name,mask_file_name\nimages/0.png,masks/0.png\n"
     data = store(write(tmp_path, "images/0.png masks/0.png", {"metadata.csv": table}))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from jaxfeed.storage.codec import MAX_RECORD_BYTES
 from jaxfeed.support.paths import is_url
 
 _MAIN_COLUMNS = ("file_name", "filename", "file", "path")
+_SPELLED_OUT = re.compile(r"\s*file[ _-]?name\s*", re.IGNORECASE)
 
 
 def parsed_rows(piece: Piece) -> Iterator[Item]:
@@ -39,7 +41,10 @@ def _parsed(piece: Piece, item: Any) -> Any:
 
 
 def main_column(row: Mapping[str, Any]) -> str | None:
-    return next((key for key in _MAIN_COLUMNS if key in row), None)
+    """The column "file_name" or the like, also as a spreadsheet's "File Name"."""
+    if exact := next((key for key in _MAIN_COLUMNS if key in row), None):
+        return exact
+    return next((key for key in row if _SPELLED_OUT.fullmatch(key)), None)
 
 
 def file_columns(row: Any) -> list[str]:

@@ -9,7 +9,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from jaxfeed.conversion.formats import detection, metadata
-from jaxfeed.conversion.formats.base import Context, Input, Piece, read_errors
+from jaxfeed.conversion.formats.base import BadRow, Context, Input, Piece, read_errors
 from jaxfeed.conversion.formats.files import File
 from jaxfeed.conversion.formats.members import Member
 from jaxfeed.conversion.layouts import kinds, split_names
@@ -26,6 +26,7 @@ class _Named(NamedTuple):
 
     all: dict[str, None]
     first: dict[str, None]
+    bad_rows: list[int]
 
 
 def _read(folder: Folder) -> Reading | None:
@@ -39,8 +40,8 @@ def _read(folder: Folder) -> Reading | None:
         return None
     named = {name: _named_by(folder, folder.files[name]) for name in tables}
     wanted = {url for each in named.values() for url in each.all}
-    if not wanted:
-        return None
+    if not wanted and not any(each.bad_rows for each in named.values()):
+        return None  # a table of something else. A broken one is reported with its first row.
     first = [_media_kind(File(url, 0, "")) for each in named.values() for url in each.first]
     kind = next((k for k in [*first, *media.values()] if k in detection.MEDIA), "image")
     kind = folder.format.name if folder.format else kind
@@ -73,11 +74,13 @@ def _media_kind(file: File) -> str | None:
 
 def _named_by(folder: Folder, table: File) -> _Named:
     detection.refuse_pointers([table])
-    named = _Named({}, {})
+    named = _Named({}, {}, [])
     source = detection.of_files([table], None, folder.options)
     with read_errors(table.url):
         for piece in source.pieces(Context.for_a_look(table)):
-            for _, row, _ in metadata.parsed_rows(piece):
+            for number, row, _ in metadata.parsed_rows(piece):
+                if isinstance(row, BadRow):
+                    named.bad_rows.append(number)
                 values = [row[key] for key in metadata.file_columns(row) if row[key] is not None]
                 urls = [metadata.named_url(table.folder, value) for value in values]
                 named.all.update(dict.fromkeys(urls))

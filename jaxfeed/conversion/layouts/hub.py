@@ -17,7 +17,7 @@ from jaxfeed.support import checks
 
 OTHER_SUBSET = "the card does not list it for this subset"
 
-_FRONT_MATTER = re.compile(r"\s*---[ \t]*\r?\n(.*?)\r?\n---", re.DOTALL)
+_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)\n---", re.DOTALL)
 _SHARD = re.compile(r"((?:.*/)?)([^/]+?)-\d{5}-of-\d{5}[^/]*")
 _MOST_CARD_BYTES = 16 << 20
 _MOST_PATTERNS = 100_000
@@ -68,7 +68,7 @@ def _by_card(folder: Folder) -> Reading | None:
 def _subsets(card: File) -> dict[str, dict[str, Any]]:
     with read_errors(card.url):
         text = card.head(_MOST_CARD_BYTES).decode("utf-8-sig", "replace")
-    found = _FRONT_MATTER.match(text)
+    found = _FRONT_MATTER.match("\n".join(text.splitlines()))
     if not found or not re.search(r"^configs:", found[1], re.MULTILINE):
         return {}
     try:
