@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxfeed.building.filler import replace_excluded
 from jaxfeed.building.forms import SampledForm, form_of
 from jaxfeed.building.plans import Plan, PlanSource, Rows
 from jaxfeed.building.skipping import Salvager
 from jaxfeed.building.warming import Warmer
 from jaxfeed.datasets import batches
 from jaxfeed.datasets.batches import Batch
+from jaxfeed.datasets.nodes import Node
 from jaxfeed.datasets.reader import read_batch
 from jaxfeed.datasets.request import Flags, Stopwatch
 from jaxfeed.errors import InputError, JaxfeedError
@@ -42,7 +44,8 @@ class Job:
 class Built(NamedTuple):
     step: int
     batch: Batch
-    sources: Ints  # of each row that is not filler, as places in the spec's `source_names`
+    sources: Ints  # of each row that is not filler, as places in `source_names`
+    source_names: tuple[str, ...]
     skipped: list[JaxfeedError]
 
 
@@ -58,9 +61,8 @@ class Result(NamedTuple):
 class Builder:
     def __init__(self, sampler: PlanSource, options: BuildOptions) -> None:
         self._sampler, self._options = sampler, options
-        spec = sampler.node.spec
-        self._warmer = Warmer(sampler) if spec.is_remote else None
-        self._sampled_form = SampledForm(sampler.node) if spec.columns is None else None
+        self._warmer = Warmer(sampler) if sampler.node.spec.is_remote else None
+        self._sampled_forms: dict[Node, SampledForm] = {}
         _let_glibc_reuse_large_blocks()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -75,8 +77,7 @@ class Builder:
         stopwatch = ACTIVITY[job] = Stopwatch()
         built: list[Built] = []
         failure = None
-        # Without exact columns, a batch's form would depend on the steps that are read with it.
-        most = job.steps if self._sampler.node.spec.has_exact_columns else 1
+        most = job.steps
         try:
             while len(built) < job.steps:
                 count = min(most, job.steps - len(built))
@@ -100,14 +101,17 @@ class Builder:
         if self._warmer and plan.order.shuffle == "blocks":
             stopwatch.enter("read")
             self._warmer.around(step, plan, slots)
+        # Without exact columns, a batch's form would depend on the steps that are read with it.
+        most = most if plan.node.spec.has_exact_columns else 1
         built = self._read_steps(plan, step, most, stopwatch)
-        if self._sampled_form and len(slots) < plan.batch_size:
+        if plan.node.spec.columns is None and len(slots) < plan.batch_size:
+            sampled = self._sampled_forms.setdefault(plan.node, SampledForm(plan.node))
             own = form_of(built[0].batch)
             if self._options.adds_mask:
                 del own[(MASK,)]
-            if not self._sampled_form.vouches_for(own):
+            if not sampled.vouches_for(own):
                 (whole,) = self._read_steps(self._sampler.global_plan(step), step, 1, stopwatch)
-                self._sampled_form.check_global(step, own, form_of(whole.batch))
+                sampled.check_global(step, own, form_of(whole.batch))
                 return [built[0]._replace(batch=batches.take(whole.batch, slots))]
         return built
 
@@ -118,6 +122,8 @@ class Builder:
         is_real = plan.is_real[chosen].flatten()
         rows = Rows(plan.rows.keys[chosen].ravel(), plan.rows.passes[chosen].ravel())
         self._sampler.check_sources(step, rows)
+        if plan.node.spec.has_excluded_rows:
+            rows, is_real = replace_excluded(self._sampler, plan, step, rows, is_real)
         skipped: list[JaxfeedError] = []
         try:
             filler = None if is_real.all() else ~is_real
@@ -130,10 +136,11 @@ class Builder:
         stopwatch.enter("stack")
         self._mark_filler(plan, batch, is_real)
         sources, built = plan.node.source_of(rows.keys), []
+        names = plan.node.spec.source_names
         for number in range(steps):
             own = slice(number * width, (number + 1) * width)
             built.append(
-                Built(step + number, row_of(batch, own), sources[own][is_real[own]], skipped)
+                Built(step + number, row_of(batch, own), sources[own][is_real[own]], names, skipped)
             )
         return built
 

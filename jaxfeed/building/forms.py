@@ -15,6 +15,7 @@ import numpy as np
 
 from jaxfeed.datasets import batches
 from jaxfeed.datasets.batches import Batch
+from jaxfeed.datasets.exclusions import excluded_rows
 from jaxfeed.datasets.nodes import Node
 from jaxfeed.datasets.reader import read_batch
 from jaxfeed.datasets.request import Order, Request, Stopwatch
@@ -92,14 +93,19 @@ class SampledForm:
             return self._form
 
     def _read_sample(self) -> Form:
-        sources = drawn_keys(self._node)
+        sources = drawn_keys(self._node) or [range(self._node.spec.rows)]
         each = max(1, SAMPLE_ROWS // len(sources))
         keys = np.concatenate([keys.start + spread_sample(len(keys), each) for keys in sources])
         salts = np.zeros(len(keys), np.uint64)
         request = Request(keys, np.zeros_like(keys), Order(), Stopwatch(), draw_salts=salts)
-        batch = self._try(request)
+        is_excluded = excluded_rows(self._node, request)
+        if is_excluded is not None:
+            request = request.take(np.flatnonzero(~is_excluded))
+        batch = self._try(request) if len(request.keys) else None
         if batch is None:  # a bad row is for the step that holds it to report
-            sound = [row for row in range(len(keys)) if self._try(request.only(row)) is not None]
+            sound = [
+                row for row in range(len(request.keys)) if self._try(request.only(row)) is not None
+            ]
             batch = self._try(request.take(np.array(sound))) if sound else None
         return form_of(batch or {})
 

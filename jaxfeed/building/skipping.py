@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxfeed.building.filler import allowed
 from jaxfeed.building.plans import Plan, PlanSource, Rows
 from jaxfeed.datasets import batches
 from jaxfeed.datasets.batches import Batch, Placed
 from jaxfeed.datasets.reader import read_batch
 from jaxfeed.datasets.request import Flags, Request, Stopwatch
-from jaxfeed.errors import JaxfeedError
+from jaxfeed.errors import JaxfeedError, RecordError
 
 _log = logging.getLogger("jaxfeed")
 
@@ -50,10 +51,16 @@ class Salvager:
 
     def _filler(self, step: int, stopwatch: Stopwatch) -> Batch:
         """The global batch's first row that loads; failing that, one from a nearby step."""
-        tries = 0
-        for other in itertools.chain(range(step, -1, -1), itertools.count(step + 1)):
+        tries, columns = 0, self._sampler.global_plan(step).node.spec.columns
+
+        def fits(other: int) -> bool:
+            """Not past a change of the rows' length."""
+            return self._sampler.global_plan(other).node.spec.columns == columns
+
+        earlier, later = range(step, -1, -1), itertools.count(step + 1)
+        for other in itertools.chain(*(itertools.takewhile(fits, way) for way in (earlier, later))):
             plan = self._sampler.global_plan(other)
-            rows = plan.rows.take(plan.is_real & (plan.rows.keys >= 0))
+            rows = allowed(plan, plan.rows.take(plan.is_real))
             request = plan.request(rows, stopwatch, np.ones(len(rows.keys), bool))
             for row in range(len(rows.keys)):
                 outcome = _try(plan, request.only(row))
@@ -63,7 +70,7 @@ class Salvager:
                 if tries > max(len(rows.keys), min(self._max_errors, _MOST_FILLER_TRIES)):
                     outcome.add_note(f"None of the {tries} rows in and around step {step} loads.")
                     raise outcome
-        raise AssertionError("unreachable")
+        raise RecordError(f"None of the {tries} rows in and around step {step} loads.")
 
 
 def _try(plan: Plan, request: Request) -> Batch | JaxfeedError:

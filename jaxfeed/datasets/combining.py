@@ -50,7 +50,12 @@ def interleave(
     return dataset_of(Interleave(_named_nodes("interleave", datasets), order))
 
 
-def mix(datasets: Mapping[str, Dataset], weights: Weights | None = None) -> Dataset:
+def mix(
+    datasets: Mapping[str, Dataset],
+    weights: Weights | None = None,
+    *,
+    order: Literal["even", "shuffled"] = "even",
+) -> Dataset:
     """Draws rows from the sources by weight, for ever. Each source cycles on its own.
 
     A mix has no length. Its `keep`, `map`, `random_map` and `pad` apply to each source.
@@ -59,13 +64,15 @@ def mix(datasets: Mapping[str, Dataset], weights: Weights | None = None) -> Data
         datasets: Datasets or other mixes, by name.
         weights: A number from 0 up for each name; by default all are equal. It may also be a
             schedule of such dicts, keyed by the number of rows drawn from this mix.
+        order: With `"even"` the sources take turns in a fixed pattern. `"shuffled"` permutes the
+            turns by the feed's seed, so that which sources meet in a batch is not periodic.
 
     Example:
         >>> data = jf.mix({"a": numbers[:5], "b": numbers[9:]}, {"a": 3, "b": 1})
         >>> jf.Feed(data, 8).batch_at(0)["x"].tolist()
         [0, 1, 9, 2, 3, 4, 9, 0]
     """
-    return dataset_of(Mix(_named_nodes("mix", datasets), weights))
+    return dataset_of(Mix(_named_nodes("mix", datasets), weights, order))
 
 
 def _named_nodes(caller: str, datasets: Mapping[str, Dataset]) -> dict[str, Node]:

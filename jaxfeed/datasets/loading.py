@@ -62,7 +62,8 @@ def load(
             f"{folder} has no version {number}, only {checks.listing(by_number)}. "
             "Appending keeps older versions; overwriting does not."
         )
-    return dataset_of(Stored(folder, by_number[number], decode, cache))
+    earlier = [stored for stored in versions if stored.number < number]
+    return dataset_of(Stored(folder, by_number[number], decode, cache, earlier))
 
 
 def split_name(split: Any) -> str:

@@ -252,3 +252,10 @@ class Transform(View):
         # Otherwise a view that moves rows would get its child's fingerprint, with no error.
         if "resolve" in vars(cls):
             raise TypeError(f"{cls.__name__} chooses its rows, so make it a View or a Selection.")
+
+
+def below_transforms(node: Node) -> Node:
+    """The node that decides which rows there are."""
+    while isinstance(node, Transform):
+        node = node.children[0]
+    return node

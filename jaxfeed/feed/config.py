@@ -28,7 +28,7 @@ _KINDS = {
     "path": ("split", "decode", "version", "cache_dir", "cache_size"),
     "concat": (),
     "interleave": ("order",),
-    "mix": ("weights",),
+    "mix": ("weights", "order"),
 }
 
 
@@ -84,6 +84,8 @@ _STEPS: dict[str, tuple[Callable[..., Any], str | None]] = {
     "select": (lambda data, indices: data.select(indices), None),
     "filter": (_filter, None),
     "split": (_split, None),
+    "repeat": (Dataset.repeat, None),
+    "exclude": (Dataset.exclude, None),
     "pad": (Dataset.pad, None),
     "pack": (Dataset.pack, None),
     "image.resize": (image.resize, "map"),

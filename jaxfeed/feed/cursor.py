@@ -21,6 +21,7 @@ from jaxfeed.sampling import restoring, state
 from jaxfeed.sampling.agreement import Facts, HostGroup, SaveCheck, facts_of
 from jaxfeed.sampling.sampler import Sampler
 from jaxfeed.sampling.state import State
+from jaxfeed.sampling.usage import passes_per_source
 from jaxfeed.support.hashing import Ints
 from jaxfeed.support.locks import ProcessLock
 
@@ -49,7 +50,7 @@ class Cursor:
         self._skipped = SkippedRows(options.building.max_errors)
         self._rows_per_source: collections.Counter[str] = collections.Counter()
         self._uncounted_sources: list[Ints] = []
-        self._first_form: _Form | None = None
+        self._uncounted_names: tuple[str, ...] = ()
         self._save_check = SaveCheck(options.group)
         # Without a sharding, nothing says that the other hosts run this feed too.
         has_sharding = not isinstance(options.host, NumpyHost)
@@ -64,6 +65,7 @@ class Cursor:
         host, building, parallelism, _ = self.options
         prefetcher = Prefetcher(sampler, building, host, parallelism, self._timings)
         self._close_prefetcher = weakref.finalize(self, prefetcher.close)
+        self._first_forms: dict[int, _Form] = {}
         self.sampler, self._prefetcher = sampler, prefetcher
 
     def take(self, end: int | None = None) -> Batch:
@@ -103,7 +105,6 @@ class Cursor:
             sampler = restoring.restore(saved, self.sampler)
             if sampler is not self.sampler:
                 close_earlier = self._close_prefetcher
-                self._count_rows()
                 self._follow(sampler)
                 close_earlier()
             self.step = saved.step
@@ -130,6 +131,7 @@ class Cursor:
             "wait_seconds": self._timings.waited,
             "stage_seconds": dict(self._timings.by_stage),
             "rows_per_source": {name: self._rows_per_source[name] for name in names},
+            "passes_per_source": passes_per_source(self.sampler, self.step),
             "errors_skipped": self._skipped.count,
             "workers": self.options.parallelism.workers,
             "threads": self.options.parallelism.threads,
@@ -138,8 +140,10 @@ class Cursor:
     def _count(self, built: Built) -> None:
         if built.skipped:
             self._skipped.add(built.step, built.skipped)
-        if len(self._uncounted_sources) >= _BATCHES_PER_COUNT:
+        has_other_names = built.source_names != self._uncounted_names
+        if has_other_names or len(self._uncounted_sources) >= _BATCHES_PER_COUNT:
             self._count_rows()
+            self._uncounted_names = built.source_names
         self._uncounted_sources.append(built.sources)
         self._batches += 1
 
@@ -147,8 +151,7 @@ class Cursor:
         sources, self._uncounted_sources = self._uncounted_sources, []
         if sources:
             counts = np.bincount(np.concatenate(sources)).tolist()
-            names = self.sampler.node.spec.source_names
-            self._rows_per_source.update(dict(zip(names, counts, strict=False)))
+            self._rows_per_source.update(dict(zip(self._uncounted_names, counts, strict=False)))
 
     def _check_form(self, batch: Batch) -> None:
         """Without a schema, fields must not change between steps, nor on devices their shapes."""
@@ -157,7 +160,8 @@ class Cursor:
         arrays = {}
         if not isinstance(self.options.host, NumpyHost):
             arrays = {path: f"{x.dtype} {x.shape[1:]}" for path, x in batches.flatten(batch)}
-        first = self._first_form = self._first_form or _Form(list(batch), arrays)
+        stage = self.sampler.batching.range_of(self.step).stage
+        first = self._first_forms.setdefault(stage, _Form(list(batch), arrays))
         if batch.keys() != set(first.fields):
             raise batches.different_fields(first.fields, list(batch))
         for path, form in arrays.items():

@@ -23,6 +23,7 @@ from jaxfeed.feed.cursor import Cursor, CursorOptions
 from jaxfeed.feed.prefetch import Parallelism
 from jaxfeed.sampling.agreement import HostGroup
 from jaxfeed.sampling.explain import Origin, explain
+from jaxfeed.sampling.find import find
 from jaxfeed.sampling.sampler import Sampler
 from jaxfeed.sampling.settings import OnChange, Settings, Shuffle, checked_node
 from jaxfeed.support import checks
@@ -47,7 +48,8 @@ class Feed:
 
     Args:
         data: A dataset from `jaxfeed.load`, `convert`, `from_source` or `mix`, or a view of one.
-        batch_size: The rows of the global batch, over all hosts.
+        batch_size: The rows of the global batch, over all hosts. A dict such as
+            `{0: 256, 1000: 512}` gives the size from each step on.
         shuffle: True for a full permutation that is new in each epoch. `"blocks"` keeps reads
             near each other, for object stores.
         seed: Decides the order, and the draws of random maps. It is the same on every host.
@@ -64,7 +66,8 @@ class Feed:
         prefetch: How many jobs are built ahead. With maps, a job is one batch.
         on_error: `"skip"` turns a row that cannot be decoded or transformed into filler.
         max_errors: The most rows that this host may skip.
-        on_change: `"continue"` lets a restore accept other weights and sources of a mix.
+        on_change: `"continue"` lets a restore of an endless feed accept other weights, sources
+            that come, go, grow or are renamed, and another length of packed rows.
         timeout: The seconds to wait for a batch before raising `WorkerError`.
         check_hosts: Hosts compare their data and options, and at a save their steps too, and
             raise `StateMismatchError` if one differs. False turns that off.
@@ -86,7 +89,7 @@ class Feed:
     def __init__(
         self,
         data: Dataset,
-        batch_size: int,
+        batch_size: int | Mapping[int, int],
         *,
         shuffle: Shuffle = False,
         seed: int = 0,
@@ -108,7 +111,7 @@ class Feed:
         sampler = Sampler._of_feed(data, batch_size, settings, on_change)
         skips = checks.choice("on_error", on_error, ("raise", "skip")) == "skip"
         building = BuildOptions(
-            adds_mask=skips or settings.pads,
+            adds_mask=skips or settings.pads or node.spec.has_excluded_rows,
             skips_errors=skips,
             max_errors=checks.integer("max_errors", max_errors),
         )
@@ -172,6 +175,8 @@ class Feed:
         """The steps in a full epoch."""
         if self.sampler.history.settings.repeat:
             raise NoLengthError("A feed that repeats or mixes is endless, so it has no length.")
+        if self.sampler.sizes.is_schedule:
+            raise NoLengthError("Under a schedule of batch sizes, epochs have no one length.")
         return self.sampler.batching.steps_per_epoch()
 
     def __bool__(self) -> bool:
@@ -242,6 +247,26 @@ class Feed:
         """
         return explain(self.sampler, self._checked_step(step))
 
+    def find(
+        self, record: int, source: str = "", *, steps: int, dataset: Dataset | None = None
+    ) -> list[tuple[int, int]]:
+        """The `(step, row)` pairs that hold a stored record. It is the inverse of `explain`.
+
+        For stored data, "concat" packs and mixes of them, its cost grows with its answers and not
+        with `steps`.
+
+        Args:
+            record: The record's number in its stored dataset.
+            source: The name of its source in a mix or an interleave.
+            steps: How many steps to search, from step 0.
+            dataset: Where the source has several stored datasets, the one that is meant.
+
+        Example:
+            >>> jf.Feed(numbers, 4).find(6, steps=6)
+            [(1, 2), (4, 2)]
+        """
+        return find(self.sampler, record, source, checks.integer("steps", steps), dataset)
+
     def to_iter_dataset(self, epochs: int | None = 1) -> grain.IterDataset[Batch]:
         """A `grain.IterDataset` from the feed's position on. Each iterator has its own position.
 
@@ -305,7 +330,8 @@ class Feed:
         """What this host has handed over, how long it waited, and where the work went.
 
         The keys are `batches`, `wait_seconds`, `stage_seconds`, `rows_per_source`,
-        `errors_skipped`, `workers` and `threads`.
+        `errors_skipped`, `workers` and `threads`, and `passes_per_source`, which alone is for the
+        whole run.
         """
         return self._cursor.stats()
 

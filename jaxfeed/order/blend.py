@@ -8,12 +8,14 @@ from fractions import Fraction
 
 import numpy as np
 
-from jaxfeed.support.arrays import bounds_of, bucket, groups
-from jaxfeed.support.hashing import Ints
+from jaxfeed.order.permutation import permute
+from jaxfeed.support.arrays import bounds_of, bucket, expand, groups
+from jaxfeed.support.hashing import Ints, subkeys
 
 # With these bounds the error of `_divide`'s estimate, times the total, fits in an int64.
 MAX_POSITION = 2**53
 _MAX_TOTAL = 2**59
+_LEAST_BLOCK_ROWS = 4096
 
 Schedule = Sequence[tuple[int, Sequence[int]]]
 
@@ -71,12 +73,72 @@ class Even:
 
         return np.array(share(position, 0, self._count), np.int64)
 
+    def position_of(self, source: int, count: int) -> int:
+        """The position at which a source that has weight gives its row `count`."""
+        nodes, low, high = [], 0, self._count
+        while high - low > 1:
+            middle = (low + high) // 2
+            first, split, last = (int(self._bounds[at]) for at in (low, middle, high))
+            nodes.append((source < middle, split - first, last - first))
+            low, high = (low, middle) if source < middle else (middle, high)
+        for goes_left, left, total in reversed(nodes):
+            if goes_left:
+                count = ((count + 1) * total - total // 2 - 1) // left
+            else:
+                count = (count * total + total // 2) // (total - left)
+        return count
+
 
 def _divide(n: Ints, left: Ints, total: Ints) -> tuple[Ints, Ints]:
     """`divmod(n * left + total // 2, total)`, although the product overflows."""
     estimate = (n * (left / total)).astype(np.int64)
     correction, rest = np.divmod(n * left + (total >> 1) - estimate * total, total)
     return estimate + correction, rest
+
+
+class Shuffled:
+    """`Even`'s turns, permuted within blocks. Each source's own rows stay in order.
+
+    If the weights hold for only `rows` rows, the last block ends there.
+    """
+
+    def __init__(self, weights: Sequence[int], key: np.uint64, rows: int = MAX_POSITION) -> None:
+        self._even, self._key, self._rows, self._sources = Even(weights), key, rows, len(weights)
+        # Large enough to hold every source several times, or the blocks would be periodic.
+        self._block_rows = max(_LEAST_BLOCK_ROWS, 1 << (4 * len(weights) - 1).bit_length())
+
+    def draw(self, positions: Ints) -> tuple[Ints, Ints]:
+        block, place = np.divmod(positions, self._block_rows)
+        distinct, number = np.unique(block, return_inverse=True)
+        source, count = self._turns_in(distinct)
+        at = number * self._block_rows + place  # only the last block can be short
+        return source[at], count[at]
+
+    def _turns_in(self, blocks: Ints) -> tuple[Ints, Ints]:
+        starts = blocks * self._block_rows
+        sizes = np.minimum(self._block_rows, self._rows - starts)
+        number, place = expand(sizes)
+        source, count = self._even.draw(starts[number] + place)
+        lengths = self._block_rows if sizes[-1] == self._block_rows else sizes[number]
+        moved = permute(place, lengths, subkeys(self._key, blocks)[number])
+        shuffled = source[number * self._block_rows + moved]
+        # A source's turns take its rows in ascending order, before the shuffle and after it.
+        counts = np.empty_like(count)
+        counts[np.argsort(shuffled, kind="stable")] = count[np.argsort(source, kind="stable")]
+        return shuffled, counts
+
+    def counts(self, position: int) -> Ints:
+        block, place = divmod(position, self._block_rows)
+        before = self._even.counts(position - place)
+        if not place:
+            return before
+        source, _ = self._turns_in(np.array([block]))
+        return before + np.bincount(source[:place], minlength=self._sources)
+
+    def position_of(self, source: int, count: int) -> int:
+        block = self._even.position_of(source, count) // self._block_rows
+        sources, counts = self._turns_in(np.array([block]))
+        return block * self._block_rows + int(np.argmax((sources == source) & (counts == count)))
 
 
 class RoundRobin:
@@ -104,15 +166,36 @@ class RoundRobin:
 
 
 class Scheduled:
-    """Weights that change at given positions. At `origin` the sources stand at `cursors`."""
+    """Weights that change at given positions. At `origin` the sources stand at `cursors`.
 
-    def __init__(self, schedule: Schedule, origin: int = 0, cursors: Sequence[int] = ()) -> None:
+    With a `shuffle_key`, the turns are shuffled.
+    """
+
+    def __init__(
+        self,
+        schedule: Schedule,
+        origin: int = 0,
+        cursors: Sequence[int] = (),
+        shuffle_key: np.uint64 | None = None,
+    ) -> None:
         first = max(i for i, (start, _) in enumerate(schedule) if start <= origin)
         self._starts = np.array([max(start, origin) for start, _ in schedule[first:]])
-        self._phases = [Even(weights) for _, weights in schedule[first:]]
+        lengths = np.diff(self._starts, append=MAX_POSITION).tolist()
+        weights = [each for _, each in schedule[first:]]
+        self._phases: Sequence[Even | Shuffled]
+        if shuffle_key is None:
+            self._phases = list(map(Even, weights))
+        else:
+            self._phases = list(map(Shuffled, weights, subkeys(shuffle_key, self._starts), lengths))
         self._cursors = [np.array(cursors or [0] * len(schedule[0][1]), np.int64)]
-        for phase, rows in zip(self._phases, np.diff(self._starts).tolist(), strict=False):
+        for phase, rows in zip(self._phases, lengths[:-1], strict=False):
             self._cursors.append(self._cursors[-1] + phase.counts(rows))
+
+    def position_of(self, source: int, count: int) -> int:
+        """The position at which a source gives its row `count`, which it must come to."""
+        phase = max(n for n, cursors in enumerate(self._cursors) if cursors[source] <= count)
+        since = count - int(self._cursors[phase][source])
+        return int(self._starts[phase]) + self._phases[phase].position_of(source, since)
 
     def draw(self, positions: Ints) -> tuple[Ints, Ints]:
         source, count = np.empty_like(positions), np.empty_like(positions)

@@ -118,7 +118,7 @@ class StretchRows:
         count -= np.clip(count - self._half_read[pool], 0, self._first_padding[pool])
         place = self.pools.given[pool] + count
         place -= np.clip(place - self._last_end[pool], 0, self._second_padding[pool])
-        return np.minimum(place, self.pools.tokens[pool])
+        return np.asarray(np.minimum(place, self.pools.tokens[pool]))
 
     def _row_of(self, pool: Ints, places: Ints) -> Ints:
         count = places - self.pools.given[pool]

@@ -15,10 +15,14 @@ from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from jaxfeed.building.hosts import NumpyHost
+from jaxfeed.datasets.exclusions import fingerprint_of_exclusions
+from jaxfeed.datasets.tracing import sources_in
+from jaxfeed.datasets.views.mix import has_shuffled_turns
 from jaxfeed.errors import StateMismatchError
 from jaxfeed.sampling.planner import Planner
-from jaxfeed.sampling.restoring import source_text, weights_text
-from jaxfeed.sampling.state import describe_sources
+from jaxfeed.sampling.restoring import weights_text
+from jaxfeed.sampling.source_changes import source_text
+from jaxfeed.sampling.state import describe_sources, named_sources
 from jaxfeed.storage.columns import leaves
 from jaxfeed.support import checks, coordination
 from jaxfeed.support.hashing import digest
@@ -54,19 +58,27 @@ class HostGroup(NamedTuple):
 
 def facts_of(planner: Planner, skips_errors: bool) -> Facts:
     """All that decides the batch of each step. What cannot change a batch is left out."""
-    spec, (settings, _, stages) = planner.node.spec, planner.history
+    spec, history = planner.node.spec, planner.history
+    settings, stages = history.settings, history.stages
     facts = {
         "shuffle": repr(settings.shuffle),
         "repeat": repr(settings.repeat),
-        "batch_size": str(stages[-1].batch_size),
+        "batch_size": str(
+            planner.sizes.by_step if planner.sizes.is_schedule else planner.sizes.at(0)
+        ),
         "on_error": repr("skip" if skips_errors else "raise"),
     }
-    if settings.shuffle or spec.random_maps:
+    if settings.shuffle or spec.random_maps or has_shuffled_turns(planner.node):
         facts["seed"] = str(settings.seed)
     if not settings.repeat:
         facts["remainder"] = repr(settings.remainder)
     for name, source in describe_sources(planner.node).items():
         facts[f"source {name!r}" if name else "the data"] = source_text(source)
+    for name, node in named_sources(planner.node).items():
+        if hashed := fingerprint_of_exclusions(node):
+            records = checks.listing(n for s in sources_in(node) for n in s.excluded.tolist())
+            of_source = f" of source {name!r}" if name else ""
+            facts[f"the excluded records{of_source}"] = f"{records} (hash {hashed[:8]})"
     for path, column in leaves(spec.columns or {}):
         if column.stacks:
             facts[f"the shape of field {'/'.join(path)!r}"] = str(column.shape)
@@ -74,7 +86,7 @@ def facts_of(planner: Planner, skips_errors: bool) -> Facts:
         facts["the weights"] = f"{weights_text(blend)} (hash {digest(blend.weights)[:8]})"
     if len(stages) > 1:
         steps = checks.listing(stage.step for stage in stages)
-        hashed = digest([dataclasses.asdict(stage) for stage in stages])[:8]
+        hashed = digest([dataclasses.asdict(stage) for stage in stages], history.pasts)[:8]
         facts["the history"] = f"stages from the steps {steps} (hash {hashed})"
     return facts
 

@@ -3,12 +3,42 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from jaxfeed.errors import InputError
 from jaxfeed.order.blend import MAX_POSITION
 from jaxfeed.sampling.stages import Stage
+from jaxfeed.support import checks
+
+_LARGEST_BATCH = 2**31
+
+
+class BatchSizes(NamedTuple):
+    """What the user has asked for: the size from each of these steps on."""
+
+    by_step: dict[int, int]
+    is_schedule: bool
+
+    @classmethod
+    def checked(cls, batch_size: object) -> BatchSizes:
+        if not isinstance(batch_size, Mapping):
+            return cls({0: checks.integer("batch_size", batch_size, 1, _LARGEST_BATCH)}, False)
+        by_step = {
+            checks.integer("A step in batch_size", step): checks.integer(
+                f"The batch size from step {step}", size, 1, _LARGEST_BATCH
+            )
+            for step, size in batch_size.items()
+        }
+        if 0 not in by_step:
+            raise InputError(
+                "A schedule of batch sizes starts at step 0, as in {0: 256, 1000: 512}, but this "
+                f"one has the steps {checks.listing(sorted(by_step)) or 'none'}."
+            )
+        return cls(dict(sorted(by_step.items())), True)
+
+    def at(self, step: int) -> int:
+        return self.by_step[max(first for first in self.by_step if first <= step)]
 
 
 class StepRange(NamedTuple):
@@ -82,3 +112,15 @@ class SizedBatches:
             end_step = min(end_step, self._first_steps[number + 1])
         end_position = position + min(rows, steps * size)
         return StepRange(number, first_step, end_step, position, end_position, size)
+
+
+def scheduled_stages(
+    last: Stage, sizes: BatchSizes, step: int, epoch_rows: int | None, drops: bool
+) -> list[Stage]:
+    """The stages that a schedule adds to a run after `step`."""
+    stages = [last]
+    for first_step, size in sizes.by_step.items():
+        if first_step > max(step, last.step) and size != stages[-1].batch_size:
+            steps = SizedBatches(stages[-1:], epoch_rows, drops).range_of(first_step)
+            stages.append(Stage(first_step, steps.position_of(first_step), size, last.blend))
+    return stages[1:]

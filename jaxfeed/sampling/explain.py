@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from jaxfeed.datasets import tracing
+from jaxfeed.datasets import exclusions, tracing
 from jaxfeed.datasets.dataset import Dataset, dataset_of
 from jaxfeed.datasets.request import Stopwatch
 from jaxfeed.sampling.planner import Planner
@@ -30,14 +30,15 @@ def explain(planner: Planner, step: int) -> list[Origin]:
     plan = planner.global_plan(step)
     rows = plan.rows.take(plan.is_real)
     planner.check_sources(step, rows)
+    request = plan.request(rows, Stopwatch())
     names = [plan.node.spec.source_names[number] for number in plan.node.source_of(rows.keys)]
-    records_by_row = tracing.records_of(plan.node, plan.request(rows, Stopwatch()))
-    origins = [
-        Origin(
-            records[-1].source_name if records else name,
-            [record.number for record in records],
-            [dataset_of(record.source) for record in records],
-        )
-        for name, records in zip(names, records_by_row, strict=True)
-    ]
-    return origins + [Origin("") for _ in range(plan.batch_size - len(origins))]
+    origins = [Origin("") for _ in range(plan.batch_size)]
+    is_excluded = exclusions.excluded_rows(plan.node, request)
+    for row, records in enumerate(tracing.records_of(plan.node, request)):
+        if is_excluded is None or not is_excluded[row]:
+            origins[row] = Origin(
+                records[-1].source_name if records else names[row],
+                [record.number for record in records],
+                [dataset_of(record.source) for record in records],
+            )
+    return origins

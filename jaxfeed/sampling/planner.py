@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import copy
-import functools
-from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from jaxfeed.building.plans import Plan, Rows
 from jaxfeed.datasets.nodes import Node
-from jaxfeed.datasets.request import Order
-from jaxfeed.datasets.views.mix import Mix
+from jaxfeed.datasets.views.mix import has_shuffled_turns
 from jaxfeed.errors import InputError
 from jaxfeed.order.blocks import WINDOW_STEPS
-from jaxfeed.sampling.batching import Batching, SizedBatches, StepRange
+from jaxfeed.sampling.batching import (
+    Batching,
+    BatchSizes,
+    SizedBatches,
+    StepRange,
+    scheduled_stages,
+)
 from jaxfeed.sampling.broken_windows import BrokenWindows
+from jaxfeed.sampling.run_streams import RunStreams
+from jaxfeed.sampling.settings import Settings
 from jaxfeed.sampling.stages import Stage
-from jaxfeed.sampling.state import History
-from jaxfeed.sampling.streams import Mixture, Passes, sources_of
+from jaxfeed.sampling.state import History, describe_sources
 from jaxfeed.support.hashing import Ints
 from jaxfeed.support.locks import ProcessLock
 
@@ -33,29 +37,38 @@ _PLANS_KEPT = 3
 class Planner:
     """The base of `Sampler`. It has no position, and any thread may use it."""
 
-    def __init__(self, node: Node, history: History, on_change: str) -> None:
-        self.on_change = on_change
-        self._follow(node, history)
+    def __init__(self, node: Node, settings: Settings, sizes: BatchSizes, on_change: str) -> None:
+        self.node, self.sizes, self.on_change = node, sizes, on_change
+        first = Stage.first(node, sizes.at(0))
+        self._follow(History(settings, describe_sources(node), [first], {}), 0)
 
-    def _follow(self, node: Node, history: History) -> None:
-        self.node, self.history = node, history
+    def _follow(self, history: History, scheduled_after: int | None) -> None:
         settings = history.settings
-        self._order = Order(settings.seed, settings.shuffle)
-        epoch_rows = None if settings.repeat else node.spec.rows
-        self.batching: Batching = SizedBatches(
-            history.stages, epoch_rows, drops=settings.remainder == "drop"
-        )
-        self._streams = _Streams(node, self._order, history.stages)
-        self._plans = _RecentPlans()
+        epoch_rows = None if settings.repeat else self.node.spec.rows
+        drops = settings.remainder == "drop"
+        if scheduled_after is not None:
+            more = scheduled_stages(
+                history.stages[-1], self.sizes, scheduled_after, epoch_rows, drops
+            )
+            history = history._replace(stages=history.stages + more, scheduled=len(more))
+        self.history, self.streams = history, RunStreams(self.node, history)
+        self.batching: Batching = SizedBatches(history.stages, epoch_rows, drops)
+        self._order, self._plans = self.streams.order, _RecentPlans()
+        self._broken_windows: BrokenWindows | None = None
 
-    def with_history(self, history: History) -> Self:
+    def with_history(
+        self, history: History, *, scheduled_after: int | None = None, node: Node | None = None
+    ) -> Self:
         """The same sampler in a run that has gone through other stages.
 
         Args:
             history: What a restore has made of a saved state.
+            scheduled_after: The step after which the sampler's batch sizes are to add stages.
+            node: The same data with more transforms, to use instead.
         """
         changed = copy.copy(self)
-        changed._follow(self.node, history)
+        changed.node = node or self.node
+        changed._follow(history, scheduled_after)
         return changed
 
     def position_of(self, step: int) -> int:
@@ -97,6 +110,8 @@ class Planner:
         if self._order.shuffle != "blocks":
             rows = _PLAN_ROWS + _PLAN_ROWS_PER_SOURCE * len(self.node.spec.source_names)
             count = max(1, min(rows, _MOST_PLAN_ROWS) // len(slots))
+            if self._has_shuffled_turns(steps.stage):  # which need all hosts' rows
+                count = max(1, min(count, _MOST_PLAN_ROWS // steps.batch_size))
         first_step = step - (step - steps.first_step) % count
         key, plans = (first_step, slots.tobytes()), self._plans
         with plans.lock.held:
@@ -106,6 +121,9 @@ class Planner:
                 if len(plans) > _PLANS_KEPT:
                     del plans[next(iter(plans))]
             return plans[key]
+
+    def _has_shuffled_turns(self, stage: int) -> bool:
+        return self.streams.blend(stage).order == "shuffled" or has_shuffled_turns(self.node)
 
     def global_plan(self, step: int) -> Plan:
         """The rows of one whole global batch.
@@ -131,51 +149,34 @@ class Planner:
             rows: Some rows of a plan.
         """
         if len(self.history.stages) > 1 and (rows.keys < 0).any():
-            mixture = self.mixtures[self.batching.range_of(step).stage]
+            mixture = self.streams.mixture(self.batching.range_of(step).stage)
             raise InputError(
                 f"Step {step} drew from source {mixture.removed_source(rows.keys.min())!r}, which "
                 "has been removed from the mix. To go back to that step, put the source in again, "
                 "with a weight of 0."
             )
 
-    @property
-    def mixtures(self) -> Sequence[Mixture]:
-        """The outermost mix as it was in each stage. Empty if the data is no mix."""
-        return self._streams.mixtures
-
     def _make_plan(self, steps: StepRange, first_step: int, end_step: int, slots: Ints) -> Plan:
         start, size = steps.position_of(first_step), steps.batch_size
+        mixture = self.streams.mixture(steps.stage)
         first_rows = start + size * np.arange(end_step - first_step)[:, None]
         is_real = first_rows + slots < steps.end_position
         positions = np.where(is_real, first_rows + slots, first_rows)
         if self._order.shuffle == "blocks":
             window = np.arange(start, min(start + WINDOW_STEPS * size, steps.end_position))
-            drawn = self._streams.draw(steps.stage, window, (window - start) % size)
+            drawn = self._draw_window(steps.stage, window, (window - start) % size)
             rows = drawn.take(positions - start)
         else:
-            keys, passes = self._streams.draw(steps.stage, positions.ravel(), None)
+            keys, passes = mixture.draw(positions.ravel(), None)
             rows = Rows(keys.reshape(positions.shape), passes.reshape(positions.shape))
-        return Plan(first_step, rows, is_real, size, self.node, self._order)
+        return Plan(first_step, rows, is_real, size, mixture.node, self._order)
 
-
-class _Streams:
-    """The stream of each stage."""
-
-    def __init__(self, node: Node, order: Order, stages: Sequence[Stage]) -> None:
-        self._stages, self._passes = stages, Passes(node, order)
-        sources = sources_of(node, order) if isinstance(node, Mix) else {}
-        self.mixtures = [Mixture(sources, stage.blend) for stage in stages if stage.blend]
-
-    def draw(self, stage: int, positions: Ints, slots: Ints | None) -> Rows:
-        if not self.mixtures:
-            return self._passes.draw(positions, slots)
-        if slots is None or stage == 0:
-            return self.mixtures[stage].draw(positions, slots)
+    def _draw_window(self, stage: int, positions: Ints, slots: Ints) -> Rows:
+        if stage == 0:
+            return self.streams.mixture(0).draw(positions, slots)
+        if self._broken_windows is None:
+            self._broken_windows = BrokenWindows(self.history.stages, self.streams)
         return self._broken_windows.draw(stage, positions, slots)
-
-    @functools.cached_property
-    def _broken_windows(self) -> BrokenWindows:
-        return BrokenWindows(self._stages, self.mixtures)
 
 
 class _RecentPlans(dict[tuple[int, bytes], Plan]):

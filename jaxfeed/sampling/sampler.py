@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import logging
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, SupportsIndex
 
 import numpy as np
@@ -14,9 +14,9 @@ from jaxfeed.building.hosts import NumpyHost
 from jaxfeed.datasets.dataset import Dataset, GrainMap, GrainRandomMap, dataset_of
 from jaxfeed.errors import InputError
 from jaxfeed.order.blend import MAX_POSITION
+from jaxfeed.sampling.batching import BatchSizes
 from jaxfeed.sampling.planner import Planner
 from jaxfeed.sampling.settings import OnChange, Settings, Shuffle, checked_node
-from jaxfeed.sampling.state import History
 from jaxfeed.support import checks
 from jaxfeed.support.hashing import key
 
@@ -37,7 +37,7 @@ class Sampler(Planner):
 
     Args:
         data: Any dataset that a feed takes.
-        batch_size: The rows of a global batch. An epoch's last partial batch is left out.
+        batch_size: As for `Feed`. An epoch's last partial batch is left out.
         shuffle: As for `Feed`.
         seed: As for `Feed`.
         repeat: As for `Feed`.
@@ -55,7 +55,7 @@ class Sampler(Planner):
     def __init__(
         self,
         data: Dataset,
-        batch_size: int,
+        batch_size: int | Mapping[int, int],
         *,
         shuffle: Shuffle = False,
         seed: int = 0,
@@ -67,29 +67,37 @@ class Sampler(Planner):
         settings = Settings.checked(node, seed, shuffle, repeat, "drop")
         self._set_up(data, batch_size, settings, on_change)
         self._workers = checks.integer("workers", workers, 0, 1024)
-        NumpyHost(0, self._hosts).slots(self._batch_size)  # raises unless it divides evenly
+        for size in self.sizes.by_step.values():
+            NumpyHost(0, self._hosts).slots(size)  # raises unless it divides evenly
 
     @classmethod
-    def _of_feed(cls, data: Dataset, batch_size: int, settings: Settings, on_change: str) -> Self:
+    def _of_feed(
+        cls, data: Dataset, batch_size: object, settings: Settings, on_change: str
+    ) -> Self:
         """A feed's sampler may pad, and must not start JAX."""
         sampler = cls.__new__(cls)
         sampler._set_up(data, batch_size, settings, on_change)
         return sampler
 
-    def _set_up(self, data: Dataset, batch_size: int, settings: Settings, on_change: str) -> None:
-        node = checked_node(data)
-        self._batch_size = checks.integer("batch_size", batch_size, 1, 2**31)
-        if not settings.repeat and not settings.pads and len(data) < self._batch_size:
+    def _set_up(
+        self, data: Dataset, batch_size: object, settings: Settings, on_change: str
+    ) -> None:
+        sizes = BatchSizes.checked(batch_size)
+        self._batch_size, largest = sizes.at(0), max(sizes.by_step.values())
+        if not settings.repeat and not settings.pads and len(data) < largest:
             raise InputError(
-                f"The dataset has {len(data)} rows, fewer than one batch of {batch_size}, so "
+                f"The dataset has {len(data)} rows, fewer than one batch of {largest}, so "
                 "dropping the remainder leaves nothing. Use a smaller batch, or a Feed with "
                 'remainder="pad".'
             )
+        if sizes.is_schedule and settings.shuffle == "blocks":
+            raise InputError(
+                'Under shuffle="blocks" the order depends on the batch size, so that cannot follow '
+                "a schedule. Use one size, or shuffle=True."
+            )
         self._workers, self._has_warned = 0, False
-        history = History.start(node, settings, self._batch_size)
-        super().__init__(
-            node, history, checks.choice("on_change", on_change, ("raise", "continue"))
-        )
+        on_change = checks.choice("on_change", on_change, ("raise", "continue"))
+        super().__init__(checked_node(data), settings, sizes, on_change)
 
     def data_loader(
         self, operations: Sequence[GrainMap | GrainRandomMap] = (), **options: Any
@@ -170,7 +178,7 @@ class Sampler(Planner):
         if spec.has_own_order or spec.regroups_rows or len(self.history.stages) > 1:
             raise InputError(
                 'A record key cannot name the rows of a mix, an interleave, a "whole" pack or a '
-                "run that has changed, so a DataLoader that is wired by hand would give other "
+                "run that changes, so a DataLoader that is wired by hand would give other "
                 "rows than the feed. Use a Feed, or sampler.data_loader()."
             )
 

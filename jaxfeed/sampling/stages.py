@@ -1,4 +1,4 @@
-"""A run's history. A restore that changes the batch size or the mix starts a new stage."""
+"""A run's stages. Another batch size, another mix or a changed source starts a new one."""
 
 from __future__ import annotations
 
@@ -17,13 +17,18 @@ class Blend:
     sources: list[str]
     weights: Schedule
     cursors: list[int]
+    order: str = "even"
 
     @classmethod
     def at_start(cls, mix: Mix) -> Blend:
-        return cls(0, list(mix.names), mix.schedule, [0] * len(mix.names))
+        return cls(0, list(mix.names), mix.schedule, [0] * len(mix.names), mix.order)
 
     def has_weights_of(self, other: Blend) -> bool:
-        return (self.sources, list(self.weights)) == (other.sources, list(other.weights))
+        """A renamed source keeps its place among `sources`, so their order does not count."""
+        return (self.order, self._by_name()) == (other.order, other._by_name())
+
+    def _by_name(self) -> list[tuple[int, dict[str, int]]]:
+        return [(start, dict(zip(self.sources, each, strict=True))) for start, each in self.weights]
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -22,6 +21,30 @@ NEWEST_VERSION = 2
 Description = dict[str, Any]
 
 
+class Shape(NamedTuple):
+    """What may change in a source that goes on."""
+
+    size: int  # its records, or under a "concat" pack its tokens
+    length: int = 1  # of its packed rows
+    unit: int = 1
+
+
+class Earlier(NamedTuple):
+    """What a source was before the restore at `step`, by which it had given `cursor` rows."""
+
+    step: int
+    cursor: int
+    name: str
+    shape: Shape
+
+
+class Past(NamedTuple):
+    """Of a source that has been renamed, has grown, or is packed to another length."""
+
+    seeded_as: str
+    earlier: list[Earlier]  # the oldest first
+
+
 class History(NamedTuple):
     """With the data, all that decides the batch of each step."""
 
@@ -29,10 +52,9 @@ class History(NamedTuple):
     # By name, also of those that have left the mix. Data that is no mix has the name "".
     sources: dict[str, Description]
     stages: list[Stage]
-
-    @classmethod
-    def start(cls, node: Node, settings: Settings, batch_size: int) -> History:
-        return cls(settings, describe_sources(node), [Stage.first(node, batch_size)])
+    pasts: dict[str, Past]
+    # How many of the last stages only a schedule foresees. A state has them once they begin.
+    scheduled: int = 0
 
 
 class State(NamedTuple):
@@ -62,17 +84,25 @@ def _describe(node: Node) -> Description:
 def to_json(state: State) -> dict[str, Any]:
     """A new dict, in the oldest format that can hold this state."""
     history = state.history
+    recorded = len(history.stages) - history.scheduled
+    stages = [s for n, s in enumerate(history.stages) if n < recorded or s.step <= state.step]
     document: dict[str, Any] = {
         "format": FORMAT,
         "format_version": 1,
         "step": state.step,
         **history.settings._asdict(),
         "sources": history.sources,
-        "stages": [dataclasses.asdict(stage) for stage in history.stages],
+        "stages": [_stage_to_json(stage) for stage in stages],
     }
     if state.first_epoch is not None:
         document["first_epoch"] = state.first_epoch
-    if state.first_epoch is not None or history.settings.remainder is None:
+    if history.pasts:
+        document["pasts"] = {name: past._asdict() for name, past in history.pasts.items()}
+    if (
+        document.keys() & {"first_epoch", "pasts"}
+        or history.settings.remainder is None
+        or any(stage.blend and stage.blend.order != "even" for stage in stages)
+    ):
         document["format_version"] = 2
     plain: dict[str, Any] = json.loads(json.dumps(document))
     return plain | {"checksum": digest(plain)}
@@ -99,13 +129,27 @@ def from_json(document: object) -> State:
         if plain.pop("checksum") != digest(plain):
             raise ValueError("its checksum does not match")
         settings = Settings(*(plain[name] for name in Settings._fields))
-        history = History(settings, plain["sources"], [_stage(entry) for entry in plain["stages"]])
+        stages = [_stage(entry) for entry in plain["stages"]]
+        pasts = {name: _past(entry) for name, entry in plain.get("pasts", {}).items()}
+        history = History(settings, plain["sources"], stages, pasts)
         return State(history, plain["step"], plain.get("first_epoch"))
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
         raise StateMismatchError(
             f"The state is damaged or was edited ({type(error).__name__}: {error}). "
             "Restore an earlier checkpoint; to move to another step, use seek."
         ) from error
+
+
+def _stage_to_json(stage: Stage) -> dict[str, Any]:
+    blend = None if stage.blend is None else dict(vars(stage.blend))
+    if blend and blend["order"] == "even":
+        del blend["order"]
+    return vars(stage) | {"blend": blend}
+
+
+def _past(entry: dict[str, Any]) -> Past:
+    earlier = [Earlier(step, at, name, Shape(*shape)) for step, at, name, shape in entry["earlier"]]
+    return Past(entry["seeded_as"], earlier)
 
 
 def _stage(entry: dict[str, Any]) -> Stage:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -13,12 +12,18 @@ from jaxfeed.datasets.nodes import Node
 from jaxfeed.datasets.request import Order
 from jaxfeed.datasets.views.mix import Mix
 from jaxfeed.order.blend import Scheduled
+from jaxfeed.sampling.passes import Passes
+from jaxfeed.sampling.shapes import shape_of
 from jaxfeed.sampling.stages import Blend
 from jaxfeed.support.arrays import groups
 from jaxfeed.support.hashing import Ints
 
 
 class Stream(Protocol):
+    @property
+    def node(self) -> Node:
+        """The dataset that the keys are of."""
+
     def draw(self, positions: Ints, slots: Ints | None) -> Rows:
         """The rows at these positions.
 
@@ -27,38 +32,20 @@ class Stream(Protocol):
         """
 
 
-class Passes(NamedTuple):
-    """One pass over a finite dataset after another."""
-
-    node: Node
-    order: Order
-
-    def draw(self, positions: Ints, slots: Ints | None) -> Rows:
-        passes, places = np.divmod(positions, self.node.spec.rows)
-        return Rows(self.node.keys_at(places, passes, self.order, slots), passes)
-
-
 class MixSource(NamedTuple):
     """A source of a mix, whose keys start at `first_key` among those of the mix."""
 
-    stream: Stream
-    first_key: int
+    name: str
+    stream: Stream | None  # None if it has been removed from the mix since
+    first_key: int = 0
 
 
-class Mixture:
+class Mixture(NamedTuple):
     """Sources that take turns by weight."""
 
-    def __init__(self, sources: Mapping[str, MixSource], blend: Blend) -> None:
-        self._sources, self.blend = sources, blend
-
-    @functools.cached_property
-    def turns(self) -> Scheduled:
-        """For a position, which source gives the row, and its position in that source."""
-        return Scheduled(self.blend.weights, self.blend.origin, self.blend.cursors)
-
-    def cursors_at(self, position: int) -> dict[str, int]:
-        """How many rows each source has given before this position."""
-        return dict(zip(self.blend.sources, self.turns.counts(position).tolist(), strict=True))
+    node: Node
+    sources: Sequence[MixSource]
+    turns: Scheduled  # for a position: which source gives the row, and its position in that source
 
     def draw(self, positions: Ints, slots: Ints | None) -> Rows:
         chosen, own_positions = self.turns.draw(positions)
@@ -70,28 +57,31 @@ class Mixture:
 
     def draw_from(self, number: int, positions: Ints, slots: Ints | None) -> Rows:
         """The rows at these positions of one source's own stream."""
-        source = self._sources.get(self.blend.sources[number])
-        if source is None:
+        source = self.sources[number]
+        if source.stream is None:
             return Rows(np.full_like(positions, -1 - number), np.zeros_like(positions))
         keys, passes = source.stream.draw(positions, slots)
         return Rows(keys + source.first_key, passes)
 
     def removed_source(self, key: int) -> str:
         """The name of the source that a negative key stands for."""
-        return self.blend.sources[-1 - key]
+        return self.sources[-1 - key].name
 
 
-def stream_of(node: Node, order: Order) -> Stream:
-    """The stream of a dataset in a run that has never changed."""
-    if isinstance(node, Mix):
-        return Mixture(sources_of(node, order), Blend.at_start(node))
-    return Passes(node, order)
+def turns_of(blend: Blend, order: Order) -> Scheduled:
+    (shuffle_key,) = order.hash_keys("turns", np.zeros(1, np.int64))
+    key = shuffle_key if blend.order == "shuffled" else None
+    return Scheduled(blend.weights, blend.origin, blend.cursors, key)
 
 
-def sources_of(mix: Mix, order: Order) -> dict[str, MixSource]:
-    return {
-        name: MixSource(stream_of(child, order.inside(name, name)), first_key)
-        for name, child, first_key in zip(
-            mix.names, mix.children, mix.first_keys[:-1].tolist(), strict=True
+def stream_of(node: Node, order: Order) -> Passes | Mixture:
+    """The stream of a dataset that has never changed."""
+    if not isinstance(node, Mix):
+        return Passes(node, order, shape_of(node))
+    sources = [
+        MixSource(
+            name, stream_of(child, node.order_of(number, order)), int(node.first_keys[number])
         )
-    }
+        for number, (name, child) in enumerate(zip(node.names, node.children, strict=True))
+    ]
+    return Mixture(node, sources, turns_of(Blend.at_start(node), order))

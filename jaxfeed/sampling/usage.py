@@ -5,13 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from jaxfeed.datasets.nodes import Node, Transform
-from jaxfeed.datasets.request import join_names
+from jaxfeed.datasets.nodes import Node, below_transforms
+from jaxfeed.datasets.request import Order
 from jaxfeed.datasets.views.interleave import Interleave
 from jaxfeed.datasets.views.mix import Mix
 from jaxfeed.datasets.views.pack import Pack
-from jaxfeed.order.blend import Scheduled
+from jaxfeed.datasets.views.repeat import Repeat
+from jaxfeed.sampling.passes import Passes
 from jaxfeed.sampling.planner import Planner
+from jaxfeed.sampling.shapes import shape_of
+from jaxfeed.sampling.stages import Blend
+from jaxfeed.sampling.state import named_sources
+from jaxfeed.sampling.streams import turns_of
 
 
 class Given(NamedTuple):
@@ -19,41 +24,72 @@ class Given(NamedTuple):
     source: Node
     rows: int
 
+    @property
+    def passes(self) -> float:
+        return self.rows / self.source.spec.rows if self.source.spec.rows else 0.0
+
 
 def usage(planner: Planner, steps: int) -> list[dict[str, Any]]:
-    """Rows, tokens and passes per source in the first `steps` steps of a run with one stage."""
-    node, position = planner.node, planner.position_of(steps)
-    if planner.history.settings.repeat:
-        return [_report(given) for given in rows_given(node, "", position)]
-    # The rows that an epoch drops are not given.
-    epochs, rest = divmod(position, node.spec.rows)
-    per_epoch = rows_given(node, "", planner.batching.range_of(0).end_position)
-    return [
-        _report(last._replace(rows=epochs * whole.rows + last.rows))
-        for whole, last in zip(per_epoch, rows_given(node, "", rest), strict=True)
-    ]
+    """Rows, tokens and passes per source in the first `steps` steps of a run without restores."""
+    node, position, order = planner.node, planner.position_of(steps), planner.streams.order
+    settings = planner.history.settings
+    if settings.repeat or settings.pads:
+        return [_report(given) for given in _rows_given(node, order, position)]
+    # The rows that an epoch drops are not given. Epochs of one stage all drop as many.
+    totals, step = list(_rows_given(node, order, 0)), 0
+    ends = [stage.step for stage in planner.history.stages if 0 < stage.step < steps] + [steps]
+    for end in ends:
+        while step < end:
+            some, epoch_rows = planner.batching.range_of(step), node.spec.rows
+            count, first = min(end, some.end_step) - step, some.position_of(step) % epoch_rows
+            times = (end - step) // count if first == 0 else 1
+            before = _rows_given(node, order, first)
+            after = _rows_given(node, order, first + count * some.batch_size)
+            totals = [
+                total._replace(rows=total.rows + times * (last.rows - earlier.rows))
+                for total, earlier, last in zip(totals, before, after, strict=True)
+            ]
+            step += times * count
+    return [_report(given) for given in totals]
 
 
-def rows_given(node: Node, name: str, rows: int) -> Iterator[Given]:
+def passes_per_source(planner: Planner, step: int) -> dict[str, float]:
+    """How far the whole run has come through each source by this step."""
+    steps, passes = planner.batching.range_of(step), {}
+    cursors = planner.streams.cursors_at(steps.stage, steps.position_of(step))
+    for name, source in named_sources(planner.node).items():
+        stream, cursor = planner.streams.source_at(name, step), cursors.get(name, 0)
+        past = planner.history.pasts.get(name)
+        if isinstance(stream, Passes) and (stream.changes or stream.shape != shape_of(source)):
+            passes[name] = stream.passes_at(cursor)
+            continue
+        order = planner.streams.order.inside(name, past.seeded_as if past else name)
+        passes |= {given.name: given.passes for given in _rows_given(source, order, cursor)}
+    return passes
+
+
+def _rows_given(node: Node, order: Order, rows: int) -> Iterator[Given]:
     """How many of the first `rows` rows of a stream each of its named sources gives."""
-    while isinstance(node, Transform):
-        node = node.children[0]
+    node = below_transforms(node)
+    if isinstance(node, Repeat):
+        yield from _rows_given(node.children[0], order, rows)
+        return
     if isinstance(node, Mix):
-        counts = Scheduled(node.schedule).counts(rows).tolist()
+        counts = turns_of(Blend.at_start(node), order).counts(rows).tolist()
     elif isinstance(node, Interleave):
         passes, rest = divmod(rows, max(1, node.spec.rows))
         in_last_pass = zip(node.lengths, node.turns.counts(rest).tolist(), strict=True)
         counts = [passes * length + count for length, count in in_last_pass]
     else:
-        yield Given(name, node, rows)
+        yield Given(order.source, node, rows)
         return
-    for inner, child, count in zip(node.names, node.children, counts, strict=True):
-        yield from rows_given(child, join_names(name, inner), count)
+    for number, child in enumerate(node.children):
+        yield from _rows_given(child, node.order_of(number, order), counts[number])
 
 
 def _report(given: Given) -> dict[str, Any]:
     source = given.source
-    passes = given.rows / source.spec.rows if source.spec.rows else 0.0
+    passes = given.passes
     report = {"source": given.name, "rows": given.rows, "tokens": None, "passes": passes}
     if isinstance(source, Pack):
         tokens = round(passes * source.tokens)

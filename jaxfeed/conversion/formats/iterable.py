@@ -11,7 +11,7 @@ from jaxfeed import fields
 from jaxfeed.conversion.formats import mapped
 from jaxfeed.conversion.formats.base import Context, Input, Item, Piece, Report
 from jaxfeed.conversion.formats.files import File
-from jaxfeed.datasets import exclusions, scanning
+from jaxfeed.datasets import exclusions, scanning, tracing
 from jaxfeed.datasets.dataset import Dataset, node_of
 from jaxfeed.datasets.reader import read_rows
 from jaxfeed.datasets.sources.foreign import Foreign
@@ -132,7 +132,7 @@ def from_dataset(data: Dataset) -> Input:
     if identity and (excluded := exclusions.fingerprint_of_exclusions(node_of(data))):
         identity.append(excluded)
     # The fingerprint of files that are read in place holds only a sample of their records.
-    foreign = [each for each in mapped.sources_of(node_of(data)) if isinstance(each, Foreign)]
+    foreign = [each for each in tracing.sources_in(node_of(data)) if isinstance(each, Foreign)]
     in_place = [File(*file) for each in foreign for file in each.records.files]
     types = _types(spec.columns or {})
     return Input(pieces, length * spec.row_bytes, identity, types, in_place=in_place)

@@ -9,18 +9,12 @@ from typing import Any
 import numpy as np
 
 from jaxfeed import fields
-from jaxfeed.datasets.nodes import Node, Source
+from jaxfeed.datasets import tracing
+from jaxfeed.datasets.nodes import Node
 from jaxfeed.storage.columns import Columns
 from jaxfeed.support import checks
 
 _log = logging.getLogger("jaxfeed")
-
-
-def sources_of(node: Node) -> Iterator[Source]:
-    if isinstance(node, Source):
-        yield node
-    for child in node.children:
-        yield from sources_of(child)
 
 
 def warn_of_losses(node: Node, row: Mapping[str, Any], declared: Columns) -> None:
@@ -32,7 +26,7 @@ def warn_of_losses(node: Node, row: Mapping[str, Any], declared: Columns) -> Non
         declared: The conversion's `schema`, which says outright how a field is to be stored.
     """
     stored = dict(
-        _leaves({n: c for s in sources_of(node) for n, c in (s.spec.columns or {}).items()})
+        _leaves({n: c for s in tracing.sources_in(node) for n, c in (s.spec.columns or {}).items()})
     )
     typed = {name for name, kind in _leaves(node.spec.columns or {}) if _is_special(kind)}
     values = {name: v for name, v in _values(row) if name not in typed and name[0] not in declared}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,7 +59,11 @@ class _ByteRanges(NamedTuple):
 
 
 class Stored(FileSource):
-    def __init__(self, root: str, version: Version, decode: bool, cache: Cache) -> None:
+    def __init__(
+        self, root: str, version: Version, decode: bool, cache: Cache, earlier: Sequence[Version]
+    ) -> None:
+        # By fingerprint, the records of each version that this one has been appended to.
+        self.earlier_records = {each.fingerprint: each.records for each in earlier}
         self.manifest, self.reader = version, LazyReader(root, version, cache)
         self._codec = Codec(version.columns)
         # The fields whose lengths the index holds, and their numbers there.

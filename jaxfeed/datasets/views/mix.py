@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import numbers
 from collections.abc import Callable, Mapping, Sequence
@@ -20,16 +21,26 @@ Weights = Mapping[str, float] | Mapping[int, Mapping[str, float]]
 class Mix(NamedSources):
     """Transforms of a mix are applied to each of its sources, so a mix is always outermost."""
 
-    def __init__(self, sources: Mapping[str, Node], weights: Weights | None) -> None:
+    def __init__(self, sources: Mapping[str, Node], weights: Weights | None, order: str) -> None:
+        self.order = checks.choice("order", order, ("even", "shuffled"))
         names = sorted(sources)
         self.schedule = _schedule(dict.fromkeys(names, 1) if weights is None else weights, sources)
         super().__init__([sources[name] for name in names], names)
+
+    def with_sources(
+        self, sources: Mapping[str, Node], seed_names: Sequence[str], schedule: Schedule
+    ) -> Mix:
+        """This mix as it was in some stage of a run."""
+        changed = copy.copy(self)
+        changed.names, changed.seed_names = list(sources), list(seed_names)
+        changed.schedule = schedule
+        return changed.with_children(list(sources.values()))
 
     def make_spec(self) -> Spec:
         return super().make_spec().replace(is_endless=True)
 
     def identity(self) -> Sequence[Any]:
-        return "mix", self.names, self.schedule
+        return "mix" if self.order == "even" else "shuffled mix", self.names, self.schedule
 
     def hashed_parts(self, children: list[str]) -> Sequence[Any]:
         kind, names, schedule = self.identity()
@@ -37,7 +48,11 @@ class Mix(NamedSources):
 
     @property
     def summary(self) -> str:
-        return f"a mix of {checks.listing(self.names)} with weights {self.schedule}"[:300]
+        return (
+            f"a {self.identity()[0]} of {checks.listing(self.names)} with weights {self.schedule}"[
+                :300
+            ]
+        )
 
 
 def on_each_source(node: Node, change: Callable[[Node], Node]) -> Node:
@@ -52,6 +67,12 @@ def finite_sources(node: Node) -> list[Node]:
     if isinstance(node, Mix):
         return [source for child in node.children for source in finite_sources(child)]
     return [node]
+
+
+def has_shuffled_turns(node: Node) -> bool:
+    if not isinstance(node, Mix):
+        return False
+    return node.order == "shuffled" or any(map(has_shuffled_turns, node.children))
 
 
 def drawn_keys(node: Node) -> list[range]:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxfeed.datasets import scanning, tracing
-from jaxfeed.datasets.nodes import Node, Transform
+from jaxfeed.datasets.nodes import Node, below_transforms
 from jaxfeed.datasets.request import Flags
 from jaxfeed.datasets.views.map import RandomMap
 from jaxfeed.support.hashing import Ints
@@ -45,7 +45,7 @@ class SharedDraws:
         listed = collections.defaultdict(list)
         for number, part in enumerate(parts[:-1]):
             taken_below = dict(self._taken_below[-1])
-            if _random_maps_are_outermost(part):
+            if not below_transforms(part).spec.random_maps:
                 for seeding in (_Seeding("", n) for n in range(part.spec.random_maps)):
                     taken_below[seeding] = max(taken_below.get(seeding, 0), part.spec.rows)
             else:
@@ -66,12 +66,6 @@ class SharedDraws:
                 is_taken |= (listed.keys[places] == keys) & (listed.parts[places] < part)
             taken[rows[is_taken]] = True
         return taken
-
-
-def _random_maps_are_outermost(node: Node) -> bool:
-    while isinstance(node, Transform):
-        node = node.children[0]
-    return node.spec.random_maps == 0
 
 
 def _draws(node: Node, indices: Ints) -> Iterator[tuple[_Seeding, Ints, Ints]]:

@@ -1,0 +1,108 @@
+"""The stream of each stage of a run, with every source as it was at that time."""
+
+from __future__ import annotations
+
+import math
+
+from jaxfeed.datasets.nodes import Node
+from jaxfeed.datasets.request import Order
+from jaxfeed.datasets.views.mix import Mix
+from jaxfeed.order.blend import Scheduled
+from jaxfeed.sampling.passes import Passes
+from jaxfeed.sampling.shapes import shape_of
+from jaxfeed.sampling.stages import Blend
+from jaxfeed.sampling.state import History, Past, named_sources
+from jaxfeed.sampling.streams import MixSource, Mixture, stream_of, turns_of
+
+# Data that is no mix is the one source of this.
+_ALONE = Blend(0, [""], [(0, [1])], [0])
+
+
+class RunStreams:
+    """Everything is worked out when it is first needed, so a long history costs little."""
+
+    def __init__(self, node: Node, history: History) -> None:
+        self._node, self._history, self._sources = node, history, named_sources(node)
+        self.order = Order(history.settings.seed, history.settings.shuffle)
+        self._turns: dict[int, Scheduled] = {}
+        self._mixtures: dict[int, Mixture] = {}
+        self._phases: dict[str, list[Passes | Mixture]] = {}
+
+    def blend(self, stage: int) -> Blend:
+        return self._history.stages[stage].blend or _ALONE
+
+    def turns(self, stage: int) -> Scheduled:
+        if stage not in self._turns:
+            self._turns[stage] = turns_of(self.blend(stage), self.order)
+        return self._turns[stage]
+
+    def latest_names(self, stage: int) -> list[str]:
+        """For each source of this stage, the name that the history knows it by."""
+        step, names = self._history.stages[stage].step, self.blend(stage).sources
+        # A name that a rename has set free can be taken again. It belongs to the source that
+        # changed first after this stage.
+        owners: dict[str, tuple[float, str]] = {}
+        for latest, past in self._history.pasts.items():
+            then = next((each for each in past.earlier if each.step > step), None)
+            if then and then.step < owners.get(then.name, (math.inf,))[0]:
+                owners[then.name] = then.step, latest
+        return [owners[name][1] if name in owners else name for name in names]
+
+    def cursors_at(self, stage: int, position: int) -> dict[str, int]:
+        """How many rows each source has given, by its latest name. Those that left count too."""
+        stages, cursors = self._history.stages, dict[str, int]()
+        for number in range(stage, -1, -1):
+            names = self.latest_names(number)
+            if not cursors.keys() >= set(names):
+                end = position if number == stage else stages[number + 1].position
+                cursors = (
+                    dict(zip(names, self.turns(number).counts(end).tolist(), strict=True)) | cursors
+                )
+        return cursors
+
+    def source_at(self, name: str, step: int) -> Passes | Mixture:
+        """The stream that a present source had at this step."""
+        past = self._history.pasts.get(name, Past(name, []))
+        if name not in self._phases:
+            self._phases[name] = self._make_phases(name, past)
+        return self._phases[name][sum(each.step <= step for each in past.earlier)]
+
+    def _make_phases(self, name: str, past: Past) -> list[Passes | Mixture]:
+        """The stream before each of its changes, and after the last."""
+        source, order = self._sources[name], self.order.inside(name, past.seeded_as)
+        if isinstance(source, Mix):  # only its name can have changed
+            return [stream_of(source, order)] * (len(past.earlier) + 1)
+        shapes = [*(each.shape for each in past.earlier), shape_of(source)]
+        phases = [Passes(source, order, shapes[0])]
+        for earlier, shape in zip(past.earlier, shapes[1:], strict=True):
+            phases.append(phases[-1].changed(earlier.cursor, shape))
+        return list(phases)
+
+    def mixture(self, stage: int) -> Mixture:
+        if stage not in self._mixtures:
+            self._mixtures[stage] = self._make_mixture(stage)
+        return self._mixtures[stage]
+
+    def _make_mixture(self, stage: int) -> Mixture:
+        step, blend = self._history.stages[stage].step, self.blend(stage)
+        latest = dict(zip(blend.sources, self.latest_names(stage), strict=True))
+        streams = {
+            name: self.source_at(latest[name], step)
+            for name in blend.sources
+            if latest[name] in self._sources
+        }
+        node = streams[""].node if "" in streams else self._node
+        if self._history.pasts and streams and isinstance(node, Mix):
+            pasts = self._history.pasts
+            seeds = [pasts[latest[n]].seeded_as if latest[n] in pasts else n for n in streams]
+            is_kept = [name in streams for name in blend.sources]
+            schedule = [
+                (start, [weight for weight, kept in zip(weights, is_kept, strict=True) if kept])
+                for start, weights in blend.weights
+            ]
+            node = node.with_sources({n: s.node for n, s in streams.items()}, seeds, schedule)
+        first_keys = {}
+        if isinstance(node, Mix):
+            first_keys = dict(zip(node.names, node.first_keys.tolist(), strict=False))
+        sources = [MixSource(n, streams.get(n), first_keys.get(n, 0)) for n in blend.sources]
+        return Mixture(node, sources, self.turns(stage))

@@ -1,0 +1,84 @@
+"""Whether a source is one that a run has seen, but grown or packed to another length."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+
+import numpy as np
+
+from jaxfeed.datasets.nodes import Node, Transform, below_transforms
+from jaxfeed.datasets.sources.stored import Stored
+from jaxfeed.datasets.views.pack import Pack
+from jaxfeed.datasets.views.pack_layouts import JoinedLayout
+from jaxfeed.sampling.state import Description, Shape
+from jaxfeed.support.hashing import digest
+
+
+def joined_pack(node: Node) -> tuple[Pack, JoinedLayout] | None:
+    """The "concat" pack that decides this source's rows, if one does."""
+    core = below_transforms(node)
+    if isinstance(core, Pack) and isinstance(core.layout, JoinedLayout):
+        return core, core.layout
+    return None
+
+
+def shape_of(node: Node) -> Shape:
+    if found := joined_pack(node):
+        pack, layout = found
+        return Shape(layout.tokens, pack.options.length, pack.options.unit)
+    return Shape(node.spec.rows)
+
+
+def saved_shape(saved: Description, node: Node) -> Shape | None:
+    """The shape that this source had in the saved run. None if that had other data.
+
+    It makes the fingerprint of each thing that the source may have been, to find the saved one.
+    """
+    if saved["fingerprint"] == node.fingerprint:
+        return shape_of(node)
+    found = joined_pack(node)
+    if found is None:
+        records = _earlier_records(node).get(saved["fingerprint"])
+        return None if records is None else Shape(records)
+    pack, layout = found
+    # Format 1 has a pack's options only in this text.
+    made = saved.get("made", "")
+    length, unit = re.match(r"pack\(length=(\d+), ", made), re.search(r", unit=(\d+)", made)
+    if length is None:
+        return None
+    options = dataclasses.replace(
+        pack.options, length=int(length[1]), unit=int((unit or length)[1])
+    )
+    (documents,) = pack.children
+    versions = {documents.fingerprint: documents.spec.rows} | _earlier_records(documents)
+    for fingerprint, records in versions.items():
+        if digest("pack", fingerprint, options.identity()) == saved["fingerprint"]:
+            tokens = int(layout.extents.bounds(np.array([records - 1]))[1][0]) if records else 0
+            return Shape(tokens, options.length, options.unit)
+    return None
+
+
+def _earlier_records(node: Node) -> dict[str, int]:
+    core = below_transforms(node)
+    return core.earlier_records if isinstance(core, Stored) else {}
+
+
+def with_pack(node: Node, pack: Pack) -> Node:
+    """The source's maps and other transforms, over another pack."""
+    if isinstance(node, Transform):
+        return node.with_children([with_pack(node.children[0], pack)])
+    return pack
+
+
+def change_text(old: Shape, new: Shape, is_packed: bool) -> list[str]:
+    """What has changed, in words."""
+    changes = []
+    if old.size != new.size:
+        what = "tokens" if is_packed else "records"
+        changes.append(f"has grown from {old.size:,} to {new.size:,} {what}")
+    if old.length != new.length:
+        changes.append(f"has rows of {new.length} tokens instead of {old.length}")
+    elif old.unit != new.unit:
+        changes.append(f"has a unit of {new.unit} instead of {old.unit} from its next pass on")
+    return changes
