@@ -15,7 +15,7 @@ from jaxfeed import audio, fields, image
 from jaxfeed.conversion.convert import convert
 from jaxfeed.datasets.combining import concat, from_source, interleave, mix
 from jaxfeed.datasets.dataset import Dataset
-from jaxfeed.datasets.loading import load
+from jaxfeed.datasets.loading import load, load_tokens
 from jaxfeed.errors import (
     CorruptDataError,
     InputError,
@@ -56,6 +56,7 @@ __all__ = [
     "image",
     "interleave",
     "load",
+    "load_tokens",
     "mix",
 ]
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Literal
 
+from numpy.typing import ArrayLike
+
 from jaxfeed.datasets.dataset import Dataset, dataset_of, node_of
 from jaxfeed.datasets.declared import declared_columns
 from jaxfeed.datasets.nodes import Node
@@ -89,7 +91,13 @@ def _named_nodes(caller: str, datasets: Mapping[str, Dataset]) -> dict[str, Node
     return {name: node_of(data) for name, data in datasets.items()}
 
 
-def from_source(source: Indexable, name: str, *, schema: Schema | None = None) -> Dataset:
+def from_source(
+    source: Indexable,
+    name: str,
+    *,
+    schema: Schema | None = None,
+    lengths: Mapping[str, ArrayLike] | None = None,
+) -> Dataset:
     """A dataset of Python objects, which are read as they are needed.
 
     Args:
@@ -97,6 +105,8 @@ def from_source(source: Indexable, name: str, *, schema: Schema | None = None) -
         name: Stands for the content. A restore checks only this and the length, so change the
             name when the content changes.
         schema: The type of every field, from `jaxfeed.fields`, as for `Dataset.map`.
+        lengths: For some fields, their length in each record, as in `{"tokens": array}`. `pack`
+            then needs no scan. A record of another length is an error when it is read.
 
     Example:
         >>> jf.from_source([{"text": "a"}, {"text": "b"}], "letters")[1]
@@ -115,4 +125,4 @@ def from_source(source: Indexable, name: str, *, schema: Schema | None = None) -
             "from_source would give this dataset's random_map the same draws in every epoch. "
             "Use the dataset as it is, or put random_map after from_source."
         )
-    return dataset_of(Objects(source, name, declared_columns(schema)))
+    return dataset_of(Objects(source, name, declared_columns(schema), lengths))

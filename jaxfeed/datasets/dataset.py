@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Protocol, SupportsIndex, overload
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from jaxfeed.datasets import exclusions, scanning
 from jaxfeed.datasets.batches import Row
@@ -300,14 +300,25 @@ class Dataset:
         function = UserFunction(fn, "random_map", declared_columns(schema))
         return dataset_of(on_each_source(self._node, lambda source: RandomMap(source, function)))
 
-    def pad(self, field: str, length: int, value: float = 0, truncate: bool = False) -> Dataset:
+    def pad(
+        self,
+        field: str,
+        length: int,
+        value: float = 0,
+        truncate: bool = False,
+        *,
+        side: Literal["right", "left"] = "right",
+        dtype: DTypeLike | None = None,
+    ) -> Dataset:
         """Gives a field a fixed first axis, and adds `{field}_length`.
 
         Args:
             field: The field to pad.
             length: Its first axis afterwards.
             value: The number to pad with.
-            truncate: If True, a longer value is cut. Otherwise it is an error.
+            truncate: If True, a longer value is cut on `side`. Otherwise it is an error.
+            side: Where the padding goes. Prompts for generation are padded on the `"left"`.
+            dtype: The field's type afterwards. Tokens are stored narrow, so pass `"int32"`.
 
         Example:
             >>> row = documents.pad("tokens", 5)[0]
@@ -316,7 +327,7 @@ class Dataset:
         """
 
         def pad(source: Node) -> Node:
-            return Pad(source, field, length, value, truncate)
+            return Pad(source, field, length, value, truncate, side, dtype)
 
         return dataset_of(on_each_source(self._node, pad))
 

@@ -1,16 +1,20 @@
-"""`load`: finds out what is at a path, and opens it."""
+"""`load` and `load_tokens`: they find out what is at a path, and open it."""
 
 from __future__ import annotations
 
 import os
 from typing import Any
 
+from numpy.typing import DTypeLike
+
 from jaxfeed.datasets.dataset import Dataset, dataset_of
 from jaxfeed.datasets.sources import foreign
 from jaxfeed.datasets.sources.stored import Stored
+from jaxfeed.datasets.sources.tokens import Tokens
 from jaxfeed.errors import InputError
 from jaxfeed.storage import manifest
 from jaxfeed.storage.foreign.tfds_folder import TfdsFolder
+from jaxfeed.storage.foreign.token_files import find_token_files
 from jaxfeed.storage.remote.cache import Cache
 from jaxfeed.storage.stores import open_store
 from jaxfeed.support import checks
@@ -64,6 +68,41 @@ def load(
         )
     earlier = [stored for stored in versions if stored.number < number]
     return dataset_of(Stored(folder, by_number[number], decode, cache, earlier))
+
+
+def load_tokens(
+    path_or_glob: str | os.PathLike[str],
+    *,
+    dtype: DTypeLike | None = None,
+    eos_id: int | None = None,
+    cache_dir: str | os.PathLike[str] | None = None,
+    cache_size: int | str | None = None,
+) -> Dataset:
+    """Opens token files where they are. Each row is a document, with the field `tokens`.
+
+    It reads Megatron's `.idx` with its `.bin`, a flat `.bin` (with llm.c's header, or bare), and
+    `.npy`. A flat file is one document, and so is each row of a matrix. These files have no
+    checksums, so damage to their tokens goes unnoticed.
+
+    Args:
+        path_or_glob: A file, a glob or Megatron's prefix, on a disk or at a URL.
+        dtype: The type of the tokens of a bare file, such as `"uint16"`.
+        eos_id: A packed row starts a new segment after each such token.
+        cache_dir: A local folder in which to keep remote tokens.
+        cache_size: The most that the cache may hold, in bytes or as in `"50GB"`.
+
+    Example:
+        >>> np.array([5, 6, 0, 7, 8, 9], "uint16").tofile("train.bin")
+        >>> row = jf.load_tokens("train.bin", dtype="uint16", eos_id=0).pack(6)[0]
+        >>> row["tokens"].tolist(), row["segment_ids"].tolist()
+        ([5, 6, 0, 7, 8, 9], [1, 1, 1, 2, 2, 2])
+    """
+    path = location("path_or_glob", path_or_glob)
+    checked = None if dtype is None else checks.dtype("dtype", dtype, "iu")
+    cache = Cache.create(cache_dir, cache_size)
+    if is_url(path):
+        cache.warn_if_unusable()
+    return dataset_of(Tokens(path, find_token_files(path, checked), eos_id, cache))
 
 
 def split_name(split: Any) -> str:

@@ -13,7 +13,7 @@ from jaxfeed.datasets.batches import Placed
 from jaxfeed.datasets.nodes import Node, Selection, Source
 from jaxfeed.datasets.reader import read_batch, read_rows
 from jaxfeed.datasets.request import Order, Request, Stopwatch
-from jaxfeed.datasets.views.keep import keep
+from jaxfeed.datasets.views.keep import Keep, keep
 from jaxfeed.errors import InputError
 from jaxfeed.support.hashing import Ints
 
@@ -81,7 +81,10 @@ def _lengths(node: Node, name: str, request: Request) -> Ints:
             rows = slice(None) if read.rows is None else read.rows
             found[rows] = _lengths(read.child, name, read.request)
         return found
-    known = node.lengths(name, request.keys) if isinstance(node, Source) else None
+    source = node
+    while isinstance(source, Keep):
+        source = source.children[0]
+    known = source.lengths(name, request.keys) if isinstance(source, Source) else None
     return _measure(node, name, request) if known is None else known
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from jaxfeed import audio, image
 from jaxfeed.datasets.combining import concat, interleave, mix
 from jaxfeed.datasets.dataset import Dataset
-from jaxfeed.datasets.loading import load
+from jaxfeed.datasets.loading import load, load_tokens
 from jaxfeed.errors import InputError
 from jaxfeed.support import checks
 from jaxfeed.support.paths import is_url, location
@@ -21,11 +21,13 @@ from jaxfeed.support.yaml_files import read_yaml
 
 _FEED_KEYS = (
     *("data", "batch_size", "shuffle", "seed", "repeat", "remainder", "workers", "threads"),
-    *("prefetch", "on_error", "max_errors", "on_change", "timeout", "check_hosts"),
+    *("prefetch", "on_error", "max_errors", "on_change", "timeout", "check_hosts", "on_host"),
 )
 _COMBINERS: dict[str, Any] = {"concat": concat, "interleave": interleave, "mix": mix}
+_LOADERS: dict[str, Any] = {"path": load, "tokens": load_tokens}
 _KINDS = {
     "path": ("split", "decode", "version", "cache_dir", "cache_size"),
+    "tokens": ("dtype", "eos_id", "cache_dir", "cache_size"),
     "concat": (),
     "interleave": ("order",),
     "mix": ("weights", "order"),
@@ -144,23 +146,23 @@ class _Builder:
                 raise InputError(f"a dataset needs exactly one of {checks.listing(_KINDS)}.")
             (kind,), steps = kinds, node.get("steps") or []
             _check_keys(node, [kind, *_KINDS[kind], "steps"])
-            wanted = {"path": str, "concat": list}.get(kind, dict)
+            wanted = {"path": str, "tokens": str, "concat": list}.get(kind, dict)
             for key, value, form in ((kind, node[kind], wanted), ("steps", steps, list)):
                 if not isinstance(value, form):
                     raise InputError(f"{key} must be a {form.__name__}, not {value!r}.")
         source, options = node[kind], {key: node[key] for key in _KINDS[kind] if key in node}
         if kind == "concat":
             source = [self.dataset(part, f"{place}.concat[{i}]") for i, part in enumerate(source)]
-        elif kind != "path":
+        elif kind not in _LOADERS:
             source = {
                 name: self.dataset(part, f"{place}.{kind}.{name}") for name, part in source.items()
             }
         data = None
         with self.at(place):
-            if self._reads and kind == "path":
+            if self._reads and kind in _LOADERS:
                 if options.get("cache_dir"):
                     options["cache_dir"] = self._resolve(options["cache_dir"])
-                data = load(self._resolve(source), **options)
+                data = _LOADERS[kind](self._resolve(source), **options)
             elif self._reads:
                 data = _COMBINERS[kind](source, **options)
         for number, step in enumerate(steps):

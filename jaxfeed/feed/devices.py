@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -20,7 +20,8 @@ from jaxfeed.support.hashing import Ints, digest
 
 
 class Devices:
-    def __init__(self, sharding: Any) -> None:
+    def __init__(self, sharding: Any, on_host: Sequence[str] = ()) -> None:
+        self._on_host = on_host
         self._by_field = dict(flatten(dict(sharding))) if isinstance(sharding, Mapping) else {}
         given = list(self._by_field.values()) if isinstance(sharding, Mapping) else [sharding]
         if not given or not all(isinstance(each, Sharding) for each in given):
@@ -40,6 +41,10 @@ class Devices:
                     f"The sharding of field {'/'.join(path)!r} splits rows as {_cut(each, 1)}, but "
                     f"another splits them as {self._rows}. All fields must split rows alike."
                 )
+            if self._stays(path):
+                raise InputError(
+                    f"Field {'/'.join(path)!r} has a sharding and is in on_host. Choose one."
+                )
         if not self._rows.addressable_devices:
             raise InputError("This host has no device in the sharding. Make no feed on it.")
         # Read here, because the context manager for it holds only in the caller's thread.
@@ -56,7 +61,7 @@ class Devices:
 
     def check(self, columns: Columns) -> None:
         for path, column in leaves(columns):
-            if not column.stacks:
+            if not column.stacks and not self._stays(path):
                 raise _not_an_array(path)
 
     def slots(self, batch_size: int) -> Ints:
@@ -79,9 +84,15 @@ class Devices:
         for path in self._by_field:
             if not any(field[: len(path)] == path for field in values):
                 raise checks.no_field("/".join(path), ("/".join(field) for field in values))
+        for name in self._on_host:
+            if not any(name in _names_of(field) for field in values):
+                raise checks.no_field(name, ("/".join(field) for field in values))
         placed: Batch = {}
         with jax.enable_x64(self._x64):
             for path, rows in values.items():
+                if self._stays(path):
+                    codec.place(placed, path, rows)
+                    continue
                 if not isinstance(rows, np.ndarray) or rows.dtype.kind in "OUSTmM":
                     raise _not_an_array(path)
                 shape = (batch_size, *rows.shape[1:])
@@ -89,6 +100,9 @@ class Devices:
                 part = functools.partial(_part, self._narrow(path, rows), first_rows, batch_size)
                 codec.place(placed, path, jax.make_array_from_callback(shape, sharding, part))
         return placed
+
+    def _stays(self, path: Path) -> bool:
+        return bool(self._on_host) and any(name in self._on_host for name in _names_of(path))
 
     def _layout(self, path: Path, shape: tuple[int, ...]) -> tuple[Sharding, Ints]:
         if (path, shape) not in self._layouts:
@@ -121,6 +135,11 @@ class Devices:
         return narrow
 
 
+def _names_of(path: Path) -> list[str]:
+    """The name of a field, and those of the dicts that hold it."""
+    return ["/".join(path[:depth]) for depth in range(1, len(path) + 1)]
+
+
 def _part(rows: Any, local_row: Ints, batch_size: int, index: Any) -> Any:
     start, stop, _ = index[0].indices(batch_size)
     first = int(local_row[start])
@@ -136,5 +155,6 @@ def _cut(sharding: Any, rank: int) -> Any:
 def _not_an_array(path: Path) -> InputError:
     return InputError(
         f"Field {'/'.join(path)!r} cannot go onto devices: it is text, bytes, a time, ragged or "
-        "sometimes None. Leave it out with keep, or give it one shape with pad or a map."
+        "sometimes None. Leave it out with keep, give it one shape with pad or a map, or "
+        "name it in on_host."
     )

@@ -6,7 +6,7 @@ import copy
 import math
 import numbers
 import os
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self
 
 from jaxfeed.building.builder import BuildOptions
@@ -58,6 +58,8 @@ class Feed:
             is False on the filler. `"drop"` leaves that batch out.
         sharding: A `jax.sharding.Sharding`, or a dict of them by field. Batches are then global
             `jax.Array`s, of which each host reads the rows that its devices hold.
+        on_host: Fields that stay off the devices, such as text. They hold this host's rows, in
+            their order in the global batch, as in a feed without a sharding.
         host: Without a sharding, batches are NumPy arrays: block `index` of `count` equal blocks
             for `host=(index, count)`. By default those are JAX's process index and count.
         workers: The number of child processes that build batches. They help with Python maps.
@@ -96,6 +98,7 @@ class Feed:
         repeat: bool = False,
         remainder: Literal["pad", "drop"] = "pad",
         sharding: Sharding | Mapping[str, Any] | None = None,
+        on_host: Sequence[str] = (),
         host: tuple[int, int] | None = None,
         workers: int = 0,
         threads: int | None = None,
@@ -116,7 +119,7 @@ class Feed:
             max_errors=checks.integer("max_errors", max_errors),
         )
         workers = checks.integer("workers", workers, 0, 1024)
-        own_host, group = _checked_host(node, sharding, host)
+        own_host, group = _checked_host(node, sharding, host, on_host)
         if not checks.flag("check_hosts", check_hosts):
             group = None
         for size in sampler.batching.sizes_from(0):
@@ -355,13 +358,16 @@ def _checked_timeout(timeout: float | None) -> float | None:
     return float(timeout)
 
 
-def _checked_host(node: Node, sharding: object, host: object) -> tuple[Host, HostGroup | None]:
+def _checked_host(
+    node: Node, sharding: object, host: object, on_host: object
+) -> tuple[Host, HostGroup | None]:
     """This host, and those with which it must agree."""
     every = [source.spec.columns for source in finite_sources(node)]
     known = [columns for columns in every if columns is not None]
     for columns in known:
         if columns.keys() != known[0].keys():
             raise batches.different_fields(list(known[0]), list(columns))
+    staying = checks.names("on_host", on_host)
     if sharding is None and host is None:
         return NumpyHost.of_this_process(), HostGroup.of_all_processes()
     if sharding is None:
@@ -372,7 +378,7 @@ def _checked_host(node: Node, sharding: object, host: object) -> tuple[Host, Hos
         )
     from jaxfeed.feed.devices import Devices
 
-    devices = Devices(sharding)
+    devices = Devices(sharding, staying)
     for columns in [*known, node.spec.columns or {}]:
         devices.check(columns)
     return devices, devices.group()

@@ -65,6 +65,19 @@ def find_file(url: str) -> Found | None:
     return Found(url, found.st_size, str(found.st_mtime_ns))
 
 
+def read_bytes(file: Found, start: int, size: int) -> bytes:
+    """A stretch of a file. There are fewer bytes only if the file ends before it does."""
+    size = min(size, file.size - start)
+    if size <= 0:
+        return b""
+    with storage_errors(f"read {file.url}"):
+        if is_url(file.url):
+            return bytes(RemoteStore(file.folder).read_range(file.name, start, size))
+        with open(file.url, "rb") as content:
+            content.seek(start)
+            return content.read(size)
+
+
 def walk(
     root: str, enter: Callable[[str], bool] = lambda url: True, above: tuple[str, ...] = ()
 ) -> Iterator[Found]:

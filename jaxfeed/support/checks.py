@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import functools
 import importlib
@@ -44,6 +45,24 @@ def choice(name: str, value: object, allowed: Sequence[str]) -> str:
             f"{name} must be one of {listing(allowed, 20)}, not {value!r}.{suggest(value, allowed)}"
         )
     return value
+
+
+def names(name: str, value: object) -> tuple[str, ...]:
+    """One field's name, or several."""
+    several = [value] if isinstance(value, str) else value
+    if not isinstance(several, list | tuple | set) or not all(isinstance(n, str) for n in several):
+        raise InputError(f"{name} must be a list of field names, not {value!r}.")
+    return tuple(several)
+
+
+def dtype(name: str, value: Any, kinds: str) -> np.dtype[Any]:
+    """A NumPy dtype of one of these `kinds`, as in "iu" for integers."""
+    with contextlib.suppress(TypeError, ValueError, SyntaxError):
+        found: np.dtype[Any] = np.dtype(value)
+        if found.kind in kinds:
+            return found
+    what = "integers" if kinds == "iu" else "numbers"
+    raise InputError(f'{name} must be a NumPy type of {what}, such as "int32", not {value!r}.')
 
 
 def byte_size(name: str, value: object) -> int:

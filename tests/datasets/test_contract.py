@@ -36,6 +36,8 @@ CASES = {
     "stored": lambda d: d.narrow,
     "media": lambda d: d.media,
     "plain ArrayRecord": lambda d: d.plain,
+    "token files": lambda d: d.tokens,
+    "pack of token files": lambda d: d.tokens.pack(5, targets=True),
     "objects": lambda d: d.objects,
     "keep": lambda d: d.objects.keep("id"),
     "slice": lambda d: d.narrow[3:],
@@ -74,7 +76,9 @@ def make_sources(store, folder, first):
     for number in range(first, first + 15):
         writer.write(b"\xff" * number)
     writer.close()
+    np.save(folder / f"{first}.npy", np.arange(first, first + 39).reshape(13, 3))
     return types.SimpleNamespace(
+        tokens=jf.load_tokens(folder / f"{first}.npy", eos_id=7),
         narrow=store(rows(23, first, np.uint16), shard_records=10),
         wide=store(rows(14, first + 50, np.int32)),
         media=store(map(picture, range(first, first + 9)), schema={"image": jf.fields.Image()}),

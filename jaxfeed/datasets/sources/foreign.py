@@ -128,7 +128,10 @@ def _plain(where: str, files: Sequence[Found], split: str, cache: Cache) -> Fore
             f"Plain ArrayRecord files have no split {split!r}. Choose files with a glob."
         )
     if ".array_record" not in files[0].name and not _starts_as_array_record(files[0]):
-        raise InputError(f"{files[0].url} is not an ArrayRecord file. Run `jaxfeed convert` on it.")
+        advice = "Run `jaxfeed convert` on it"
+        if files[0].name.endswith((".bin", ".idx", ".npy")):
+            advice += ", or open a file of tokens with load_tokens"
+        raise InputError(f"{files[0].url} is not an ArrayRecord file. {advice}.")
     records = ArrayRecords(files, cache)
     sample = _sample(records)
     kind = tf_example.kind_of(sample)

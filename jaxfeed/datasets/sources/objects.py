@@ -7,6 +7,8 @@ import logging
 from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
 
+import numpy as np
+
 from jaxfeed.datasets import tracing
 from jaxfeed.datasets.batches import Row
 from jaxfeed.datasets.declared import fit_row
@@ -16,7 +18,8 @@ from jaxfeed.datasets.request import Request
 from jaxfeed.datasets.spec import Spec
 from jaxfeed.errors import InputError, StorageError, is_accident
 from jaxfeed.storage.columns import Columns
-from jaxfeed.support.hashing import digest
+from jaxfeed.support import checks
+from jaxfeed.support.hashing import Ints, digest
 
 _log = logging.getLogger("jaxfeed")
 
@@ -35,8 +38,11 @@ class Indexable(Protocol):
 
 
 class Objects(Source):
-    def __init__(self, objects: Indexable, name: str, columns: Columns | None) -> None:
+    def __init__(
+        self, objects: Indexable, name: str, columns: Columns | None, lengths: object = None
+    ) -> None:
         self._objects, self.location = objects, name
+        self._lengths = {} if lengths is None else _checked_lengths(lengths, len(objects), columns)
         self.has_warned = False
         self.spec = Spec(
             len(objects), columns, _ASSUMED_ROW_BYTES, runs_user_code=True, needs_one_thread=True
@@ -72,8 +78,45 @@ class Objects(Source):
                     f"Record {key} of {self.location!r} is a {type(row).__name__}. "
                     "A source must give dicts, such as {'x': value}."
                 )
+            self._check_lengths(row, key)
             # A map that works in place must not change what later epochs read.
             yield snapshot(row)
+
+    def lengths(self, field: str, records: Ints) -> Ints | None:
+        return self._lengths[field][records] if field in self._lengths else None
+
+    def _check_lengths(self, row: Mapping[str, Any], key: int) -> None:
+        """Rows are planned by these lengths, so a longer record would silently lose its end."""
+        for field, lengths in self._lengths.items():
+            if field not in row:
+                raise checks.no_field(field, row)
+            try:
+                found = 0 if row[field] is None else len(row[field])
+            except TypeError as error:
+                raise InputError(f"Field {field!r} has no length: {error}.") from error
+            if found != lengths[key]:
+                raise InputError(
+                    f"In record {key} of {self.location!r}, field {field!r} has length {found}, "
+                    f"but lengths says {lengths[key]}. Measure them again, or leave lengths out."
+                )
+
+
+def _checked_lengths(given: object, records: int, columns: Columns | None) -> dict[str, Ints]:
+    if not isinstance(given, Mapping):
+        raise InputError(f'lengths must be like {{"tokens": array}}, not a {type(given).__name__}.')
+    checked = {}
+    for field, values in given.items():
+        if columns is not None and field not in columns:
+            raise checks.no_field(field, columns)
+        array = np.asarray(values)
+        are_integers = array.dtype.kind in "iu" or not array.size
+        if array.shape != (records,) or not are_integers or (array < 0).any():
+            raise InputError(
+                f"lengths[{field!r}] needs an integer from 0 up for each of the {records:,} "
+                f"records, but is {array.dtype} of shape {array.shape}."
+            )
+        checked[field] = array.astype(np.int64)
+    return checked
 
 
 def warn_if_draws_are_frozen() -> None:

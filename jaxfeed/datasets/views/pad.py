@@ -25,13 +25,26 @@ _MOST_ROWS_TO_SEARCH = 1024
 
 
 class Pad(Transform):
-    def __init__(self, child: Node, field: str, length: int, value: Any, truncate: bool) -> None:
+    def __init__(
+        self,
+        child: Node,
+        field: str,
+        length: int,
+        value: Any,
+        truncate: bool,
+        side: str = "right",
+        dtype: Any = None,
+    ) -> None:
         self._field, self._length_field = field, f"{field}_length"
         self._length = checks.integer("length", length, 1)
         self._truncate = checks.flag("truncate", truncate)
         if not isinstance(value, int | float | np.number | np.bool_):
             raise InputError(f"The value to pad with must be a number, not {value!r}.")
         self._value = value
+        self._on_left = checks.choice("side", side, ("right", "left")) == "left"
+        self._dtype = None if dtype is None else checks.dtype("dtype", dtype, "biuf")
+        if self._dtype is not None:
+            self._fill_value(self._dtype)  # raises if the dtype cannot hold it
         super().__init__(child)
 
     def make_spec(self) -> Spec:
@@ -48,7 +61,14 @@ class Pad(Transform):
                 "Text must be tokenized first, best when converting."
             )
         shape = (self._length, *column.shape[1:])
-        if isinstance(column.type, fields.Array):
+        if self._dtype is not None and isinstance(column.type, fields.Array):
+            padded = Column(fields.Array(self._dtype, shape))
+        elif self._dtype is not None:
+            raise InputError(
+                f"Field {self._field!r} is {column.type}, whose dtype pad does not change. "
+                "Cast it in a map."
+            )
+        elif isinstance(column.type, fields.Array):
             self._fill_value(column.type.dtype)  # raises if the dtype cannot hold it
             padded = Column(fields.Array(column.type.dtype, shape))
         else:
@@ -70,7 +90,7 @@ class Pad(Transform):
         if dtype.kind in "biu" and fill.item() != self._value:
             raise InputError(
                 f"Field {self._field!r} is {dtype}, which cannot hold the padding {self._value!r}. "
-                "Pad with another value, or cast the field in a map first."
+                'Pad with another value, or pass a dtype that holds it, such as dtype="int32".'
             )
         return fill
 
@@ -81,12 +101,14 @@ class Pad(Transform):
         arrays = []
         for row, value in enumerate(batch[self._field]):
             try:
-                arrays.append(self._cut_to_length(value))
+                arrays.append(self._cast(self._cut_to_length(value)))
             except ValueError as error:
                 raise tracing.failure(self, request, row, f"pad({self._field!r})", error) from None
         padded = self._allocate(arrays)
         fill = self._fill_value(padded[0].dtype)
         for target, array in zip(padded, arrays, strict=True):
+            if self._on_left:
+                target, array = target[::-1], array[::-1]
             if len(array):
                 target[: len(array)] = array
             target[len(array) :] = fill
@@ -102,7 +124,22 @@ class Pad(Transform):
                 f"its length is {len(array)}, which is longer than {self._length}. "
                 "Pad to a greater length, or pass truncate=True."
             )
-        return array[: self._length]
+        return array[-self._length :] if self._on_left else array[: self._length]
+
+    def _cast(self, array: NDArray[Any]) -> NDArray[Any]:
+        """Floats may be rounded. Any other change of a value is an error."""
+        if self._dtype is None or np.can_cast(array.dtype, self._dtype) or not len(array):
+            return array
+        with np.errstate(all="ignore"):
+            cast = array.real.astype(self._dtype)
+        is_lost = cast != array
+        if self._dtype.kind == array.dtype.kind == "f":
+            is_lost = np.isinf(cast) & np.isfinite(array)
+        if is_lost.any():
+            raise ValueError(
+                f"it holds {array[is_lost][0]}, which {self._dtype} cannot. Pass a wider dtype."
+            )
+        return cast
 
     def _allocate(self, arrays: list[NDArray[Any]]) -> Any:
         """One array for all rows, or a list of arrays if their other axes may differ."""
@@ -113,7 +150,9 @@ class Pad(Transform):
             typed = [array for array in arrays if array.shape != (0,) or array.dtype != float]
         if not typed:
             typed = arrays if self.spec.has_exact_columns else [self._example]
-        dtype = np.result_type(*{array.dtype for array in typed})
+        dtype = self._dtype
+        if dtype is None:
+            dtype = np.result_type(*{array.dtype for array in typed})
         shapes = {array.shape[1:] for array in typed}
         if len(shapes) == 1 and (column is None or column.stacks):
             return np.empty((len(arrays), self._length, *shapes.pop()), dtype)

@@ -28,8 +28,15 @@ _WARM_REQUESTS = 16
 
 class RemoteShards:
     def __init__(
-        self, root: str, names: Sequence[str], sizes: Sequence[int], cache: Cache, content: str
+        self,
+        root: str,
+        names: Sequence[str],
+        sizes: Sequence[int],
+        cache: Cache,
+        content: str,
+        has_checksums: bool = True,
     ) -> None:
+        self._has_checksums = has_checksums
         self.store = RemoteStore(root)
         self._names, self._sizes = names, np.array(sizes, np.int64)
         self._cache, self._content = cache, content
@@ -113,6 +120,11 @@ class RemoteShards:
         ]
         try:
             for number, data in self.store.read_ranges(ranges, most):
+                if len(data) < ranges[number].size and not self._has_checksums:
+                    raise StorageError(  # since nothing else would notice the padding
+                        f"{self.store.root}/{ranges[number].name} has changed since it was "
+                        "opened. Load it again."
+                    )
                 yield number, padded(data, ranges[number].size)
         except FileNotFoundError as error:
             raise _missing(error) from error
