@@ -5,10 +5,10 @@ BIN := $(VENV)/bin
 # Short selections of what leans most on other libraries.
 NEWEST_TESTS := tests/test_checkpoint*.py tests/checkpoint tests/feed/test_devices.py \
 	tests/feed/test_grain*.py tests/project/test_format_1.py tests/storage/test_forks.py \
-	tests/support/test_machine.py
+	tests/support/test_machine.py tests/conversion/test_tokenizing.py tests/conversion/test_chat.py
 OLDEST_TESTS := $(NEWEST_TESTS) tests/sampling tests/project/test_released_results.py \
 	tests/storage/test_records.py tests/storage/test_credentials.py tests/storage/test_retries.py \
-	tests/test_media.py tests/conversion/test_tokenizing.py
+	tests/test_media.py
 
 # Without compiled files, every process that imports JAX takes many seconds longer.
 unexport PYTHONDONTWRITEBYTECODE
@@ -26,7 +26,7 @@ test-oldest:
 
 # The newest Python, with the newest dependencies.
 test-newest:
-	.ci/test-on 3.13 latest image,audio,remote $(wildcard $(NEWEST_TESTS)) $(ARGS)
+	.ci/test-on 3.13 latest text,image,audio,remote $(wildcard $(NEWEST_TESTS)) $(ARGS)
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .

@@ -31,6 +31,7 @@ _TYPES = {
 _PASSED_ON = (
     *("format", "split", "tokenizer", "text_field", "eos_id", "shard_size", "shard_records"),
     *("compression", "mode", "on_error", "workers", "transform_version"),
+    *("bos_id", "special_tokens", "chat"),
 )
 
 
@@ -90,7 +91,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--tokenizer", help="a hub name, a tokenizer.json or a SentencePiece model")
     add("--text-field", help="the field to tokenize (default: text)")
-    add("--eos-id", type=int, help="the end-of-text id (default: the tokenizer's own)")
+    add("--bos-id", type=token_id, help="an id to put before each document, or auto")
+    add("--eos-id", type=token_id, help="the end-of-text id, or false (default: the tokenizer's)")
+    add(
+        "--special-tokens",
+        choices=["parse", "plain"],
+        help="plain reads those in a document as ordinary text (default: parse)",
+    )
+    add("--chat", metavar="FIELD", help="messages to render with the tokenizer's chat template")
     add("--shard-size", help="a shard ends at about this size (default: 256MB)")
     add("--shard-records", type=int, help="the most records in a shard")
     add("--compression", choices=["zstd"])
@@ -111,6 +119,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help='for Beam, as in --beam-options="--runner=FlinkRunner"',
     )
     parser.set_defaults(usage_error=parser.error)
+
+
+def token_id(text: str) -> int | str:
+    """argparse puts this function's name in its message."""
+    words: dict[str, int | str] = {"auto": "auto", "false": False, "none": False}
+    return words[text.lower()] if text.lower() in words else int(text)
 
 
 def run(arguments: argparse.Namespace) -> None:

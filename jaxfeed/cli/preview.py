@@ -4,30 +4,24 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import logging
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from jaxfeed.cli import common
-from jaxfeed.conversion.tokenizing import load_model, read_tokenizer
+from jaxfeed.cli import common, token_text
 from jaxfeed.datasets import batches
-from jaxfeed.errors import InputError
 from jaxfeed.media.resizing import Box, Picture
 from jaxfeed.support import checks
 
-_log = logging.getLogger("jaxfeed")
-
 _SIDE, _CAPTION, _GAP = 160, 16, 6
-_NOT_TEXT = ("segment_ids", "positions", "targets", "loss_mask", "_mask")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("config", metavar="CONFIG", help="a .yaml config")
     parser.add_argument("--step", type=int, default=0, help="(default: 0)")
     common.add_state(parser)
+    token_text.add_tokenizer(parser)
     parser.add_argument("-n", type=int, default=32, help="the most rows to show (default: 32)")
     parser.add_argument("-o", "--output", default="preview.png", help="(default: preview.png)")
 
@@ -60,29 +54,18 @@ def run(arguments: argparse.Namespace) -> None:
             (tile, f"{number} {name * (len(drawn) > 1)} {label}") for name, tile in drawn.items()
         ]
         if not drawn:
-            decode = decode or _decoder(feed.sampler.node.spec.tokenizer)
+            decode = decode or _decoder(arguments.tokenizer, feed.sampler.node.spec.tokenizer)
             print(
                 f"--- row {number}: {origin.source or 'records'} {checks.listing(origin.records)}"
             )
-            for name, value in flat.items():
-                if name not in _NOT_TEXT:
-                    print(
-                        f"{name}: {_text(value, row.get('segment_ids'), decode)}".encode(
-                            errors="replace"
-                        ).decode()
-                    )
+            _print_fields(flat, decode)
     if tiles:
         _sheet(tiles).save(arguments.output, "PNG")
         print(f"Wrote {len(tiles)} tiles of step {arguments.step} to {arguments.output}")
 
 
-def _decoder(tokenizer: dict[str, Any] | None) -> Callable[[list[int]], str]:
-    if tokenizer:
-        try:
-            return load_model(read_tokenizer(tokenizer["name"])[0]).decode
-        except InputError as error:
-            _log.warning(f"Showing token ids. {error}")
-    return str if tokenizer else _as_bytes
+def _decoder(given: str | None, recorded: dict[str, Any] | None) -> token_text.Decode:
+    return token_text.decoder(given, recorded) or (str if recorded else _as_bytes)
 
 
 def _as_bytes(ids: list[int]) -> str:
@@ -93,12 +76,13 @@ def _as_bytes(ids: list[int]) -> str:
     return str(ids)
 
 
-def _text(value: Any, segments: Any, decode: Callable[[list[int]], str]) -> str:
-    if not isinstance(value, np.ndarray) or value.ndim != 1 or value.dtype.kind not in "iu":
-        return str(value)
-    if segments is None or len(segments) != len(value):
-        return decode(value.tolist())
-    return " | ".join(decode(value[segments == n].tolist()) for n in range(1, segments.max() + 1))
+def _print_fields(row: dict[str, Any], decode: token_text.Decode) -> None:
+    with_tokens = token_text.token_fields(row)
+    for name, value in row.items():
+        if name in with_tokens:
+            value = " | ".join(token_text.segments(row, name, decode))
+        if name not in token_text.NOT_TEXT:
+            print(f"{name}: {value}".encode(errors="replace").decode())
 
 
 def _tile(name: str, row: dict[str, Any]) -> Any:

@@ -18,6 +18,7 @@ from jaxfeed.conversion.engines import LocalRunner
 from jaxfeed.conversion.identity.repeats import refuse_repeat
 from jaxfeed.conversion.receipts import FOLDER, Receipt, is_finished
 from jaxfeed.conversion.tasks import BadInput, Converter, Task
+from jaxfeed.conversion.tokenizing import warn_of_counts
 from jaxfeed.conversion.widening import PASSING, UNSEEN, Misfit, widen
 from jaxfeed.errors import CorruptDataError, InputError, StorageError
 from jaxfeed.storage import compression, framing, manifest
@@ -94,6 +95,7 @@ def commit(
     tokenizer = converter.encoder.tokenizer
     record = tokenizer.record if tokenizer else earlier.tokenizer if earlier else None
     _report_skipped(converter, [row for each in receipts for r in each for row in r.skipped])
+    warn_of_counts([receipt.counts for each in receipts for receipt in each], run.root)
     _check_whole(converter, shards)
     version = Version(run.base + 1, fingerprint, columns, segments, record, run.name, run.identity)
     manifest.write(run.store, [*kept, version])

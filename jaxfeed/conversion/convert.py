@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from jaxfeed.conversion import plan, summary
 from jaxfeed.conversion.encoding import Encoder
@@ -14,7 +14,7 @@ from jaxfeed.conversion.identity.named_media import named_media
 from jaxfeed.conversion.identity.runs import Identity
 from jaxfeed.conversion.inputs import Request, resolve
 from jaxfeed.conversion.job import Job
-from jaxfeed.conversion.tokenizing import Tokenizer
+from jaxfeed.conversion.tokenizer_options import make_tokenizer
 from jaxfeed.datasets.dataset import Dataset
 from jaxfeed.datasets.loading import load, split_name
 from jaxfeed.errors import InputError, StorageError
@@ -36,7 +36,10 @@ def convert(
     transform_version: str | None = None,
     tokenizer: str | os.PathLike[str] | None = None,
     text_field: str = "text",
-    eos_id: int | None = None,
+    bos_id: int | Literal["auto"] | None = None,
+    eos_id: int | Literal[False] | None = None,
+    special_tokens: Literal["parse", "plain"] = "parse",
+    chat: str | None = None,
     shard_size: int | str = "256MB",
     shard_records: int | None = None,
     compression: str | None = None,
@@ -65,7 +68,13 @@ def convert(
             one. Change it whenever the transform would give other rows.
         tokenizer: A hub name, a tokenizer.json or a SentencePiece model.
         text_field: The field to tokenize.
-        eos_id: The id to append to each document. By default it is the tokenizer's own.
+        bos_id: An id to put before each document, or "auto" for the tokenizer's own.
+        eos_id: The id to append to each document. By default it is the tokenizer's own, and
+            False appends none.
+        special_tokens: With "parse", a special token in a document's own text becomes its id, and
+            a warning counts such documents. With "plain" it is ordinary text.
+        chat: A field of messages, to render with the tokenizer's chat template. Records get
+            `tokens`, and `assistant`, which is True on each answer and on the token that ends it.
         shard_size: A shard ends at about this size.
         shard_records: The most records in a shard.
         compression: None or "zstd".
@@ -89,14 +98,12 @@ def convert(
         if transform is None:
             raise InputError("transform_version stands for a transform. Pass the transform too.")
         transform_version = str(transform_version)
-    if tokenizer is None and (eos_id is not None or text_field != "text"):
-        raise InputError("text_field and eos_id are for tokenizing. Pass a tokenizer too.")
     if not isinstance(format_options, Mapping | None):
         raise InputError(f"format_options must be a dict, not {format_options!r}.")
     declared = from_schema({} if schema is None else schema)
     encoder = Encoder(
         transform,
-        None if tokenizer is None else Tokenizer.load(tokenizer, text_field, eos_id),
+        make_tokenizer(tokenizer, text_field, bos_id, eos_id, special_tokens, chat),
         compression is not None and bool(checks.choice("compression", compression, ("zstd",))),
         checks.choice("on_error", on_error, ("raise", "skip")) == "skip",
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -41,6 +42,7 @@ class Outcome(NamedTuple):
     encoded: Encoded | None
     column: Column | None
     problems: list[Problem]
+    counts: Mapping[str, int] = {}  # of rows that the tokenizer will warn of
 
 
 @dataclass(frozen=True)
@@ -57,20 +59,20 @@ class Encoder:
         if isinstance(items, Table):
             if not self.transform and items.columns:
                 with contextlib.suppress(Misfit):  # found again below, with its row
-                    return Outcome(
-                        *self._encode_table(items.columns, items.rows, hint, chunk.folder), []
-                    )
+                    return self._encode_table(items.columns, items.rows, hint, chunk.folder, [])
             items = list(each(items.columns, items.rows))
         rows, origins, problems = self._rows(items, chunk.parse)
         if not rows:
             return Outcome(None, hint, problems)
+        counts: Counter[str] = Counter()
         if self.tokenizer:
             with contextlib.suppress(Misfit):  # found again below, with its row
                 table = to_table(rows, hint)
-                return Outcome(*self._encode_table(table, len(rows), hint, chunk.folder), problems)
-            rows = self.tokenizer.apply(rows)
+                return self._encode_table(table, len(rows), hint, chunk.folder, problems)
+            rows = self.tokenizer.apply(rows, counts)
         try:
-            return self._encode_good_rows(rows, origins, problems, hint, chunk.folder)
+            outcome = self._encode_good_rows(rows, origins, problems, hint, chunk.folder)
+            return outcome._replace(counts=counts)
         except Unworkable as misfit:
             return Outcome(None, hint, [Problem(origins[-1], str(misfit), skippable=False)])
 
@@ -179,11 +181,17 @@ class Encoder:
         return self._encode(to_table(rows, hint), len(rows), hint, folder)
 
     def _encode_table(
-        self, table: dict[str, Any], count: int, hint: Column | None, folder: str
-    ) -> tuple[Encoded, Column]:
+        self,
+        table: dict[str, Any],
+        count: int,
+        hint: Column | None,
+        folder: str,
+        problems: list[Problem],
+    ) -> Outcome:
+        counts: Counter[str] = Counter()
         if self.tokenizer:
-            table = self.tokenizer.apply_to_table(table)
-        return self._encode(table, count, hint, folder)
+            table = self.tokenizer.apply_to_table(table, counts)
+        return Outcome(*self._encode(table, count, hint, folder), problems, counts)
 
     def _encode(
         self, table: Mapping[str, Any], count: int, hint: Column | None, folder: str

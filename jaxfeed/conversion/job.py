@@ -7,7 +7,6 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
-from jaxfeed import fields
 from jaxfeed.conversion import plan
 from jaxfeed.conversion.commit import commit
 from jaxfeed.conversion.encoding import Encoder
@@ -16,12 +15,10 @@ from jaxfeed.conversion.formats.base import Context, Input
 from jaxfeed.conversion.identity.runs import Identity, Recipe, can_be_compared
 from jaxfeed.conversion.receipts import Run
 from jaxfeed.conversion.tasks import BadInput, Converter, Task
-from jaxfeed.conversion.tokenizing import TOKENS
 from jaxfeed.errors import InputError, JaxfeedError
 from jaxfeed.storage.columns import Column, Columns, to_json
 from jaxfeed.storage.manifest import Version
 from jaxfeed.storage.stores import open_store
-from jaxfeed.support.hashing import digest
 
 
 @dataclass(frozen=True)
@@ -40,23 +37,19 @@ class Job:
     def recipe(self, format: str | None, format_options: Any, version: str | None) -> Recipe:
         """An option that decides the records belongs in `options`, as None at its default."""
         encoder, tokenizer = self.encoder, self.encoder.tokenizer
-        tokenizing = tokenizer and [
-            digest(tokenizer.data),
-            tokenizer.text_field,
-            tokenizer.record["eos_id"],
-        ]
+        tokenizing = tokenizer.identity() if tokenizer else {"tokenizer": None}
         options = {
             "format": format,
             "format_options": dict(format_options or {}),
             "schema": to_json(self.declared) or None,
-            "tokenizer": tokenizing,
+            **tokenizing,
             "compression": encoder.zstd or None,
             "on_error": encoder.skip or None,
             "shard_size": self.shard_bytes,
             "shard_records": self.shard_records,
         }
-        first = [encoder.zstd, encoder.skip, self.shard_bytes, self.shard_records, tokenizing]
-        first_options = [to_json(self.declared), first]
+        first = [encoder.zstd, encoder.skip, self.shard_bytes, self.shard_records]
+        first_options = [to_json(self.declared), [*first, tokenizing["tokenizer"]]]
         return Recipe.of(
             options, encoder.transform, version, [format, format_options], first_options
         )
@@ -116,7 +109,7 @@ class Job:
         tokenizer = self.encoder.tokenizer
         declared = {} if self.encoder.transform or tokenizer else dict(source.types)
         if tokenizer:
-            declared[TOKENS] = Column(fields.Array(tokenizer.dtype, (None,)))
+            declared |= tokenizer.columns
         before = kept[-1].tokenizer if kept else None
         if before and tokenizer and before["vocabulary"] != tokenizer.record["vocabulary"]:
             raise BadInput(

@@ -9,7 +9,7 @@ import re
 import secrets
 import zipfile
 from collections.abc import Collection
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,7 @@ class Receipt:
     column: Column | None  # all that the task has seen so far
     cursor: tuple[int, int]  # the chunk to go on with, and how many of its records are written
     skipped: list[dict[str, str]]
+    counts: dict[str, int] = field(default_factory=dict)  # of rows that the tokenizer warns of
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,7 @@ class Run:
             "column": receipt.column and _column_json(receipt.column),
             "cursor": receipt.cursor,
             "skipped": receipt.skipped,
+            "counts": receipt.counts,
             "cutting": _CUTTING,
         }
         self.store.write(f"{FOLDER}/{self.stem(task, number)}.json", _sealed(document))
@@ -110,9 +112,8 @@ class Run:
                 shard = found["shard"] and Shard(**found["shard"])
                 layouts = [(count, _column_of(column)) for count, column in found["layouts"]]
                 column = found["column"] and _column_of(found["column"])
-                receipts.append(
-                    Receipt(shard, layouts, column, tuple(found["cursor"]), found["skipped"])
-                )
+                cursor, counts = tuple(found["cursor"]), found.get("counts", {})
+                receipts.append(Receipt(shard, layouts, column, cursor, found["skipped"], counts))
         return receipts
 
     def forget(self, task: int, keep: int = 0) -> None:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import bisect
 import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -80,7 +81,7 @@ class Converter:
                 shards.skipped += [] if written else skipped
                 if outcome.encoded and outcome.column:
                     column = outcome.column
-                    shards.write(outcome.encoded, column, number, written)
+                    shards.write(outcome.encoded, column, number, written, outcome.counts)
                 written = 0
             shards.end(column)
 
@@ -154,9 +155,12 @@ class _Shards:
         self._layouts: list[tuple[int, Column]] = []
         self._cursor = 0, 0
         self._noted = 0
+        self._counts: Counter[str] = Counter()
         self.skipped: list[dict[str, str]] = []
 
-    def write(self, encoded: Encoded, column: Column, chunk: int, start: int) -> None:
+    def write(
+        self, encoded: Encoded, column: Column, chunk: int, start: int, counts: Mapping[str, int]
+    ) -> None:
         most_bytes, most_records = self._converter.shard_bytes, self._converter.shard_records
         total = len(encoded.records)
         while start < total:
@@ -168,6 +172,8 @@ class _Shards:
                 continue
             count = min(count, most_records - writer.records) if most_records else count
             self._noted = len(self.skipped)
+            if start == 0:  # with a chunk's first record, so that a resumed run counts it once
+                self._counts.update(counts)
             writer.write(encoded if count == total else encoded.part(start, start + count))
             start += count
             same = self._layouts and self._layouts[-1][1] == column
@@ -192,10 +198,10 @@ class _Shards:
         self._run.save_summary(shard, summary)
         # The bad rows of chunks that have no record in this shard belong to the next receipt.
         skipped, later = self.skipped[: self._noted], self.skipped[self._noted :]
-        self._save(Receipt(shard, self._layouts, column, self._cursor, skipped))
+        self._save(Receipt(shard, self._layouts, column, self._cursor, skipped, self._counts))
         self.skipped = later
 
     def _save(self, receipt: Receipt) -> None:
         self._run.save(self._task, self._number, receipt)
         self._number += 1
-        self._layouts, self.skipped, self._noted = [], [], 0
+        self._layouts, self.skipped, self._noted, self._counts = [], [], 0, Counter()

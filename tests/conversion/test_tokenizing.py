@@ -48,3 +48,42 @@ def test_sources_from_different_tokenizers_do_not_mix(store, gpt2_file, pieces_f
 def test_a_row_without_the_text_field_is_named(store, pieces_file):
     with pytest.raises(jf.InputError, match="row 0.*text_field"):
         store([{"body": "a"}], tokenizer=pieces_file)
+
+
+def test_ids_before_and_after_each_document(store, gpt2_file, pieces_file):
+    def tokens(tokenizer, **options):
+        return [row["tokens"].tolist() for row in store(ROWS[:2], tokenizer=tokenizer, **options)]
+
+    assert tokens(GPT2, bos_id="auto", eos_id=False) == [[50256, 15496, 995], [50256]]
+    assert tokens(gpt2_file, bos_id=70_000, eos_id=0) == [[70_000, 15496, 995, 0], [70_000, 0]]
+    assert tokens(pieces_file, eos_id=False)[1] == []
+    assert tokens(pieces_file, bos_id="auto")[1] == [1, 2]
+    for options in ({"bos_id": True}, {"bos_id": "own"}, {"eos_id": True}, {"chat": "text"}):
+        with pytest.raises(jf.InputError, match="must be|no chat template"):
+            tokens(pieces_file, **options)
+
+
+def test_no_end_id_is_another_run_than_id_0(tmp_path, pieces_file):
+    (tmp_path / "a.txt").write_text("some text\n")
+    jf.convert(tmp_path / "a.txt", tmp_path / "out", tokenizer=pieces_file, eos_id=False)
+    for other in ({"eos_id": 0}, {"bos_id": 0}, {"special_tokens": "plain"}):
+        options = {"tokenizer": pieces_file, "eos_id": False} | other
+        with pytest.raises(jf.InputError, match="tokenizer|bos_id|special_tokens"):
+            jf.convert(tmp_path / "a.txt", tmp_path / "out", **options)
+
+
+def test_special_tokens_in_documents_are_counted_or_plain(store, gpt2_file, caplog):
+    rows = [{"text": "a<|endoftext|>b<|endoftext|>"}, {"text": "c"}] * 5
+    plain = store(rows, tokenizer=gpt2_file, special_tokens="plain")[0]["tokens"].tolist()
+    assert plain.index(50256) == len(plain) - 1 and not caplog.text
+    parsed = store(rows, tokenizer=gpt2_file, shard_records=3)[0]["tokens"].tolist()
+    assert parsed == [64, 50256, 65, 50256, 50256]
+    assert caplog.text.count("In 5 of the documents") == 1
+
+
+def test_an_end_of_turn_id_after_plain_documents_gets_a_warning(store, gpt2_file, caplog):
+    smol = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    store(ROWS, tokenizer=smol, eos_id=2)
+    assert not caplog.text
+    store(ROWS, tokenizer=smol)
+    assert "<|im_end|>" in caplog.text and "eos_id=0 for <|endoftext|>" in caplog.text

@@ -1,0 +1,1 @@
+"""Conversations to tokens, with a mask of what the assistant says."""
