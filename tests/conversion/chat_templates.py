@@ -60,6 +60,17 @@ TEMPLATES = {
           {% else %}<|user|>\\n{{ m.content }}<|end|>\\n{% endif %}
         {% endfor %}
         {% if add_generation_prompt %}<|assistant|>\\n{% else %}<|endoftext|>{% endif %}""",
+    "two tokens that end an answer": """
+        {% for m in messages %}<|head|>
+          {% if m.role == 'assistant' %}<|assistant|>BEGIN{{ m.content }}<|end|><|eot|>END
+          {% else %}<|user|>{{ m.content }}<|eot|>{% endif %}
+        {% endfor %}
+        {% if add_generation_prompt %}<|head|><|assistant|>{% endif %}""",
+    "a prompt whether or not it is asked for": """
+        {% for m in messages %}<|head|>
+          {% if m.role == 'assistant' %}<|assistant|>BEGIN{{ m.content }}<|end|><|eot|>END
+          {% else %}<|user|>{{ m.content }}<|eot|>{% endif %}
+        {% endfor %}<|head|><|assistant|>""",
     "reasoning only after the last question": """
         {% set last = namespace(question=-1) %}
         {% for m in messages if true %}

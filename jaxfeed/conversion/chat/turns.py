@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -61,26 +62,58 @@ class TurnStyle:
         before, found, after = render([*asked, assistant(answer)]).partition(answer)
         if not found or answer in after or question not in before or question not in prompted:
             raise Uncertain("the template does not show a question and then its answer, once")
-        after_last = _after_ending(after, added_tokens)
-        if after_last is None:
-            raise Uncertain(
-                f"the template ends an answer with {after!r}, which does not begin with a special "
-                "token of this tokenizer"
-            )
-        before_question = None
+        between = None
         with contextlib.suppress(TemplateFailure):
             longer = render([*asked, assistant(answer), user(next_question)])
-            between, found, _ = longer.partition(answer)[2].partition(next_question)
-            before_question = _after_ending(between, added_tokens) if found else None
+            if next_question in (rest := longer.partition(answer)[2]):
+                between = rest.partition(next_question)[0]
+        pattern = pattern_of(added_tokens)
+        count = _ending_length(pattern, after, between, before.partition(question)[2])
         gap = before[len(prompted) :] if before.startswith(prompted) else ""
-        prompt = prompted[len(os.path.commonprefix([plain, prompted])) :]
-        return cls(prompt, gap if gap.isspace() else "", after_last, before_question, added_tokens)
+        return cls(
+            prompt=prompted[len(os.path.commonprefix([plain, prompted])) :],
+            gap=gap if gap.isspace() else "",
+            after_last=_after_tokens(pattern, after, count) or "",
+            before_question=None if between is None else _after_tokens(pattern, between, count),
+            added_tokens=added_tokens,
+        )
 
 
-def _after_ending(text: str, added_tokens: tuple[str, ...]) -> str | None:
-    """What follows the added token with which `text` begins, perhaps after white space."""
-    ending = pattern_of(added_tokens).match(text.lstrip())
-    return text.lstrip()[ending.end() :] if ending else None
+def _ending_length(
+    pattern: re.Pattern[str], after_last: str, before_question: str | None, after_question: str
+) -> int:
+    """How many added tokens end an answer. Some templates close the text and then the turn."""
+    ending = _leading_tokens(pattern, after_last)
+    if not ending:
+        raise Uncertain(
+            f"the template ends an answer with {after_last!r}, which does not begin with a "
+            "special token of this tokenizer"
+        )
+    in_the_middle = _leading_tokens(pattern, before_question or after_last)
+    count = 1
+    while count < len(ending) and in_the_middle[count : count + 1] == [ending[count]]:
+        count += 1
+    if count == 1 or not (_after_tokens(pattern, after_last, count) or "").strip():
+        return count
+    # More follows, so some of these may open a next turn. What closes a question does not.
+    for closing in _leading_tokens(pattern, after_question)[:1]:
+        if closing in ending[:count]:
+            return ending.index(closing) + 1
+    raise Uncertain(f"it is unclear which token of {after_last!r} ends an answer")
+
+
+def _leading_tokens(pattern: re.Pattern[str], text: str) -> list[str]:
+    """The added tokens with which `text` begins, white space aside."""
+    tokens = []
+    while found := pattern.match(text := text.lstrip()):
+        tokens.append(found[0])
+        text = text[found.end() :]
+    return tokens
+
+
+def _after_tokens(pattern: re.Pattern[str], text: str, count: int) -> str | None:
+    """What follows the first `count` of those, if there are so many."""
+    return pattern.split(text, count)[-1] if len(_leading_tokens(pattern, text)) >= count else None
 
 
 def assistant_spans(
