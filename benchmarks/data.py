@@ -13,6 +13,10 @@ from benchmarks.timing import apart
 
 WORK = pathlib.Path(__file__).parent.parent / "build/bench"
 
+# jaxfeed imports a name on first use, which must not fall into a timing.
+for _name in dir(jf):
+    getattr(jf, _name)
+
 
 class Missing(Exception):
     pass

@@ -11,11 +11,6 @@ whose field "x" runs from 0 to 9, and `documents`, with a "title" and the "token
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from jaxfeed import audio, fields, image
-from jaxfeed.conversion.convert import convert
-from jaxfeed.datasets.combining import concat, from_source, interleave, mix
-from jaxfeed.datasets.dataset import Dataset
-from jaxfeed.datasets.loading import load, load_tokens
 from jaxfeed.errors import (
     CorruptDataError,
     InputError,
@@ -25,12 +20,16 @@ from jaxfeed.errors import (
     StorageError,
     WorkerError,
 )
-from jaxfeed.feed.feed import Feed
-from jaxfeed.sampling.sampler import Sampler
 from jaxfeed.support import terminal as _terminal
 
 if TYPE_CHECKING:
-    from jaxfeed import checkpoint
+    from jaxfeed import audio, checkpoint, fields, image
+    from jaxfeed.conversion.convert import convert
+    from jaxfeed.datasets.combining import concat, from_source, interleave, mix
+    from jaxfeed.datasets.dataset import Dataset
+    from jaxfeed.datasets.loading import load, load_tokens
+    from jaxfeed.feed.feed import Feed
+    from jaxfeed.sampling.sampler import Sampler
 
 _terminal.escape_log("jaxfeed")
 
@@ -60,8 +59,32 @@ __all__ = [
     "mix",
 ]
 
+# Names are imported on first use. So a worker process loads only what its job needs, and nobody
+# loads JAX for `checkpoint` without asking for it.
+_MODULES = ("audio", "checkpoint", "fields", "image")
+_DEFINED_IN = {
+    "Dataset": "jaxfeed.datasets.dataset",
+    "Feed": "jaxfeed.feed.feed",
+    "Sampler": "jaxfeed.sampling.sampler",
+    "concat": "jaxfeed.datasets.combining",
+    "convert": "jaxfeed.conversion.convert",
+    "from_source": "jaxfeed.datasets.combining",
+    "interleave": "jaxfeed.datasets.combining",
+    "load": "jaxfeed.datasets.loading",
+    "load_tokens": "jaxfeed.datasets.loading",
+    "mix": "jaxfeed.datasets.combining",
+}
+
 
 def __getattr__(name: str) -> Any:
-    if name == "checkpoint":  # it imports Orbax, and so JAX
-        return importlib.import_module("jaxfeed.checkpoint")
-    raise AttributeError(f"module 'jaxfeed' has no attribute {name!r}")
+    if name in _MODULES:
+        return importlib.import_module(f"jaxfeed.{name}")
+    if name not in _DEFINED_IN:
+        raise AttributeError(f"module 'jaxfeed' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(_DEFINED_IN[name]), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    # Whoever lists the members, as `help` does, would otherwise need Orbax to be installed.
+    return sorted({*globals(), *__all__} - {"checkpoint"})

@@ -18,7 +18,7 @@ from typing import Any
 from jaxfeed import fields
 from jaxfeed.conversion import summary
 from jaxfeed.conversion.convert import convert
-from jaxfeed.conversion.formats import FOLDER_FORMATS, FORMATS
+from jaxfeed.conversion.formats.registry import FOLDER_FORMATS, FORMATS
 from jaxfeed.conversion.inputs import Request, resolve
 from jaxfeed.errors import InputError
 from jaxfeed.support import checks

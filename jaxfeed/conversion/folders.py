@@ -6,9 +6,10 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 
 from jaxfeed.conversion import layouts, packed
-from jaxfeed.conversion.formats import FOLDER_FORMATS, FORMATS, metadata
+from jaxfeed.conversion.formats import metadata
 from jaxfeed.conversion.formats.base import Options
 from jaxfeed.conversion.formats.files import File
+from jaxfeed.conversion.formats.registry import FOLDER_FORMATS, FORMATS
 from jaxfeed.conversion.layouts import kinds, patterns, saved, split_names, table_logs
 from jaxfeed.conversion.layouts.advice import splits_for
 from jaxfeed.conversion.layouts.base import Folder, Layout, Reading, Unfit

@@ -6,9 +6,10 @@ import os
 from collections.abc import Mapping, Sequence
 
 from jaxfeed.conversion import folders, packed
-from jaxfeed.conversion.formats import FOLDER_FORMATS, FORMATS, detection
+from jaxfeed.conversion.formats import detection
 from jaxfeed.conversion.formats.base import Options
 from jaxfeed.conversion.formats.files import File
+from jaxfeed.conversion.formats.registry import FOLDER_FORMATS, FORMATS
 from jaxfeed.conversion.layouts import (
     kinds,
     media_splits,

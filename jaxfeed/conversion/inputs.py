@@ -9,10 +9,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from jaxfeed.conversion import folders, globs, packed
-from jaxfeed.conversion.formats import FOLDER_FORMATS, FORMATS, detection, huggingface, tfds
+from jaxfeed.conversion.formats import detection, huggingface, tfds
 from jaxfeed.conversion.formats.base import Input
 from jaxfeed.conversion.formats.files import File
 from jaxfeed.conversion.formats.iterable import from_dataset, from_iterable
+from jaxfeed.conversion.formats.registry import FOLDER_FORMATS, FORMATS
 from jaxfeed.conversion.layouts import shards, split_names
 from jaxfeed.conversion.layouts.advice import splits_option
 from jaxfeed.conversion.layouts.base import Reading, Splits

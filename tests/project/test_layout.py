@@ -1,6 +1,7 @@
 import ast
 import graphlib
 
+import jaxfeed as jf
 from tests import helpers
 
 # A module may import from its own layer and from those after it.
@@ -56,5 +57,14 @@ def test_no_files_import_each_other_in_a_circle():
 
 
 def test_importing_loads_nothing_heavy():
-    loaded = helpers.python("-c", "import sys, jaxfeed; print(*sys.modules)").stdout.split()
+    code = "import sys, jaxfeed as jf; [getattr(jf, name) for name in dir(jf)]; print(*sys.modules)"
+    loaded = helpers.python("-c", code).stdout.split()
     assert not {"jax", "grain", "orbax", "tensorflow_datasets", "pyarrow", "PIL"} & set(loaded)
+
+
+def test_names_are_listed_at_once_and_imported_on_first_use():
+    code = "import sys, jaxfeed; print(*dir(jaxfeed)); print(*sys.modules)"
+    listed, loaded = map(str.split, helpers.python("-c", code).stdout.splitlines())
+    assert set(jf.__all__) - set(listed) == {"checkpoint"}
+    assert "numpy" not in loaded
+    assert not hasattr(jf, "lod")

@@ -1,4 +1,4 @@
-"""What an input format provides. To add one, write a `Format` and list it in `__init__`."""
+"""What an input format provides. To add one, write a `Format` and list it in `registry`."""
 
 from __future__ import annotations
 

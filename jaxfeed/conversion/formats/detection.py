@@ -7,9 +7,9 @@ import itertools
 import re
 from collections.abc import Iterable, Sequence
 
-from jaxfeed.conversion.formats import FORMATS
 from jaxfeed.conversion.formats.base import Context, Format, Input, Options, Piece, read_errors
 from jaxfeed.conversion.formats.files import File
+from jaxfeed.conversion.formats.registry import FORMATS
 from jaxfeed.errors import InputError
 from jaxfeed.support import checks
 from jaxfeed.support.paths import is_url

@@ -8,8 +8,9 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from jaxfeed.conversion.formats import FORMATS, detection, media
+from jaxfeed.conversion.formats import detection, media
 from jaxfeed.conversion.formats.files import File
+from jaxfeed.conversion.formats.registry import FORMATS
 from jaxfeed.conversion.layouts import split_names
 from jaxfeed.conversion.layouts.base import Folder
 

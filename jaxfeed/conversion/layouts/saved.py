@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 
-from jaxfeed.conversion.formats import FOLDER_FORMATS
 from jaxfeed.conversion.formats.iterable import from_dataset
 from jaxfeed.conversion.formats.members import Member
+from jaxfeed.conversion.formats.registry import FOLDER_FORMATS
 from jaxfeed.conversion.layouts.base import Folder, Layout, Reading, Splits
 from jaxfeed.datasets.loading import load, splits_at
 from jaxfeed.errors import InputError
