@@ -19,6 +19,7 @@ from jaxfeed.datasets.reader import read_batch
 from jaxfeed.datasets.request import Flags, Stopwatch
 from jaxfeed.errors import InputError, JaxfeedError
 from jaxfeed.storage.codec import row_of
+from jaxfeed.support.arrays import let_glibc_reuse_large_blocks
 from jaxfeed.support.hashing import Ints
 from jaxfeed.workers.threads import ACTIVITY
 
@@ -63,7 +64,7 @@ class Builder:
         self._sampler, self._options = sampler, options
         self._warmer = Warmer(sampler) if sampler.node.spec.is_remote else None
         self._sampled_forms: dict[Node, SampledForm] = {}
-        _let_glibc_reuse_large_blocks()
+        let_glibc_reuse_large_blocks()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Builder, (self._sampler, self._options)
@@ -154,15 +155,6 @@ class Builder:
         if plan.node.spec.is_packed and isinstance(loss_mask, np.ndarray) and not is_real.all():
             batch["loss_mask"] = loss_mask.copy()
             batch["loss_mask"][~is_real] = 0
-
-
-def _let_glibc_reuse_large_blocks() -> None:
-    """Otherwise glibc maps, and faults in, the memory of each batch anew.
-
-    It reuses blocks up to the size of the largest that it has seen freed. This one is never
-    touched, so it costs nothing.
-    """
-    np.empty(30 << 20, np.uint8)
 
 
 def _bytes_of(batch: Batch) -> int:

@@ -15,7 +15,7 @@ from jaxfeed.conversion.formats.base import BadRow, Table
 from jaxfeed.conversion.inference import observe_table, to_table
 from jaxfeed.conversion.snapshots import snapshot
 from jaxfeed.conversion.tokenizing import Tokenizer
-from jaxfeed.conversion.widening import DECLARED, EMPTY, NULL, STORED, Misfit, Unworkable
+from jaxfeed.conversion.widening import DECLARED, EMPTY, NULL, SHAPELESS, STORED, Misfit, Unworkable
 from jaxfeed.datasets.batches import each
 from jaxfeed.errors import InputError, is_accident
 from jaxfeed.storage import compression
@@ -215,7 +215,7 @@ class Encoder:
         records = compression.decompress(records) if compressed else records
         data = np.frombuffer(bytearray().join(records), np.uint8)
         sizes = np.fromiter(map(len, records), np.int64, len(records))
-        table = Codec(old.type).decode(data, sizes, old.type)
+        table = _with_bare_lists(Codec(old.type).decode(data, sizes, old.type), old)
         encoded, column = self._encode(table, len(records), settled(new), "")
         assert isinstance(column.type, dict)
         if Codec(column.type).layout != Codec(new.type).layout:
@@ -225,6 +225,17 @@ class Encoder:
     def stops_at(self, problem: Problem) -> bool:
         is_accidental = problem.error is not None and is_accident(problem.error)
         return not self.skip or not problem.skippable or is_accidental
+
+
+def _with_bare_lists(value: Any, column: Column) -> Any:
+    """Gives back each [] that was read as an empty array, with axes that only other rows had."""
+    kind = column.type
+    has_bare_lists = isinstance(kind, fields.Array) and SHAPELESS in column.notes
+    if isinstance(value, list) and (has_bare_lists or isinstance(kind, dict)):
+        return [_with_bare_lists(item, column) for item in value]
+    if isinstance(value, dict) and isinstance(kind, dict):
+        return {name: _with_bare_lists(item, kind[name]) for name, item in value.items()}
+    return [] if has_bare_lists and value is not None and not len(value) else value
 
 
 def _lengths(values: Any, audio: bool) -> Any:

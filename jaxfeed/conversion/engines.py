@@ -1,4 +1,4 @@
-"""Ways to run a conversion's tasks: in this process, on all cores, or on a cluster."""
+"""The choice of an engine, and the one that runs tasks in this process or on all cores."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import collections
 import contextlib
 import functools
 import itertools
-import pickle
 import re
 import threading
 import time
@@ -17,9 +16,8 @@ from typing import Any, NamedTuple
 from jaxfeed.conversion.encoding import Outcome
 from jaxfeed.conversion.tasks import Converter, Located, Task
 from jaxfeed.conversion.widening import Misfit, widen
-from jaxfeed.errors import InputError, WorkerError
+from jaxfeed.errors import InputError
 from jaxfeed.storage.columns import Column
-from jaxfeed.support import checks
 from jaxfeed.support.progress import progress
 from jaxfeed.workers import processes
 from jaxfeed.workers.threads import concurrently, cores
@@ -71,6 +69,11 @@ class LocalRunner:
         if self._pool:
             self._pool.close()
 
+    def expect(self, size: int, task_size: int) -> None:
+        """Lets workers start while an input of this size is still being cut into tasks."""
+        if self._should_join_in(size) and task_size * self._workers <= size:
+            self._start(self._workers - 1)
+
     def run(self, tasks: Sequence[Task], label: str) -> None:
         total = sum(task.size for task in tasks)
         apart = [t for t in tasks if t.size * self._workers <= total and t.pieces[0].portable]
@@ -100,7 +103,7 @@ class LocalRunner:
 
     def _run_beside_workers(self, tasks: Sequence[Task], report: Callable[[int], Any]) -> None:
         """This thread does tasks too. Of several failures, the earliest task's is raised."""
-        handler = processes.serialize(functools.partial(_call, self._converter))
+        pool = self._start(self._workers - 1)
         here, failures = threading.current_thread(), dict[int, Exception]()
 
         def run(task: Task) -> None:
@@ -115,8 +118,7 @@ class LocalRunner:
             except Exception as error:
                 failures[task.number] = error
 
-        with contextlib.closing(processes.ProcessPool(handler, self._workers - 1)) as pool:
-            concurrently(run, tasks, self._workers)
+        concurrently(run, tasks, self._workers)
         if failures:
             raise failures[min(failures)]
 
@@ -131,16 +133,21 @@ class LocalRunner:
         worth = (
             self._chosen or self._seconds > _WORTH_WORKERS_SECONDS or size > _WORTH_WORKERS_BYTES
         )
-        if self._pool is None and self._workers > 1 and worth:
+        if self._workers > 1 and (worth or self._pool):
             try:
-                handler = processes.serialize(functools.partial(_call, self._converter))
+                self._start(self._workers)
             except InputError:
                 if self._chosen:
                     raise
                 self._workers = 1  # the transform cannot travel, and nobody asked that it should
-                return False
-            self._pool = processes.ProcessPool(handler, self._workers)
         return self._pool is not None
+
+    def _start(self, workers: int) -> processes.ProcessPool:
+        if self._pool is None:
+            handler = processes.serialize(functools.partial(_call, self._converter))
+            self._pool = processes.ProcessPool(handler, workers)
+        self._pool.grow_to(workers)
+        return self._pool
 
     def _in_workers(self, jobs: Sequence[tuple[Any, ...]]) -> Iterator[tuple[int, Any]]:
         """Results as they come. Of several failures, the earliest job's is raised."""
@@ -211,26 +218,3 @@ class LocalRunner:
                     encoder.again(records, encoder.zstd, outcome.column, column), column, []
                 )
         return encoder(located.chunk, hint)
-
-
-def _run_on_beam(task: bytes, converter: bytes) -> None:
-    # The commit runs a task that failed on its input again, and so reports the error as it is.
-    with contextlib.suppress(InputError):
-        pickle.loads(converter).convert(pickle.loads(task))
-
-
-def run_on_beam(converter: Converter, tasks: Sequence[Task], options: Any) -> None:
-    beam = checks.optional("apache_beam", "beam")
-    pipeline = beam.Pipeline(options=options or beam.options.pipeline_options.PipelineOptions([]))
-    _ = (
-        pipeline
-        | "Tasks" >> beam.Create([processes.serialize(task) for task in tasks])
-        | "Convert" >> beam.Map(_run_on_beam, processes.serialize(converter))
-    )
-    try:
-        state = pipeline.run().wait_until_finish()
-    except Exception as error:
-        last = (str(error).strip().splitlines() or [repr(error)])[-1]
-        raise WorkerError(f"The Beam pipeline failed: {last} Run it again to resume.") from error
-    if state not in (None, "DONE"):
-        raise WorkerError(f"The Beam pipeline ended as {state}. Run it again to resume.")

@@ -66,7 +66,7 @@ def observe_table(
     columns, ready = {}, {}
     for name in (name for name in names if name not in rates):
         before = known.get(name, absent(hint))
-        if before and name in table:
+        if before and name in table and UNSEEN in before.notes:
             before = replace(before, notes=before.notes - {UNSEEN})
         values, rate = table.get(name, [None] * count), table.get(f"{name}_rate")
         columns[name], ready[name] = _observe(values, count, before, folder, (*path, name), rate)

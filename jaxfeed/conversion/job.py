@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from jaxfeed.conversion import plan
+from jaxfeed.conversion.beam import run_on_beam
 from jaxfeed.conversion.commit import commit
 from jaxfeed.conversion.encoding import Encoder
-from jaxfeed.conversion.engines import Engine, LocalRunner, run_on_beam
+from jaxfeed.conversion.engines import Engine, LocalRunner
 from jaxfeed.conversion.formats.base import Context, Input
 from jaxfeed.conversion.identity.runs import Identity, Recipe, can_be_compared
 from jaxfeed.conversion.receipts import Run
@@ -90,11 +91,13 @@ class Job:
         has_transform = self.encoder.transform is not None
         stored = kept[-1].columns if kept and not has_transform else {}
         context = Context(size, self.declared, classes, stored, has_transform)
-        tasks = plan.group(source.pieces(context), size)
         converter = Converter(
             run, self.encoder, self._hint(source, kept), self.shard_bytes, self.shard_records
         )
         with contextlib.closing(LocalRunner(converter, self.workers)) as runner:
+            if self.engine.kind == "local":
+                runner.expect(source.size, size)
+            tasks = plan.group(source.pieces(context), size)
             if self.engine.kind == "beam":
                 run_on_beam(
                     converter, _portable(plan.unfinished(run, tasks)), self.engine.beam_options

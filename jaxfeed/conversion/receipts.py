@@ -27,7 +27,7 @@ FOLDER = ".jaxfeed-run"
 _CLAIM = f"{FOLDER}/run.json"
 # Raised whenever input is cut into tasks or chunks in another way. A receipt of an earlier way
 # would resume at the wrong row, so its task is done again.
-_CUTTING = 2
+_CUTTING = 3
 _OUR_FILE = re.compile(
     r"([0-9a-f]{8})-(?:\d+-\d+-[0-9a-f]{8}\.array_record|[0-9a-f]{8}\.index|skipped\.jsonl)"
 )

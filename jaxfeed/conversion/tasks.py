@@ -16,6 +16,7 @@ from jaxfeed.conversion.receipts import FOLDER, Receipt, Run, is_finished
 from jaxfeed.errors import InputError, RecordError
 from jaxfeed.storage.columns import Column
 from jaxfeed.storage.writer import Encoded, ShardWriter
+from jaxfeed.support.arrays import let_glibc_reuse_large_blocks
 
 _CHUNK_BYTES = 1 << 20
 _CHUNK_ROWS = 4096
@@ -70,6 +71,7 @@ class Converter:
         receipts = self.run.receipts(task.number)
         if is_finished(receipts):
             return
+        let_glibc_reuse_large_blocks()
         column = receipts[-1].column if receipts else self.hint
         first, written = receipts[-1].cursor if receipts else (0, 0)
         shards = _Shards(self, task.number, len(receipts))

@@ -17,6 +17,7 @@ UNSEEN = "unseen"  # declared, but in no row so far
 FRESH = "fresh"  # a dict of which no row has been seen
 NULL = "null"  # only None so far
 EMPTY = "empty"  # only [] so far
+SHAPELESS = "shapeless"  # holds a [] among arrays of several axes
 WIDE = "wide"  # holds an integer that a float cannot
 NATURAL = "natural"  # holds integers, and no negative one
 STORED = "stored"  # an append's: the dtype stays while it holds the values exactly
@@ -98,8 +99,7 @@ def describe(column: Column) -> str:
 
 
 def widen(old: Column | None, new: Column, path: Path = ()) -> Column:
-    # Dicts and arrays can be equal and still differ in the names of classes.
-    if old is None or (old == new and not isinstance(new.type, dict | fields.Array)):
+    if old is None or (old == new and not _has_extras(old) and not _has_extras(new)):
         return new
     nullable = old.nullable or new.nullable
     for one, other in ((old, new), (new, old)):
@@ -111,8 +111,17 @@ def widen(old: Column | None, new: Column, path: Path = ()) -> Column:
     kind = _widen_type(old, new) or _widen_type(new, old)
     if kind is None:
         raise clash(f"holds {describe(new)}", old, new, path)
+    if EMPTY in old.notes | new.notes and isinstance(kind, fields.Array) and len(kind.shape) > 1:
+        notes |= {SHAPELESS}
     decoded = _common(old.decoded, new.decoded) if old.decoded and new.decoded else None
     return Column(kind, nullable, decoded or old.decoded or new.decoded, notes)
+
+
+def _has_extras(column: Column) -> bool:
+    """Whether it may have names of classes or a fill, in which equal columns can differ."""
+    if isinstance(column.type, fields.Array):
+        return column.type.names is not None or column.type.fill is not None
+    return isinstance(column.type, dict)
 
 
 def absent(parent: Column | None) -> Column | None:

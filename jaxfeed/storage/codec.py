@@ -95,7 +95,9 @@ class Codec:
             assert slot.array is not None
             at, width = self.offsets[slot.path], slot.bytes_below(0)
             stacked = np.ascontiguousarray(values[slot.path], slot.array.dtype)
-            header[:, at : at + width] = stacked.reshape(-1).view(np.uint8).reshape(count, width)
+            if width:  # copied as one item a row, which is quicker than byte by byte
+                target = header[:, at : at + width].view(f"V{width}")
+                target[:, 0] = stacked.reshape(-1).view(np.uint8).view(target.dtype)
         parts = [self._encode_each(slot, values[slot.path]) for slot in self.varying]
         sizes = np.array(list(map(_sizes, parts)), np.int64).reshape(len(parts), count).T
         largest = self.header_bytes + int(np.maximum(sizes, 0).sum(axis=1).max(initial=0))

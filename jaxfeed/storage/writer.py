@@ -9,21 +9,19 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from xxhash import xxh3_128
+from xxhash import xxh3_64, xxh3_64_intdigest, xxh3_128
 
 from jaxfeed.errors import StorageError
 from jaxfeed.storage import compression, framing
-from jaxfeed.storage.codec import Buffer
-from jaxfeed.storage.framing import SECTOR
+from jaxfeed.storage.framing import SECTOR, Ranges
 from jaxfeed.storage.index import Summary
-from jaxfeed.storage.local import mapping
 from jaxfeed.storage.manifest import Shard
 from jaxfeed.storage.records import checksums_in, checksums_of
-from jaxfeed.storage.shards import cut
 from jaxfeed.storage.stores import Store
 from jaxfeed.support.hashing import Ints, Words
 
 _READ_BYTES = 8 * framing.BLOCK
+_ONLY_COUNTING = "readahead_buffer_size:0,max_parallelism:0,index_storage_option:offloaded"
 # Upper bounds on what the library adds. For a record that is its header, its size, and an entry
 # in the index at the file's end.
 _RECORD_OVERHEAD, _BLOCK_OVERHEAD, _FILE_OVERHEAD = framing.RECORD_HEADER + 24, 24, 512
@@ -59,7 +57,7 @@ class ShardWriter:
 
         self._store, self._path = store, store.scratch(scratch_name)
         self._notes: list[tuple[Ints, Words, Ints]] = []
-        self._written = xxh3_128()
+        self._samples: list[tuple[int, int]] = []  # a record's number, and its stored bytes' hash
         self.records = self._bytes = 0
         with self._errors():
             self._writer: Any = ArrayRecordWriter(self._path, framing.WRITER_OPTIONS)
@@ -75,9 +73,9 @@ class ShardWriter:
     def write(self, encoded: Encoded) -> None:
         with self._errors():
             collections.deque(map(self._writer.write, encoded.records), maxlen=0)
-        self._written.update(b"".join(encoded.records))
         self._notes.append(encoded[1:])
         self.records += len(encoded.records)
+        self._samples.append((self.records - 1, xxh3_64_intdigest(encoded.records[-1])))
         self._bytes += int(encoded.sizes.sum()) + _RECORD_OVERHEAD * len(encoded.records)
 
     def finish(self, stem: str) -> tuple[Shard, Summary]:
@@ -88,7 +86,8 @@ class ShardWriter:
         with self._errors():
             self._writer.close()
             self._check_count()
-            checksum, sectors = self._read_back(np.concatenate(sizes))
+            self._check_places(np.concatenate(sizes))
+            checksum, sectors = self._checksums()
             size = os.path.getsize(self._path)
         summary = Summary(*map(np.concatenate, (sizes, checksums, lengths, sectors)))
         # Named by content, so that two attempts at one task can never be mistaken for each other.
@@ -105,29 +104,37 @@ class ShardWriter:
     def _check_count(self) -> None:
         from array_record.python.array_record_module import ArrayRecordReader
 
-        reader = ArrayRecordReader(self._path, "readahead_buffer_size:0,max_parallelism:0")
+        reader = ArrayRecordReader(self._path, _ONLY_COUNTING)
         if not reader.ok() or reader.num_records() != self.records:
             raise RuntimeError("the file does not read back; the disk may be full")
         reader.close()
 
-    def _read_back(self, sizes: Ints) -> tuple[str, list[Words]]:
-        """The checksums of the file and of its sectors, if its records are what was written."""
+    def _check_places(self, sizes: Ints) -> None:
+        """Looks for the last record of each write. One that is out of place moves all after it."""
         starts = framing.record_offsets(sizes)
-        ends, whole, found, sectors, at = starts + sizes, xxh3_128(), xxh3_128(), [], 0
+        with open(self._path, "rb") as file:
+            for number, written in self._samples:
+                one = slice(number, number + 1)
+                _, places, counts = framing.in_file(
+                    Ranges(np.zeros(1, int), starts[one], sizes[one])
+                )
+                found = xxh3_64()
+                for place, count in zip(places.tolist(), counts.tolist(), strict=True):
+                    found.update(os.pread(file.fileno(), count, place))
+                if found.intdigest() != written:
+                    raise RuntimeError(
+                        "its records are not where they should be. Unless the disk is faulty, this "
+                        "release of array-record has another layout; install an earlier one"
+                    )
+
+    def _checksums(self) -> tuple[str, list[Words]]:
+        """Of the file, and of its sectors."""
+        whole, sectors = xxh3_128(), []
         with open(self._path, "rb") as file:
             while blocks := file.read(_READ_BYTES):
                 whole.update(blocks)
                 data = framing.without_headers(blocks)
                 sectors.append(checksums_in(data, np.full(len(data) // SECTOR, SECTOR)))
-                here = slice(ends.searchsorted(at, "right"), starts.searchsorted(at + len(data)))
-                begin, end = (np.clip(side[here] - at, 0, len(data)) for side in (starts, ends))
-                found.update(_joined(data, begin, end - begin).data)
-                at += len(data)
-        if found.digest() != self._written.digest():
-            raise RuntimeError(
-                "its records are not where they should be. Unless the disk is faulty, this "
-                "release of array-record has another layout; install an earlier one"
-            )
         return whole.hexdigest(), sectors
 
     @contextlib.contextmanager
@@ -136,9 +143,3 @@ class ShardWriter:
             yield
         except (RuntimeError, OSError) as error:
             raise StorageError(f"Cannot write the shard {self._path}: {error}") from error
-
-
-def _joined(data: Buffer, starts: Ints, sizes: Ints) -> Buffer:
-    # Not `pick_out`: a worker would spend longer importing Arrow than Arrow saves it.
-    joined = mapping.join(mapping.address_of(data) + starts, sizes)
-    return cut([data], np.zeros_like(sizes), starts, sizes) if joined is None else joined

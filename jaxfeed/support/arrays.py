@@ -46,3 +46,12 @@ def groups(labels: Ints) -> Iterator[tuple[int, Ints]]:
     edges = [0, *(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist(), len(labels)]
     for start, stop in zip(edges, edges[1:], strict=False):
         yield int(ordered[start]), order[start:stop]
+
+
+def let_glibc_reuse_large_blocks() -> None:
+    """Otherwise glibc maps, and faults in, the memory of each batch anew.
+
+    It reuses blocks up to the size of the largest that it has seen freed. This one is never
+    touched, so it costs nothing.
+    """
+    np.empty(30 << 20, np.uint8)

@@ -66,9 +66,13 @@ class ProcessPool:
         self._links: list[_Link] = []
         # It also ends the workers of a pool that an interrupt has kept from reaching its owner.
         self._end_workers = weakref.finalize(self, _end_workers, self._links, os.getpid())
+        self._new_link = functools.partial(_Link, handler, threads, finish)
+        self.grow_to(workers)
+
+    def grow_to(self, workers: int) -> None:
         try:
-            for _ in range(workers):
-                self._links.append(_Link(handler, threads, finish))
+            while len(self._links) < workers:
+                self._links.append(self._new_link())
         except OSError as error:
             self.close()
             raise WorkerError(f"Cannot start {workers} workers: {error}. Use fewer.") from error

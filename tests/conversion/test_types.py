@@ -1,5 +1,8 @@
 """Fills, appends, advice on types, and columns that stay whole."""
 
+import gzip
+import subprocess
+
 import ml_dtypes
 import numpy as np
 import pandas
@@ -13,6 +16,7 @@ from PIL import Image
 import jaxfeed as jf
 from jaxfeed import fields
 from jaxfeed.conversion import engines, receipts
+from jaxfeed.storage import framing
 from tests.conversion.advice import refused
 from tests.conversion.test_real_files import plain
 from tests.helpers import assert_same, feed, shards_of
@@ -195,6 +199,30 @@ def test_one_row_group_is_shared_by_this_process_and_a_worker(store, tmp_path, m
     assert_same(data.column("n"), numbers)
     with pytest.raises(jf.InputError, match="row 0: "):
         store(path, schema={"n": fields.Array("i1")})
+
+
+def test_a_worker_that_started_early_serves_an_input_that_cannot_be_split(
+    store, tmp_path, monkeypatch
+):
+    lines = "".join(f'{{"n": {n}}}\n' for n in range(20_000))
+    (path := tmp_path / "a.jsonl.gz").write_bytes(gzip.compress(lines.encode()))
+    monkeypatch.setattr(engines, "_WORTH_WORKERS_BYTES", 0)
+    monkeypatch.setattr(engines, "cores", lambda: 2)
+    monkeypatch.setattr("jaxfeed.conversion.plan.task_bytes", lambda total, shard: total // 5)
+    started, popen = [], subprocess.Popen
+    monkeypatch.setattr(
+        subprocess, "Popen", lambda *a, **k: started.append(popen(*a, **k)) or started[-1]
+    )
+    assert_same(store(path).column("n"), np.arange(20_000))
+    workers = [process for process in started if "jaxfeed.workers" in str(process.args)]
+    assert len(workers) == 2 and all(worker.returncode is not None for worker in workers)
+
+
+@pytest.mark.parametrize("constant", ["RECORD_HEADER", "_FILE_HEADER", "_BLOCK_HEADER"])
+def test_a_writer_that_puts_records_elsewhere_is_noticed(store, monkeypatch, constant):
+    monkeypatch.setattr(framing, constant, getattr(framing, constant) + 1)
+    with pytest.raises(jf.StorageError, match="not where they should be"):
+        store([{"n": n} for n in range(3)])
 
 
 def test_work_that_was_cut_in_another_way_is_not_resumed(tmp_path, monkeypatch):

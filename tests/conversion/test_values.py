@@ -66,6 +66,22 @@ def test_random_nested_examples_round_trip_however_they_are_sharded(store, rows)
     assert apart.fingerprint == whole.fingerprint
 
 
+@pytest.mark.parametrize("wrap", [lambda v: v, lambda v: {"b": v}], ids=["alone", "in a dict"])
+def test_an_empty_list_takes_no_shape_from_the_rows_before_it(store, tmp_path, wrap):
+    rows = [{"a": wrap(value)} for value in ([[0]], [], [[0, 0]])] + [{"a": None}]
+    whole = store(rows)
+    assert_same(whole[1], {"a": wrap(np.zeros((0, 0), int))})
+    jf.convert(rows[:2], tmp_path)
+    for data in (store(rows, shard_records=1), jf.convert(rows[2:], tmp_path, mode="append")):
+        assert_same(list(data), list(whole))
+        assert data.fingerprint == whole.fingerprint
+
+
+def test_an_empty_array_keeps_its_own_shape_when_the_field_widens(store):
+    rows = [{"a": np.zeros(shape)} for shape in ((1, 1), (0, 1), (1, 2))]
+    assert_same(list(store(rows, shard_records=1)), rows)
+
+
 def test_numpy_values_keep_their_dtype_and_pythons_are_64_bits(store):
     import ml_dtypes
 

@@ -43,9 +43,10 @@ class Table(NamedTuple):
     def parts(
         self, room: Callable[[], int], most_bytes: int, size: int
     ) -> Iterator[tuple[int, Table]]:
-        start = 0
+        # A table of a little over `most_bytes` stays whole, since each part has a fixed cost.
+        start, most_rows = 0, -(-self.rows // max(1, round(size / most_bytes)))
         while start < self.rows:
-            rows = min(room(), self.rows - start, max(1, self.rows * most_bytes // max(1, size)))
+            rows = min(room(), self.rows - start, most_rows)
             yield start, Table(row_of(self.columns, slice(start, start + rows)), rows)
             start += rows
 
