@@ -7,6 +7,7 @@ import argparse
 import contextlib
 import os
 import runpy
+import signal
 import socket
 import subprocess
 import sys
@@ -73,5 +74,7 @@ if __name__ == "__main__":
     if args.be is not None:
         be_host(args)
     else:
+        # JAX's processes take SIGTERM as notice of a preemption, so they would outlive this one.
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
         with launch(args.command, args.hosts, args.devices) as started:
             sys.exit(wait(started))

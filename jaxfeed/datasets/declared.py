@@ -11,6 +11,9 @@ from jaxfeed import fields
 from jaxfeed.storage.columns import Columns, Schema, from_schema
 from jaxfeed.support import checks
 
+# Media that are decoded already are declared as arrays.
+_PYTHON_TYPES = {fields.Text: str, fields.Bytes: bytes, fields.Image: bytes, fields.Audio: bytes}
+
 
 def declared_columns(schema: Schema | None) -> Columns | None:
     return None if schema is None else from_schema(schema)
@@ -30,6 +33,12 @@ def fit_row(row: Any, columns: Columns) -> dict[str, Any]:
             value = _fit_array(name, value, column.type)
         elif isinstance(column.type, fields.Label):
             value = _fit_array(name, value, fields.Array(np.int64))
+            if not -1 <= value < len(column.type.names):
+                raise ValueError(f"field {name!r} is {value}, which is none of its classes.")
+        elif not isinstance(value, _PYTHON_TYPES.get(type(column.type), object)):
+            raise ValueError(
+                f"field {name!r} is declared as {column.type}, but is {type(value).__name__}."
+            )
         fitted[name] = value
     return fitted
 
@@ -43,14 +52,18 @@ def _fit_array(name: str, value: Any, kind: fields.Array) -> Any:
     fits = array.ndim == len(kind.shape) and all(
         stated in (None, size) for stated, size in zip(kind.shape, array.shape, strict=True)
     )
-    if not fits or array.dtype.kind in "OUS":
+    loses_imaginary = array.dtype.kind == "c" and kind.dtype.kind != "c"
+    if not fits or loses_imaginary or array.dtype.kind in "OUS":
         raise ValueError(
             f"field {name!r} is declared as {kind}, but is {array.dtype} {array.shape}."
         )
-    with np.errstate(invalid="ignore"):
+    with np.errstate(invalid="ignore", over="ignore"):
         cast = array.astype(kind.dtype, copy=False)
-    if kind.dtype.kind in "biu" and cast is not array and (cast != array).any():
-        raise ValueError(
-            f"field {name!r} is declared as {kind}, which cannot hold {array[cast != array][0]}."
-        )
+    if cast is not array and kind.dtype.kind not in "mM":
+        # Floats may be rounded, but must not overflow.
+        is_lost = cast != array if kind.dtype.kind in "biu" else np.isinf(cast) & ~np.isinf(array)
+        if is_lost.any():
+            raise ValueError(
+                f"field {name!r} is declared as {kind}, which cannot hold {array[is_lost][0]}."
+            )
     return cast[()]

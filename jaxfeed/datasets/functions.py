@@ -15,7 +15,11 @@ _UNCHANGEABLE = frozenset({int, float, bool, str, bytes, type(None), *np.sctypeD
 _UNCHANGEABLE -= {np.void}
 # After so many calls, an object that is returned every time and never changed counts as constant.
 _MOST_WATCHED_CALLS = 64
+_LEAST_WATCHED_CALLS = 4
 _MOST_WAIT_SECONDS = 0.5
+
+# One for all functions, since several maps may fill the same buffer.
+_ONE_AT_A_TIME = ProcessLock()
 
 
 def function_of(fn: object, method: str) -> tuple[Callable[..., Any], str]:
@@ -51,29 +55,32 @@ class Snapshots:
     """Calls a function and copies its result, since it may refill one buffer for every call.
 
     Two threads would also overwrite each other's values in such a buffer. So the first calls are
-    made one at a time, and all later ones too if a call is seen to change the previous result.
+    made one at a time, and all later ones too if a call is seen to change the first result.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
-        self._lock = ProcessLock()
+        self._wait_seconds = _MOST_WAIT_SECONDS
         self._refills_a_buffer = False
         self._calls_to_watch = _MOST_WATCHED_CALLS
-        self._previous: tuple[Any, Any] | None = None  # a result, and what it was at first
+        self._first: tuple[Any, Any] | None = None  # the first result, and what it was then
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Snapshots, (self._function,)
 
     def __call__(self, row: dict[str, Any], *arguments: Any) -> Any:
         # A call that takes long must not hold up the other threads just for being watched.
-        if self._calls_to_watch and self._lock.held.acquire(timeout=_MOST_WAIT_SECONDS):
-            try:
-                if self._calls_to_watch:
-                    return self._watched_call((row, *arguments))
-            finally:
-                self._lock.held.release()
+        if self._calls_to_watch:
+            if _ONE_AT_A_TIME.held.acquire(timeout=self._wait_seconds):
+                try:
+                    if self._calls_to_watch:
+                        return self._watched_call((row, *arguments))
+                finally:
+                    _ONE_AT_A_TIME.held.release()
+            else:
+                self._wait_seconds = 0
         if self._refills_a_buffer:
-            with self._lock.held:
+            with _ONE_AT_A_TIME.held:
                 return snapshot(self._function(row, *arguments))
         given = row.copy()
         result = self._function(row, *arguments)
@@ -90,13 +97,14 @@ class Snapshots:
 
     def _watched_call(self, arguments: tuple[Any, ...]) -> Any:
         result = self._function(*arguments)
-        is_settled = self._calls_to_watch == 1
-        if self._previous is not None:
-            previous, as_it_was = self._previous
-            self._refills_a_buffer = _has_changed(previous, as_it_was)
-            is_settled |= self._refills_a_buffer or not _share_memory(previous, result)
-        self._previous = None if is_settled else (result, snapshot(result))
-        self._calls_to_watch = 0 if is_settled else self._calls_to_watch - 1
+        first, as_it_was = self._first = self._first or (result, snapshot(result))
+        self._refills_a_buffer = _has_changed(first, as_it_was)
+        calls = _MOST_WATCHED_CALLS - self._calls_to_watch + 1
+        is_new = calls >= _LEAST_WATCHED_CALLS and not _share_memory(first, result)
+        if self._refills_a_buffer or is_new or calls == _MOST_WATCHED_CALLS:
+            self._first, self._calls_to_watch = None, 0
+        else:
+            self._calls_to_watch -= 1
         return snapshot(result)
 
 

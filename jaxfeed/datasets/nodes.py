@@ -136,11 +136,14 @@ class View(Node):
 
     def __init__(self, *children: Node) -> None:
         self.children = children
-        self.spec = self.make_spec()
+        self.spec = self._whole_spec()
 
     @abc.abstractmethod
     def make_spec(self) -> Spec:
         """The spec, from those of `self.children`. `spec_over` gives the usual one."""
+
+    def _whole_spec(self) -> Spec:
+        return self.make_spec()
 
     @abc.abstractmethod
     def identity(self) -> Sequence[Any]:
@@ -177,7 +180,7 @@ class View(Node):
         """The same view of children that have the same rows, with other fields or values."""
         changed = copy.copy(self)
         changed.children = tuple(children)
-        changed.spec = changed.make_spec()
+        changed.spec = changed._whole_spec()
         return changed
 
     @final
@@ -219,6 +222,12 @@ class Selection(View):
 
 class Transform(View):
     """A view with the rows, the order and the fingerprint of its one child, but other values."""
+
+    def _whole_spec(self) -> Spec:
+        child = self.children[0].spec
+        return self.make_spec().replace(
+            rows=child.length, source_names=child.source_names, has_own_order=child.has_own_order
+        )
 
     @final
     def identity(self) -> Sequence[Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import weakref
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -73,7 +73,7 @@ class Cursor:
         with self.lock.held:
             step = self.step
             if self._watch:
-                self._watch.before_batch(self._batches, step, self._facts)
+                self._watch.before_building(self._batches, step, self._facts)
             built = self._prefetcher.take(step, end)
             if built.step != step or self.step != step:
                 self._prefetcher.discard()
@@ -82,11 +82,16 @@ class Cursor:
                     "signal handler uses the feed, this is a bug in jaxfeed; please report it."
                 )
             if self._watch:
-                self._watch.check()
+                self._watch.before_handing_over(self._batches)
             self._check_form(built.batch)
             self._count(built)
             self.step = step + 1  # last, so that after an error the step is still to come
             return built.batch
+
+    def end_loop(self) -> NoReturn:
+        if self._watch:
+            self._watch.at_end()
+        raise StopIteration
 
     def batch_at(self, step: int) -> Batch:
         with self.lock.held:

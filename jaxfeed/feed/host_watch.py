@@ -1,4 +1,8 @@
-"""Compares a feed with those of the other hosts in the background, so that no step waits."""
+"""Compares a feed with those of the other hosts in the background, so that no step waits.
+
+Hosts notice a difference at different moments. One that raised at once would leave another
+waiting in the collectives of a step that it has begun. So they also agree on where to stop.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +24,11 @@ _log = logging.getLogger("jaxfeed")
 
 # A host that has caught up shows in a step's collectives, so early steps are a time to look again.
 _BATCHES_THAT_PROMPT = 100
-_LONGEST_PAUSE_SECONDS = 10.0
+_LONGEST_PAUSE_SECONDS = 2.0
+STOP_WAIT_SECONDS = 5.0
+# A host that is further ahead than this is not waiting for the others in each step.
+_MOST_BATCHES_TO_CATCH_UP = 4
+_END_WAIT_SECONDS = 0.1
 
 # For each set of devices, the numbers that its feeds get at their first batch.
 _feed_numbers: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
@@ -37,18 +45,25 @@ class HostWatch:
     def restored(self) -> None:
         self._is_due = self._is_restored = True
 
-    def before_batch(self, batches_given: int, step: int, facts: Callable[[], Facts]) -> None:
+    def before_building(self, batches_given: int, step: int, facts: Callable[[], Facts]) -> None:
         """Starts a comparison if one is due."""
         if self._is_due:
             self._start(batches_given, step, facts())
         elif self._poller:
             self._poller.prompt()
-        self.check()
 
-    def check(self) -> None:
-        """Raises if a difference has been found."""
-        if self._poller and self._poller.difference:
-            raise mismatch(self._poller.difference, "Rows would be repeated, and others lost.")
+    def before_handing_over(self, batches_given: int) -> None:
+        """Raises if the hosts differ, and none of them has had this batch."""
+        if self._poller:
+            self._poller.permit(batches_given + 1)
+
+    def at_end(self) -> None:
+        """A short epoch can be over before the hosts have heard from each other."""
+        if self._poller and not self._is_due:
+            self._poller.prompt()
+            self._poller.thread.join(_END_WAIT_SECONDS if self._poller.is_new else 0)
+            self._poller.is_new = False
+            self._poller.raise_if_different()
 
     def _start(self, batches_given: int, step: int, facts: Facts) -> None:
         if self._feed_number is None:
@@ -62,7 +77,7 @@ class HostWatch:
         name = "-".join([self._group.name, *map(str, numbers)])
         if self._poller:
             self._poller.stop()
-        self._poller = _Poller(Comparison(name, self._group, facts))
+        self._poller = _Poller(Comparison(name, self._group, facts), batches_given)
         weakref.finalize(self, self._poller.stop)
         self._is_due = False
 
@@ -70,8 +85,11 @@ class HostWatch:
 class _Poller:
     """A thread that runs until every host has answered, one differs, or it is stopped."""
 
-    def __init__(self, comparison: Comparison) -> None:
-        self.difference: str | None = None
+    def __init__(self, comparison: Comparison, batches_given: int) -> None:
+        self.is_new = True
+        self._lock = threading.Lock()
+        self._difference: str | None = None
+        self._permitted = batches_given  # how many batches this host may have handed over
         self._prompts_left = _BATCHES_THAT_PROMPT
         self._is_stopped = False
         self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
@@ -80,6 +98,19 @@ class _Poller:
         )
         _POLLERS.add(self)
         self.thread.start()
+
+    def permit(self, batches: int) -> None:
+        with self._lock:
+            if self._difference is None:
+                self._permitted = batches
+                return
+        self.thread.join(2 * STOP_WAIT_SECONDS)
+        if batches > self._permitted:
+            self.raise_if_different()
+
+    def raise_if_different(self) -> None:
+        if self._difference:
+            raise mismatch(self._difference, "Rows would be repeated, and others lost.")
 
     def prompt(self) -> None:
         if self._prompts_left:
@@ -95,18 +126,23 @@ class _Poller:
         comparison.post()
         while coordination.is_connected():
             is_last_look = self._is_stopped
-            self.difference = comparison.difference(is_last_look)
-            if self.difference:
-                _log.error(self.difference)  # the loop may end before it asks for another batch
-            if self.difference or not comparison.silent or is_last_look:
+            if difference := comparison.difference(is_last_look):
+                _log.error(difference)  # the loop may end before it asks for another batch
+                return self._agree_where_to_stop(comparison, difference)
+            if not comparison.silent or is_last_look:
                 return
             time.sleep(comparison.group.poll_seconds)
+            pause = min((time.monotonic() - started) / 10, _LONGEST_PAUSE_SECONDS)
             try:
-                self._wake.get(
-                    timeout=min((time.monotonic() - started) / 10, _LONGEST_PAUSE_SECONDS)
-                )
+                self._wake.get(timeout=pause)
             except queue.Empty:
                 continue
+
+    def _agree_where_to_stop(self, comparison: Comparison, difference: str) -> None:
+        with self._lock:
+            self._difference, own = difference, self._permitted
+        counts = comparison.exchange(own, 0 if self._is_stopped else STOP_WAIT_SECONDS)
+        self._permitted = max(n for n in [own, *counts] if n <= own + _MOST_BATCHES_TO_CATCH_UP)
 
 
 _POLLERS: weakref.WeakSet[_Poller] = weakref.WeakSet()
@@ -118,4 +154,4 @@ def _stop_pollers() -> None:
     pollers = list(_POLLERS)
     for poller in pollers:
         poller.stop()
-    join_all([poller.thread for poller in pollers], 2.0)
+    join_all([poller.thread for poller in pollers], STOP_WAIT_SECONDS + 1)

@@ -60,7 +60,7 @@ class EpochIterator(_CursorIterator):
     def _stop_if_over(self) -> None:
         cursor = self._cursor
         if self._end_step == cursor.step:
-            raise StopIteration
+            cursor.end_loop()
         if self._loop != cursor.loops_started:
             self._closed = True
             if self._end_step is None:
@@ -107,7 +107,7 @@ class _OwnIterator(_CursorIterator):
                 )
                 if epochs_left <= 0:
                     cursor.close()
-                    raise StopIteration
+                    cursor.end_loop()
                 if epochs_left == 1:
                     end_step = cursor.sampler.batching.range_of(cursor.step).end_step
             if self._closed:
@@ -115,7 +115,7 @@ class _OwnIterator(_CursorIterator):
             return cursor.take(end_step)
 
     def get_state(self) -> dict[str, Any]:
-        return self._cursor.get_state(self._first_epoch or None)
+        return self._cursor.get_state(None if self._epochs is None else self._first_epoch)
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         saved = self._cursor.set_state(state)
@@ -123,7 +123,7 @@ class _OwnIterator(_CursorIterator):
             self._first_epoch = self._first_epoch_of(saved, self._epochs)
 
     def _first_epoch_of(self, saved: State, epochs: int) -> int:
-        """A state has none if that was 0, or if it is a feed's or of format 1."""
+        """A state has none if it is a feed's, or of format 1."""
         sampler = self._cursor.sampler
         position, epoch_rows = sampler.position_of(saved.step), sampler.node.spec.rows
         for first in (saved.first_epoch, self._first_epoch, 0):
@@ -140,7 +140,11 @@ class FeedMapDataset(grain.MapDataset):  # type: ignore[misc]
     def __init__(self, cursor: Cursor) -> None:
         super().__init__()
         sampler, options = cursor.sampler, cursor.options
-        self._batches = BatchesByStep(sampler, options.building, options.host.slots, 0)
+        # Grain has 16 threads by default, whatever the user's code can bear.
+        one_at_a_time = sampler.node.spec.runs_user_code and options.parallelism.threads <= 1
+        self._batches = BatchesByStep(
+            sampler, options.building, options.host.slots, 0, one_at_a_time
+        )
         # To Grain, this length means endless.
         self._length = sys.maxsize if sampler.history.settings.repeat else sampler.end_of_epoch(0)
 

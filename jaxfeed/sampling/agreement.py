@@ -135,6 +135,17 @@ class Comparison:
         text += "; and in ".join(details[:_MOST_DIFFERENCES] or ["its feed"]) + "."
         return f"{text} So do hosts {checks.listing(others[1:])}." if others[1:] else text
 
+    def exchange(self, number: int, seconds: float) -> list[int]:
+        """Posts a number, and gives those that the hosts which are not silent post in time."""
+        folder, deadline = f"{self._folder}-numbers", time.monotonic() + seconds
+        coordination.post(f"{folder}/{self.group.own}", str(number))
+        while True:
+            posted = coordination.read_folder(folder)
+            are_all = set(map(int, posted)) >= self.group.members - self.silent
+            if are_all or time.monotonic() >= deadline:
+                return list(map(int, posted.values()))
+            time.sleep(self.group.poll_seconds)
+
 
 def mismatch(difference: str, consequence: str) -> StateMismatchError:
     return StateMismatchError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 
 from jaxfeed.building.builder import Builder, BuildOptions
@@ -11,14 +12,21 @@ from jaxfeed.datasets.request import Stopwatch
 from jaxfeed.errors import InputError
 from jaxfeed.sampling.planner import Planner
 from jaxfeed.support.hashing import Ints
+from jaxfeed.support.locks import ProcessLock
 
 
 class BatchesByStep:
     """It pickles without the host's devices: `slots_of` is asked now, for every batch size."""
 
     def __init__(
-        self, planner: Planner, options: BuildOptions, slots_of: Callable[[int], Ints], step: int
+        self,
+        planner: Planner,
+        options: BuildOptions,
+        slots_of: Callable[[int], Ints],
+        step: int,
+        one_at_a_time: bool = False,
     ) -> None:
+        self._lock = ProcessLock() if one_at_a_time else None
         self._planner, self._builder = planner, Builder(planner, options)
         self._skipped = SkippedRows(options.max_errors)
         self._slots: dict[int, Ints | InputError] = {}
@@ -32,6 +40,7 @@ class BatchesByStep:
         slots = self._slots[self._planner.batching.range_of(step).batch_size]
         if isinstance(slots, InputError):
             raise slots
-        (built,) = self._builder.build(step, 1, slots, Stopwatch())
+        with self._lock.held if self._lock else contextlib.nullcontext():
+            (built,) = self._builder.build(step, 1, slots, Stopwatch())
         self._skipped.add(step, built.skipped)
         return built.batch

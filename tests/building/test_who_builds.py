@@ -83,12 +83,16 @@ def test_a_rare_row_of_another_dtype_is_an_error_until_the_schema_is_declared():
     [
         ({"id": jf.fields.Array("int8")}, "record 64.*cannot hold 128"),
         ({"id": jf.fields.Array("int64", (2,))}, r"declared as Array\('int64', \(2,\)\)"),
+        ({"id": jf.fields.Text()}, "declared as Text.*but is int64"),
+        ({"id": jf.fields.Label(["a", "b"])}, "is 2, which is none of its classes"),
+        ({"id": jf.fields.Array("float8_e5m2")}, "cannot hold 65536"),
         ({"other": jf.fields.Array("int64")}, "has the fields 'other', not 'id'"),
     ],
 )
 def test_a_row_that_breaks_its_declared_schema_is_named(hundred, kind, words, batched):
+    factor = 2**16 if "65536" in words else 2
     with pytest.raises(jf.RecordError, match=words):
-        list(hundred.map(lambda row: {"id": row["id"] * 2}, batched, schema=kind))
+        list(hundred.map(lambda row: {"id": row["id"] * factor}, batched, schema=kind))
 
 
 def test_one_odd_record_of_a_plain_file_changes_only_its_own_batch(tmp_path):
@@ -146,7 +150,7 @@ def test_from_source_does_not_freeze_random_draws_in_silence(hundred, caplog):
 
 
 @pytest.mark.parametrize("threads", [0, 4])
-@pytest.mark.parametrize("kind", ["array", "view", "list", "dict", "batch", "source"])
+@pytest.mark.parametrize("kind", ["array", "view", "list", "dict", "batch", "source", "two maps"])
 def test_a_buffer_that_is_refilled_leaves_earlier_rows_as_they_were(hundred, kind, threads):
     array, items, whole = np.zeros((4, 50_000)), [0], {}
 
@@ -161,6 +165,9 @@ def test_a_buffer_that_is_refilled_leaves_earlier_rows_as_they_were(hundred, kin
             return refill({"id": index})
 
     data = hundred.map(refill, batched=kind == "batch")
+    if kind == "two maps":
+        halves = [hundred[::2].map(refill), hundred[1::2].map(lambda row: refill(row))]
+        data = jf.interleave(dict(zip("ab", halves, strict=True)))
     if kind == "source":
         data, threads = jf.from_source(Refilling(range(100)), "refilling"), min(threads, 1)
     found = [row for batch in feed(data, 4, threads=threads) for row in batch["x"]]

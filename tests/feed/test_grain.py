@@ -1,4 +1,5 @@
 import sys
+import time
 
 import grain
 import jax
@@ -95,3 +96,23 @@ def test_a_dataset_answers_batched_reads_in_one_read(hundred):
 def test_next_of_a_feed_says_to_call_iter(hundred):
     with pytest.raises(TypeError, match=r"iter\(feed\)"):
         next(feed(hundred, 4))
+
+
+def test_an_iterator_keeps_its_end_when_its_feed_has_been_restored_too(hundred):
+    iterator = iter(feed(hundred, 25).to_iter_dataset(2))
+    for _ in range(5):
+        next(iterator)
+    (later := feed(hundred, 25)).set_state(iterator.get_state())
+    (restored := iter(later.to_iter_dataset(2))).set_state(iterator.get_state())
+    assert len(list(restored)) == 3
+
+
+def test_grains_threads_read_a_python_source_one_at_a_time():
+    class Seeking(list):
+        def __getitem__(self, index):
+            self.position = index
+            time.sleep(0.0002)
+            return {"id": self.position}
+
+    batches = feed(jf.from_source(Seeking(range(96)), "seeking"), 4)
+    assert real(batches.to_map_dataset()) == real(batches.sampler.data_loader()) == [*range(96)]

@@ -10,16 +10,18 @@ PRELUDE = """
     import json, logging, os, sys, time
     import jax
     import orbax.checkpoint as ocp
-    from jax.experimental.multihost_utils import sync_global_devices
+    from jax.experimental.multihost_utils import assert_equal, sync_global_devices
     from jax.sharding import Mesh, NamedSharding, PartitionSpec as P
     from orbax.checkpoint import v1
     import jaxfeed as jf
+    from jaxfeed.feed import host_watch
     from jaxfeed.sampling import agreement
 
     path, out = sys.argv[1:]
     me, results = jax.process_index(), {}
     odd = int(me == 1)
     agreement._TIE_WAIT_SECONDS = agreement.SAVE_WAIT_SECONDS = 120  # for a busy machine
+    host_watch.STOP_WAIT_SECONDS = 60
     data = jf.load(path, version=1)
     everywhere = NamedSharding(Mesh(jax.devices(), ("data",)), P("data"))
 
@@ -50,6 +52,18 @@ BATCHES = """
     def mix(weight):
         return jf.mix({"a": data, "b": data[::2]}, {"a": 1, "b": weight})
 
+    def train(batches):
+        '''A host that stops early would leave the others in the next step's collective.'''
+        time.sleep(0.3 * odd)
+        try:
+            for _ in batches:
+                sync_global_devices("step")
+                time.sleep(0.02 * me)
+        except jf.StateMismatchError as error:
+            results["training"] = str(error)
+        assert_equal(batches.step)
+
+    train(feed(seed=odd, repeat=True))
     attempt("same", feed())
     attempt("seed", feed(seed=odd))
     attempt("filter", feed(data.filter(lambda row: row["id"] != 5 + odd)))
@@ -79,7 +93,7 @@ BATCHES = """
     first.set_state((second if odd else first).get_state())
     attempt("another checkpoint", first)
     first.set_state(second.get_state())
-    attempt("the right checkpoint, where some may stay silent", first)
+    attempt("the right checkpoint", first)
     if me == 0:
         assert len(list(feed(seed=10))) == 17  # and the others stay silent, up to the exit
     report()
@@ -153,6 +167,7 @@ def run(hosts, job, folder):
 def test_every_host_is_told_which_one_differs_and_in_what(tmp_path):
     differences = {
         "seed": "seed: 1 on host 1, but 0 on host 0",
+        "training": "seed: 1 on host 1",
         "filter": "the data: 99 rows .a subset of 100 rows, fingerprint",
         "weights": "the weights: {'a': 0.333333333, 'b': 0.666666667}",
         "append": "the data: 101 rows .* on host 1, but 100 rows",
