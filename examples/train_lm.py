@@ -50,7 +50,7 @@ def main(args):
     mesh = Mesh(jax.devices(), ("data",))
 
     sources = {
-        name: jf.load(f"{args.data}/{name}").pack(args.length, targets=True)
+        name: jf.load(f"{args.data}/{name}").pack(args.length, targets=True, unit=args.unit)
         for name in ("code", "prose")
     }
     feed = jf.Feed(
@@ -58,6 +58,7 @@ def main(args):
         batch_size=args.batch_size,
         shuffle=True,
         seed=0,
+        on_change=args.on_change,
         sharding=NamedSharding(mesh, P("data")),
     )
     state = jax.jit(init_state, out_shardings=NamedSharding(mesh, P()))()
@@ -96,4 +97,6 @@ if __name__ == "__main__":
     parser.add_argument("--save-every", type=int, default=40)
     parser.add_argument("--batch-size", type=int, default=24)
     parser.add_argument("--length", type=int, default=64)
+    parser.add_argument("--unit", type=int, help="the longest --length that the run may go on with")
+    parser.add_argument("--on-change", choices=["raise", "continue"], default="raise")
     main(parser.parse_args())

@@ -108,9 +108,9 @@ def script(folder, source):
     return path
 
 
-def python(*arguments, check=True, **options):
+def python(*arguments, check=True, timeout=240, **options):
     command = [sys.executable, *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=240, **options)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
     assert not check or done.returncode == 0, done.stderr[-4000:]
     return done
 

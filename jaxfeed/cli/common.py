@@ -47,6 +47,11 @@ def batch_size(feed: Feed) -> int:
     return feed.sampler.batching.range_of(feed.step).batch_size
 
 
+def default_steps(feed: Feed) -> int:
+    """One epoch, or 1000 steps of an endless feed."""
+    return 1000 if feed.sampler.history.settings.repeat else feed.sampler.end_of_epoch(0)
+
+
 def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2))
 

@@ -1,4 +1,4 @@
-"""Say which stored records were in a step."""
+"""Say which stored records were in a step, or in which steps a record was."""
 
 from __future__ import annotations
 
@@ -8,8 +8,12 @@ from typing import Any
 
 from jaxfeed.cli import common, token_text
 from jaxfeed.datasets import batches
-from jaxfeed.errors import JaxfeedError
+from jaxfeed.datasets.dataset import dataset_of
+from jaxfeed.datasets.tracing import sources_in
+from jaxfeed.errors import InputError, JaxfeedError
 from jaxfeed.feed.feed import Feed
+from jaxfeed.support import checks
+from jaxfeed.support.paths import location
 
 _log = logging.getLogger("jaxfeed")
 
@@ -19,13 +23,28 @@ _SEGMENTS_SHOWN, _CHARACTERS_SHOWN = 3, 40
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("config", metavar="CONFIG", help="the run's .yaml config")
-    parser.add_argument("--step", type=int, required=True)
+    question = parser.add_mutually_exclusive_group(required=True)
+    question.add_argument("--step", type=int, help="list the records of this step")
+    question.add_argument("--record", type=int, help="list the steps that hold this record")
+    parser.add_argument("--source", help="the record's source, in a mix or an interleave")
+    parser.add_argument(
+        "--dataset", metavar="PATH", help="its stored dataset, if there are several"
+    )
+    parser.add_argument(
+        "--steps",
+        type=int,
+        help="how many steps to search (default: those before --state, else one epoch, else 1000)",
+    )
     common.add_state(parser)
     common.add_json(parser)
     token_text.add_tokenizer(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
+    if arguments.record is not None:
+        return _find(arguments)
+    if (arguments.source, arguments.dataset, arguments.steps) != (None, None, None):
+        raise InputError("--source, --dataset and --steps are for --record.")
     with common.open_feed(arguments.config, arguments.state, workers=0) as feed:
         origins = feed.explain(arguments.step)
         texts = _texts(feed, arguments.step, len(origins), arguments.tokenizer)
@@ -45,6 +64,25 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.json:
         common.print_json(rows)
     else:
+        common.print_table(rows)
+
+
+def _find(arguments: argparse.Namespace) -> None:
+    feed = common.open_feed(arguments.config, arguments.state)
+    steps, dataset = arguments.steps, None
+    if steps is None:
+        steps = feed.step or common.default_steps(feed)
+    if arguments.dataset is not None:
+        stored = {source.location: source for source in sources_in(feed.sampler.node)}
+        path = location("--dataset", arguments.dataset)
+        path = path if path in stored else f"{path}/train"
+        dataset = dataset_of(stored[checks.choice("--dataset", path, list(stored))])
+    found = feed.find(arguments.record, arguments.source or "", steps=steps, dataset=dataset)
+    rows = [{"step": step, "row": row} for step, row in found]
+    if arguments.json:
+        return common.print_json(rows)
+    print(f"Record {arguments.record} is in {len(rows):,} rows of the first {steps:,} steps.")
+    if rows:
         common.print_table(rows)
 
 

@@ -85,15 +85,16 @@ def _config(arguments: argparse.Namespace) -> None:
     if arguments.split:
         raise InputError("--split is for a dataset. A config names its own splits.")
     feed = common.open_feed(arguments.path)
-    endless = feed.sampler.history.settings.repeat
-    if arguments.steps is None and endless:
-        steps = 1000
-    else:
-        steps = len(feed) if arguments.steps is None else checks.integer("--steps", arguments.steps)
+    steps = (
+        common.default_steps(feed)
+        if arguments.steps is None
+        else checks.integer("--steps", arguments.steps)
+    )
     sources = usage(feed.sampler, steps)
     if arguments.json:
         return common.print_json(
             {"steps": steps, "batch_size": common.batch_size(feed), "sources": sources}
         )
-    print(f"{steps:,} steps of {common.batch_size(feed):,} rows")
+    sizes = [size for first, size in feed.sampler.sizes.by_step.items() if first < max(1, steps)]
+    print(f"{steps:,} steps of {', then '.join(f'{size:,}' for size in sizes)} rows")
     common.print_table(sources)

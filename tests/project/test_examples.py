@@ -24,11 +24,11 @@ def numbers(name, printed):
     return [float(text) for text in re.findall(rf"\b{name} (-?[\d.]+)", printed)]
 
 
+@pytest.mark.timeout(900)  # nine JAX processes, on a machine that may be busy
 def test_the_demo():
-    assert (
-        "batches equal those of the unbroken run"
-        in helpers.python(helpers.ROOT / "examples/demo.py").stdout
-    )
+    printed = helpers.python(helpers.ROOT / "examples/demo.py", timeout=850).stdout
+    assert "batches equal those of the unbroken run" in printed
+    assert printed.count("tokens, 0 lost, 0 repeated") == 2
 
 
 def test_training_saves_at_a_steps_boundary_on_sigterm_and_goes_on_with_grain(project, tmp_path):
