@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+MAXTEXT_PYTHON ?= python3.12
 
 # Short selections of what leans most on other libraries.
 NEWEST_TESTS := tests/test_checkpoint*.py tests/checkpoint tests/feed/test_devices.py \
@@ -13,7 +14,7 @@ OLDEST_TESTS := $(NEWEST_TESTS) tests/sampling tests/project/test_released_resul
 # Without compiled files, every process that imports JAX takes many seconds longer.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test test-oldest test-newest lint demo bench soak clean
+.PHONY: test test-oldest test-newest lint demo maxtext bench soak clean
 .PRECIOUS: $(VENV)/.has-%
 
 test: $(VENV)/.has-dev
@@ -36,6 +37,10 @@ lint: $(VENV)/.has-dev
 demo: $(VENV)/.has-examples
 	$(BIN)/python examples/demo.py
 
+# MaxText needs Python 3.12 or later, and versions of its own.
+maxtext: .venv-maxtext/.has-maxtext
+	.venv-maxtext/bin/python examples/maxtext_demo.py
+
 # The peers pin versions of their own, so they get an environment of their own.
 bench: .venv-bench/.has-peers
 	.venv-bench/bin/python -m benchmarks $(ARGS)
@@ -56,5 +61,10 @@ $(VENV)/.has-%: pyproject.toml | $(BIN)/python
 	.venv-bench/bin/python -m pip install --quiet --no-deps mosaicml-streaming litdata
 	@touch $@
 
+.venv-maxtext/.has-maxtext: pyproject.toml examples/maxtext-requirements.txt
+	$(MAXTEXT_PYTHON) -m venv .venv-maxtext
+	.venv-maxtext/bin/python -m pip install --quiet --editable . -r examples/maxtext-requirements.txt
+	@touch $@
+
 clean:
-	rm -rf $(VENV) .venv-bench .venv-3.* build dist .mypy_cache .pytest_cache .ruff_cache .hypothesis
+	rm -rf $(VENV) .venv-bench .venv-maxtext .venv-3.* build dist .mypy_cache .pytest_cache .ruff_cache .hypothesis

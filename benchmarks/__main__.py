@@ -15,6 +15,7 @@ SECTIONS = {
     "tables": "converting",
     "tokenizing": "converting",
     "packing": "packing",
+    "token_files": "token_files",
     "scale": "scale",
     "remote": "remote",
 }

@@ -1,4 +1,4 @@
-"""Fine-tunes on questions and answers, with a loss on the answers only.
+"""Fine-tunes on chats in a model's own template, with a loss on the answers only.
 
 python finetune.py gsm8k_test.jsonl data/qa
 """
@@ -17,13 +17,10 @@ import jaxfeed as jf
 optimizer = optax.adam(3e-3)
 
 
-def tokenize(row):
-    """Bytes as tokens. With a real tokenizer, encode the two parts apart in the same way."""
-    question, answer = (row["question"] + "\n").encode(), (row["answer"] + "\0").encode()
-    return {
-        "tokens": np.frombuffer(question + answer, np.uint8),
-        "is_answer": np.arange(len(question) + len(answer)) >= len(question),
-    }
+def as_chat(row):
+    """Rows that have `messages` already need no transform."""
+    question = {"role": "user", "content": row["question"]}
+    return {"messages": [question, {"role": "assistant", "content": row["answer"]}]}
 
 
 @jax.jit
@@ -35,14 +32,16 @@ def train_step(params, optimizer_state, batch):
 
 def main(args):
     # On a pod, convert once beforehand. The same call then only opens the result.
-    documents = jf.convert(args.input, args.output, transform=tokenize)
+    documents = jf.convert(
+        args.input, args.output, transform=as_chat, tokenizer=args.tokenizer, chat="messages"
+    )
     rows = documents.pack(
-        args.length, mode="whole", targets=True, mask="is_answer", overlong="split"
+        args.length, mode="whole", targets=True, mask="assistant", overlong="split"
     )
     print(f"{len(documents)} examples fill {len(rows)} rows to {rows.fill:.1%}")
 
     sharding = NamedSharding(Mesh(jax.devices(), ("data",)), P("data"))
-    params = model.init(jax.random.key(0))  # or restore a pre-trained model here
+    params = model.init(jax.random.key(0), args.vocabulary)  # or restore a pre-trained model here
     optimizer_state = optimizer.init(params)
     with jf.Feed(rows, args.batch_size, shuffle=True, sharding=sharding) as feed:
         while (epoch := feed.epoch) < args.epochs:
@@ -58,7 +57,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("input", help="any file whose rows have a question and an answer")
     parser.add_argument("output", help="the folder for the converted dataset")
+    parser.add_argument("--tokenizer", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--vocabulary", type=int, default=49_152, help="the tokenizer's size")
     parser.add_argument("--epochs", type=int, default=2)
-    parser.add_argument("--batch-size", type=int, default=8)
-    parser.add_argument("--length", type=int, default=1024)
+    parser.add_argument("--batch-size", type=int, default=4)
+    parser.add_argument("--length", type=int, default=512)
     main(parser.parse_args())

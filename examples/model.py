@@ -7,15 +7,15 @@ import optax
 VOCABULARY, WIDTH, HEADS, MAX_LENGTH = 256, 64, 4, 1024
 
 
-def init(key):
+def init(key, vocabulary=VOCABULARY):
     shapes = {
-        "embed": (VOCABULARY, WIDTH),
+        "embed": (vocabulary, WIDTH),
         "place": (MAX_LENGTH, WIDTH),
         "attend": (WIDTH, 3 * WIDTH),
         "mix": (WIDTH, WIDTH),
         "up": (WIDTH, 2 * WIDTH),
         "down": (2 * WIDTH, WIDTH),
-        "unembed": (WIDTH, VOCABULARY),
+        "unembed": (WIDTH, vocabulary),
     }
     keys = jax.random.split(key, len(shapes))
     return {

@@ -9,8 +9,11 @@ import numpy as np
 import pytest
 
 import jaxfeed as jf
+from examples import maxtext
 from examples.launch_local import launch, wait
 from tests import helpers
+from tests.conversion.chat_templates import template
+from tests.conversion.test_chat import write_tokenizer
 
 
 @pytest.fixture
@@ -68,17 +71,44 @@ def test_the_mixture_and_an_exact_evaluation(project):
 def test_the_fine_tune_predicts_only_answers(project, shared, tmp_path):
     lines = (shared / "jsonl/gsm8k_test.jsonl").read_bytes().splitlines(keepends=True)[:40]
     (tmp_path / "qa.jsonl").write_bytes(b"".join(lines))
-    printed = helpers.python("examples/finetune.py", "qa.jsonl", "data/qa", "--length=256").stdout
-    answers = sum(len(json.loads(line)["answer"].encode()) + 1 for line in lines)
+    write_tokenizer(tmp_path / "tiny", template("chatml with tools"))
+    options = "--tokenizer=tiny", "--vocabulary=300", "--length=256"
+    printed = helpers.python("examples/finetune.py", "qa.jsonl", "data/qa", *options).stdout
+    texts = [{"text": json.loads(line)["answer"]} for line in lines]
+    answers = jf.convert(texts, "data/answers", tokenizer="tiny").lengths("tokens").sum()
     assert numbers("targets", printed) == [answers] * 2
     assert numbers("loss", printed)[1] < numbers("loss", printed)[0]
-    convert = (
-        "convert qa.jsonl -o data/qa --transform examples/finetune.py:tokenize --mode overwrite"
-    )
+    convert = "convert qa.jsonl -o data/qa --transform examples/finetune.py:as_chat"
+    convert += " --tokenizer tiny --chat messages --mode overwrite"
     helpers.python("-m", "jaxfeed", *convert.split())
     assert (
         sum(b["loss_mask"].sum() for b in jf.Feed.from_config("configs/finetune.yaml")) == answers
     )
+
+
+def test_the_batches_for_maxtext(project):
+    for name in ("code", "prose"):
+        jf.convert(helpers.documents(np.arange(400) % 90 + len(name)), f"data/{name}")
+    training = maxtext.Batches(jf.Feed.from_config("configs/maxtext.yaml"), 64)
+    batch = next(training)
+    parts = ("", "_position", "_segmentation")
+    assert set(batch) == {name + part for name in ("inputs", "targets") for part in parts}
+    assert {(values.shape, values.dtype.name) for values in batch.values()} == {((12, 64), "int32")}
+    has_loss = batch["targets_segmentation"] != 0
+    assert (has_loss == (batch["targets"] == batch["inputs"] + 1)).all()
+    assert training.feed.step == 1
+
+    evaluation = maxtext.Batches(jf.Feed.from_config("configs/evaluate.yaml", batch_size=7), 64)
+    first = next(evaluation)
+    held_out = jf.load("data/prose").split({"train": 0.9, "val": 0.1})["val"].lengths("tokens")
+    for _ in range(2):
+        evaluation.reset()
+        batches = list(evaluation)
+        helpers.assert_same(batches[0], first)
+        targets = sum(np.count_nonzero(each["targets_segmentation"]) for each in batches)
+        assert targets == (held_out - 1).sum()
+    with pytest.raises(ValueError, match="max_target_length is 128"):
+        maxtext.Batches(training.feed, 128)
 
 
 def test_image_training_evaluates_each_image_once(project, shared):
