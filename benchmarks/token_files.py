@@ -11,7 +11,7 @@ from benchmarks.timing import endless, in_turn, rate, ratio, spread, table
 
 WIDTH, BATCH_SIZE, END = 2048, 32, 50256
 # With this many copies, there are too many documents for a process to list them.
-COPIES, FILES = 16, 8
+COPIES = 16
 
 
 def _write_megatron(prefix, tokens, lengths):
@@ -26,9 +26,8 @@ def _write(converted, folder):
     tokens, lengths = np.concatenate(documents.column("tokens")), documents.lengths("tokens")
     tokens.tofile(folder / "flat.bin")
     _write_megatron(folder / "small", tokens, lengths)
-    for number in range(FILES):
-        copies = (np.tile(each, COPIES // FILES) for each in (tokens, lengths))
-        _write_megatron(folder / f"large-{number}", *copies)
+    for number in range(COPIES):
+        _write_megatron(folder / f"large-{number}", tokens, lengths)
     jf.convert(jf.concat([documents] * COPIES), folder / "converted")
 
 
@@ -45,7 +44,7 @@ def token_files(options):
         },
         "2M documents": {
             "Converted": lambda: jf.load(folder / "converted"),
-            f"Megatron, {FILES} files": lambda: jf.load_tokens(folder / "large-*.idx"),
+            f"Megatron, {COPIES} files": lambda: jf.load_tokens(folder / "large-*.idx"),
         },
     }
 

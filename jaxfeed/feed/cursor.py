@@ -164,7 +164,11 @@ class Cursor:
             return
         arrays = {}
         if not isinstance(self.options.host, NumpyHost):
-            arrays = {path: f"{x.dtype} {x.shape[1:]}" for path, x in batches.flatten(batch)}
+            arrays = {
+                path: f"{x.dtype} {x.shape[1:]}"
+                for path, x in batches.flatten(batch)
+                if not isinstance(x, list | np.ndarray)  # which stay on the host
+            }
         stage = self.sampler.batching.range_of(self.step).stage
         first = self._first_forms.setdefault(stage, _Form(list(batch), arrays))
         if batch.keys() != set(first.fields):

@@ -73,7 +73,9 @@ def test_wrong_lengths_are_refused():
         jf.from_source(rows, "a", lengths={"token": [3, 5]})[0]
 
 
-def test_fields_stay_on_the_host(prompts, tmp_path):
+@pytest.mark.parametrize("has_schema", [True, False])
+def test_fields_stay_on_the_host(prompts, tmp_path, has_schema):
+    prompts = prompts if has_schema else prompts.map(dict)
     rows = NamedSharding(Mesh(jax.devices()[:1], ("data",)), P("data"))
     (tmp_path / "feed.yaml").write_text("batch_size: 2\non_host: [answer, tokens, meta/id]")
     placed = jf.Feed.from_config(tmp_path / "feed.yaml", data=prompts, sharding=rows)
@@ -83,7 +85,7 @@ def test_fields_stay_on_the_host(prompts, tmp_path):
         assert_same(batch["meta"]["id"], plain["meta"]["id"])
         assert_same([batch["answer"], batch["tokens"]], [plain["answer"], plain["tokens"]])
     with pytest.raises(jf.InputError, match="'answer' cannot go onto devices.*on_host"):
-        jf.Feed(prompts, 2, sharding=rows, on_host=["tokens"])
+        list(jf.Feed(prompts, 2, sharding=rows, on_host=["tokens"]))
     with pytest.raises(jf.InputError, match="Did you mean 'answer'"):
         list(jf.Feed(prompts, 2, sharding=rows, on_host=["answer", "tokens", "meta", "anwser"]))
     with pytest.raises(jf.InputError, match="Choose one"):

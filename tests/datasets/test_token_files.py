@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxfeed as jf
-from jaxfeed.storage.foreign import megatron, token_documents
+from jaxfeed.storage.foreign import token_documents
+from jaxfeed.storage.local import mapping
 from tests.helpers import assert_same, documents, feed, take
 from tests.storage.conftest import bucket  # noqa: F401
 from tests.web_server import WebServer
@@ -54,7 +55,7 @@ def test_megatron_files_pack_as_their_documents_do(tmp_path_factory, files, is_l
     with pytest.MonkeyPatch.context() as patch:
         if is_large:
             patch.setattr(token_documents, "_MOST_LISTED", 0)
-            patch.setattr(megatron, "_SIGNPOSTS", 2)
+            patch.setattr(token_documents, "_SIGNPOSTS", 2)
         data, model = jf.load_tokens(folder / "part-*"), jf.from_source(rows, "model")
         assert_same(list(data), rows)
         assert data.lengths("tokens").tolist() == [len(row["tokens"]) for row in rows]
@@ -67,6 +68,20 @@ def test_megatron_files_by_any_of_their_names(tmp_path):
     write_megatron(tmp_path / "web", [[1, 70_000], [3]], marks=[0], dtype="int32")
     for name in ("web", "web.idx", "web.bin", "*.idx", "*.bin", "*"):
         assert listed(jf.load_tokens(tmp_path / name)) == [[1, 70_000], [3]]
+
+
+@pytest.mark.parametrize("can_map", [True, False])
+def test_files_of_several_kinds_in_one_glob(tmp_path, monkeypatch, can_map):
+    monkeypatch.setattr(token_documents, "_MOST_LISTED", 0)
+    monkeypatch.setattr(token_documents, "_SIGNPOSTS", 1)
+    if not can_map:
+        monkeypatch.setattr(mapping, "_libc", lambda: None)
+    write_megatron(tmp_path / "a", [[1], [2, 3]], marks=[0])
+    write_llm_c(tmp_path / "b.bin", np.array([4, 5], "u2"))
+    write_megatron(tmp_path / "c", [[6], [7], [8]], marks=[0, 2, 3])
+    data = jf.load_tokens(tmp_path / "*.bin")
+    assert listed(data) == [[1], [2, 3], [4, 5], [6, 7], [8]]
+    assert listed(data.pack(2)) == [[1, 2], [3, 4], [5, 6], [7, 8]]
 
 
 def test_flat_files_of_each_kind_are_the_same_data(tmp_path):
@@ -190,6 +205,7 @@ def test_what_cannot_be_read_for_certain_is_refused(tmp_path, name, options, mes
 @pytest.mark.parametrize("listed_up_to", [0, 100])
 def test_damage_to_any_entry_of_an_index_is_noticed(tmp_path, monkeypatch, listed_up_to):
     monkeypatch.setattr(token_documents, "_MOST_LISTED", listed_up_to)
+    monkeypatch.setattr(token_documents, "_SIGNPOSTS", 1)
     write_megatron(tmp_path / "a", tokens_of([3, 5, 2, 4]))
     sound = (tmp_path / "a.idx").read_bytes()
     for at in range(34, len(sound), 4):

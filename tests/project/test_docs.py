@@ -22,7 +22,7 @@ def blocks_of(page):
 
 @pytest.mark.parametrize("page", list(filter(blocks_of, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch, request):
-    if "gpt2" in str(blocks_of(page)):
+    if re.search("gpt2|SmolLM2", str(blocks_of(page))):
         request.getfixturevalue("gpt2_file")
     monkeypatch.chdir(tmp_path)
     for folder in ("corpus", "code", "photos/train/cat"):

@@ -93,10 +93,10 @@ class Tokens(Source):
 
     def _stretches(self, request: Request) -> tuple[Ints, Ints]:
         """The first token and the size of each requested span, or else of each record."""
+        if request.spans is not None:
+            return self._documents.starts(request.keys) + request.spans.start, request.spans.size
         low, high = self._documents.bounds(request.keys)
-        if request.spans is None:
-            return low, high - low
-        return low + request.spans.start, request.spans.size
+        return low, high - low
 
 
 def _common_width(files: Sequence[TokenFile]) -> int | None:

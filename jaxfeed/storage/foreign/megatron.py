@@ -9,26 +9,25 @@ from __future__ import annotations
 import functools
 import os
 import struct
+from collections.abc import Sequence
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from jaxfeed.errors import InputError, StorageError
 from jaxfeed.storage.listing import Found, read_bytes
-from jaxfeed.storage.local.mapping import map_file
+from jaxfeed.storage.local.mapping import SideBySide
 from jaxfeed.storage.remote.cache import Cache
 from jaxfeed.storage.remote.store import RemoteStore
 from jaxfeed.storage.stores import storage_errors
-from jaxfeed.support.arrays import bucket
 from jaxfeed.support.hashing import Ints, digest
 from jaxfeed.support.paths import is_url
+from jaxfeed.workers.threads import concurrently
 
 MAGIC = b"MMIDIDX\0\0"
 _HEADER = struct.Struct("<9sQBQQ")
 _DTYPES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2"}
 _SAMPLED_LENGTHS = 1024
-# So many documents' starts are kept in memory, to shorten each search in the file.
-_SIGNPOSTS = 4096
 
 
 class IndexHeader(NamedTuple):
@@ -78,66 +77,66 @@ def read_header(file: Found) -> IndexHeader:
     return IndexHeader(file, dtype, sequences, marks, tokens, sample)
 
 
-class MegatronIndex:
-    """The mapped index. Its memory does not grow with the documents."""
+class MegatronIndexes:
+    """Several indexes, mapped side by side, so that a look-up needs no pass for each.
 
-    def __init__(self, header: IndexHeader, cache: Cache) -> None:
-        self._header = header
-        with storage_errors(f"read {header.file.url}"), _open(header.file, cache) as file:
-            if os.fstat(file.fileno()).st_size != header.file.size:
-                raise StorageError(
-                    f"{header.file.url} has changed since it was opened. Load it again."
-                )
-            mapped = map_file(file, header.file.size)
-        count = header.sequences
-        self._lengths = np.frombuffer(mapped, "<i4", count, _HEADER.size)
-        self._offsets = np.frombuffer(mapped, "<i8", count, _HEADER.size + 4 * count)
-        self._marks = np.frombuffer(mapped, "<i8", header.marks, _HEADER.size + 12 * count)
+    Its methods take, for each document, its index's number and its own number in that index.
+    """
 
-    def bounds(self, documents: Ints) -> tuple[Ints, Ints]:
+    def __init__(self, headers: Sequence[IndexHeader], cache: Cache) -> None:
+        self._headers, self._space = headers, SideBySide([each.file.size for each in headers])
+        concurrently(functools.partial(self._map, cache), range(len(headers)), 4)
+        # The numbers in an index are not aligned, so these have an entry for every byte.
+        buffer = self._space.buffer
+        self._int32 = np.ndarray(len(buffer) - 3, "<i4", buffer, strides=1)
+        self._int64 = np.ndarray(len(buffer) - 7, "<i8", buffer, strides=1)
+        self._sequences = np.array([each.sequences for each in headers])
+        self._tokens = np.array([each.tokens for each in headers])
+        self._lacks_marks = np.array([each.marks <= 1 for each in headers])
+        self._lengths_at = self._space.offsets[:-1] + _HEADER.size
+        self._offsets_at = self._lengths_at + 4 * self._sequences
+        self._marks_at = self._lengths_at + 12 * self._sequences
+        self._width_bits = headers[0].dtype.itemsize.bit_length() - 1
+
+    def starts(self, indexes: Ints, documents: Ints) -> Ints:
+        """Each document's first token, unchecked."""
+        return self._starts(indexes, self._marks(indexes, documents))
+
+    def bounds(self, indexes: Ints, documents: Ints) -> tuple[Ints, Ints]:
         """Each document's first token, and the one after its last."""
-        header, first, end = self._header, self._mark(documents), self._mark(documents + 1)
-        low, high = self._start(first), self._start(end)
-        # There are no checksums, but the lengths say again what the offsets say.
-        is_sound = (first >= 0) & (first <= end) & (end <= header.sequences)
-        is_sound &= (low >= 0) & (low <= high) & (high <= header.tokens)
+        first, end = self._marks(indexes, documents), self._marks(indexes, documents + 1)
+        low, high = self._starts(indexes, first), self._starts(indexes, end)
+        sequences, sizes = end - first, high - low
+        margins = (self._sequences[indexes] - end) | (self._tokens[indexes] - high)
+        is_sound = (first | sequences | low | sizes | margins) >= 0  # none of them is negative
         is_sound &= (documents > 0) | (low == 0)
-        if header.sequences:
-            first_length = self._lengths[first.clip(0, header.sequences - 1)]
-            is_sound &= (end - first != 1) | (high - low == first_length)
+        # There are no checksums, but the lengths say again what the offsets say.
+        first_lengths = self._int32[self._lengths_at[indexes] + 4 * first * is_sound]
+        is_sound &= (sequences != 1) | (sizes == first_lengths)
         if not is_sound.all():
-            document = documents[~is_sound][0]
-            raise _damaged(header.file, f"its entries for document {document} do not agree")
+            at = is_sound.argmin()
+            how = f"its entries for document {documents[at]} do not agree"
+            raise _damaged(self._headers[indexes[at]].file, how)
         return low, high
 
-    def find(self, tokens: Ints) -> Ints:
-        """The document that holds each token.
+    def _marks(self, indexes: Ints, documents: Ints) -> Ints:
+        if not self._lacks_marks.any():
+            return np.asarray(self._int64[self._marks_at[indexes] + 8 * documents])
+        lacks = self._lacks_marks[indexes]
+        places = np.where(lacks, 0, self._marks_at[indexes] + 8 * documents)
+        return np.where(lacks, documents, self._int64[places])
 
-        `np.searchsorted` would copy the whole index, whose arrays are not aligned.
-        """
-        stride, starts = self._signposts
-        found, last = bucket(starts, tokens).clip(0) * stride, self._header.documents - 1
-        while stride := stride // 2:
-            further = np.minimum(found + stride, last)
-            found = np.where(self._start(self._mark(further)) <= tokens, further, found)
-        return np.asarray(found)
+    def _starts(self, indexes: Ints, sequences: Ints) -> Ints:
+        is_inside = (sequences >= 0) & (sequences < self._sequences[indexes])
+        offsets = self._int64[self._offsets_at[indexes] + 8 * sequences * is_inside]
+        return np.where(is_inside, offsets >> self._width_bits, self._tokens[indexes])
 
-    @functools.cached_property
-    def _signposts(self) -> tuple[int, Ints]:
-        """A power of two, and the first token of each document whose number it divides."""
-        stride = 1 << (self._header.documents // _SIGNPOSTS).bit_length()
-        return stride, self.bounds(np.arange(0, self._header.documents, stride))[0]
-
-    def _mark(self, documents: Ints) -> Ints:
-        return np.asarray(self._marks[documents]) if self._header.marks > 1 else documents
-
-    def _start(self, sequences: Ints) -> Ints:
-        header = self._header
-        if not header.sequences:
-            return np.zeros_like(sequences)
-        offsets = self._offsets[np.maximum(np.minimum(sequences, header.sequences - 1), 0)]
-        starts = offsets // header.dtype.itemsize
-        return np.where(sequences < header.sequences, starts, header.tokens)
+    def _map(self, cache: Cache, number: int) -> None:
+        found = self._headers[number].file
+        with storage_errors(f"read {found.url}"), _open(found, cache) as file:
+            if os.fstat(file.fileno()).st_size != found.size:
+                raise StorageError(f"{found.url} has changed since it was opened. Load it again.")
+            self._space.add(number, file)
 
 
 def _open(file: Found, cache: Cache) -> BinaryIO:

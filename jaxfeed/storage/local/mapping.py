@@ -87,6 +87,24 @@ def map_file(file: BinaryIO, size: int) -> mmap.mmap:
     return mmap.mmap(file.fileno(), size, prot=mmap.PROT_READ)
 
 
+class SideBySide:
+    """Whole files in one buffer, each from its offset on. Where they cannot be mapped, copies."""
+
+    def __init__(self, sizes: Sequence[int]) -> None:
+        self._sizes = sizes
+        self.offsets = bounds_of([-(-size // mmap.PAGESIZE) * mmap.PAGESIZE for size in sizes])
+        access = mmap.PROT_READ if _libc() else mmap.PROT_READ | mmap.PROT_WRITE
+        self.buffer = mmap.mmap(-1, int(self.offsets[-1]), mmap.MAP_PRIVATE, access)
+
+    def add(self, number: int, file: BinaryIO) -> None:
+        offset, size = int(self.offsets[number]), self._sizes[number]
+        if not _libc():
+            file.seek(0)
+            self.buffer[offset : offset + size] = file.read(size)
+        elif not _map_at(address_of(np.frombuffer(self.buffer, np.uint8)) + offset, size, file):
+            raise OSError("it cannot be mapped into memory")
+
+
 def _map_at(address: int, size: int, file: BinaryIO) -> bool:
     flags = mmap.MAP_SHARED | _MAP_FIXED
     return bool(_libc().mmap(address, size, mmap.PROT_READ, flags, file.fileno(), 0) == address)
