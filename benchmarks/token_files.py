@@ -34,6 +34,8 @@ def _write(converted, folder):
 def token_files(options):
     converted = data.tokens()
     folder = data.made("token_files", functools.partial(_write, converted))
+    for path in (*converted.rglob("*.*"), *folder.rglob("*.*")):
+        path.read_bytes()  # into the page cache
     flat = functools.partial(jf.load_tokens, folder / "flat.bin", dtype="uint16")
     groups = {
         "127k documents": {
