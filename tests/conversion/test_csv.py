@@ -200,7 +200,7 @@ def test_a_header_that_comes_again(read):
 
 
 def test_other_advice_on_headers(read):
-    (skip,) = refused(lambda: read("Title\nx,y\na,b\nc,d\n"), "If it is a title")
+    skip, _, _ = refused(lambda: read("Title\nx,y\na,b\nc,d\n"), "If it is a title")
     assert read("Title\nx,y\na,b\nc,d\n", **skip)[0] == {"x": "a", "y": "b"}
     with pytest.raises(jf.InputError, match='"skip_rows": 1, "header"'):
         read("x,x\n1,2\n")

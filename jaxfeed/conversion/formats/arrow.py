@@ -71,9 +71,12 @@ def _validated(batch: Any) -> Any:
 
 
 def _pieces(files: Sequence[File], options: Options, context: Context) -> Sequence[Piece]:
+    from jaxfeed.conversion.formats.arrow_columns import warn_of_periods
+
     for file in files[:1]:
         with read_errors(file.url), _opened(file, None) as (schema, _):
             warn_of_differences(Feature.of_rows(context, "").for_schema(schema), file.url)
+            warn_of_periods(schema, file.url)
     return [_Batches(file, Feature.of_rows(context, file.folder)) for file in files]
 
 

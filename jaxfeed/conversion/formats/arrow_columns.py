@@ -49,6 +49,15 @@ class RangeIndex(NamedTuple):
         return None
 
 
+def warn_of_periods(schema: Any, where: str) -> None:
+    for column in json.loads((schema.metadata or {}).get(b"pandas", "{}")).get("columns", ()):
+        if str(kind := column.get("numpy_type")).startswith("period["):
+            _log.warning(
+                f'Field "{column.get("field_name")}" of {where} is a pandas {kind}, and is stored '
+                "as the number of periods since 1970. For dates, save it after to_timestamp()."
+            )
+
+
 def to_table(batch: Any, rows: Feature, index: RangeIndex | None = None, first: int = 0) -> Table:
     """`first` is the number of the batch's first row in its file."""
     columns = _columns(batch.schema.names, batch.columns, rows)

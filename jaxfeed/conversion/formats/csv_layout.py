@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import csv
+import json
 import logging
 import re
 from typing import Any, NamedTuple
@@ -76,7 +77,7 @@ def find_layout(text: TextFile, options: Options, usual: str) -> Layout:
         return layout(len(lines), [])
     header = options.get("header")
     if "skip_rows" not in options and header in (None, True):
-        rows = _without_title(rows, name, delimiter)
+        rows = _without_title(rows, name, delimiter, header is True)
     if spaced := _is_spaced(lines[rows[0].start : rows[-1].end], delimiter):
         rows = _sample(lines, rows[0].start, dialect | {"skipinitialspace": True})
     first = rows[0]
@@ -158,7 +159,8 @@ def _score(rows: list[_Row]) -> float:
     return sum(len(row.cells) == width for row in rows) / len(rows) + 0.01
 
 
-def _without_title(rows: list[_Row], name: str, delimiter: str) -> list[_Row]:
+def _without_title(rows: list[_Row], name: str, delimiter: str, is_stated: bool) -> list[_Row]:
+    """`is_stated` if the user says that there is a header."""
     width = _width(rows)
     if width == 1:
         return rows
@@ -185,10 +187,32 @@ def _without_title(rows: list[_Row], name: str, delimiter: str) -> list[_Row]:
             f"The title {title!r} above it is left out."
         )
         return rows[at:]
-    raise InputError(
-        f"{name}, line {rows[0].start + 1} has {rows[0].filled} cells, but most lines have {width} "
-        f"when split at {delimiter!r}. If it is a title, pass format_options="
-        f'{{"skip_rows": {header.start}}}. If it is the header, name the right "delimiter".'
+    first = rows[0]
+    is_padded = len(first.cells) >= width
+    ends_in_delimiters = not any("".join(row.cells[len(first.cells) :]) for row in rows)
+    if (is_padded and is_stated) or (ends_in_delimiters and not is_padded):
+        return rows
+    raise _title_or_header(first, header.start, width, name, delimiter)
+
+
+def _title_or_header(first: _Row, skip: int, width: int, name: str, delimiter: str) -> InputError:
+    place, missing = f"{name}, line {first.start + 1}", width - len(first.cells)
+    as_title = f'If it is a title, pass format_options={{"skip_rows": {skip}}}.'
+    if missing <= 0:
+        return InputError(
+            f"{place} has only {first.filled} of its {width} cells filled. {as_title} "
+            'If it is the header, pass {"header": True}.'
+        )
+    # R writes no name for the column of row names, which comes first.
+    names = ["row_name", *first.cells] if missing == 1 else [*first.cells, *[""] * missing]
+    listed = json.dumps(names, ensure_ascii=False) if width <= 30 else "[...]"
+    other = json.dumps("," if delimiter == "\t" else "\t")
+    as_one = f' If the table has one column, pass {{"delimiter": {other}}}.'
+    return InputError(
+        f"{place} has {len(first.cells)} cells, but most lines have {width} when split at "
+        f"{delimiter!r}. {as_title} If it is a header that lacks a name, give all, as in "
+        f'{{"skip_rows": {first.end}, "header": {listed}}}.'
+        + (as_one if len(first.cells) == 1 else ' Otherwise name the right "delimiter".')
     )
 
 

@@ -27,6 +27,7 @@ _PATTERNS = {
 }
 _IS_NOT_FINITE = re.compile(NOT_FINITE, re.ASCII).fullmatch
 _THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2},[0-9]{3}")
+_WHOLE_WITH_POINTS = r"^(?:-?[0-9]*|-?[1-9][0-9]{0,2}\.[0-9]{3})$"
 _GROUPED = re.compile(r"-?[1-9][0-9]{0,2}(?:[,.'\s][0-9]{3})+(?:[.,][0-9]+)?")
 
 # Cells that are sure to leave a column's notations as they are. Arrow finds the few others.
@@ -67,6 +68,7 @@ class Evidence:
     has_digits: bool = False  # without any, "Nan" and "Infinity" may be names
     has_quoted_empty: bool = False
     plainly_decimal: bool = False  # a cell has a comma that cannot be one between thousands
+    has_plain_point: bool = False  # a cell has a point that cannot be one between thousands
     first_comma: str = ""  # a place and a cell, for messages
     first_text: str = ""  # the same, if the column seems meant to hold numbers
 
@@ -88,6 +90,11 @@ class Evidence:
             )
         return COMMA
 
+    @property
+    def may_be_thousands(self) -> bool:
+        """Whether each point in it could stand between thousands, as in 330.000."""
+        return self.notations == {POINT} and not self.has_plain_point
+
     def add(self, column: Any, is_usual: bool, where: Callable[[int], str]) -> None:
         """Adds an Arrow array of cells. `is_usual` if none of them can change the notations."""
         if self.notations:
@@ -98,6 +105,8 @@ class Evidence:
                 self._narrow(column, where)
         if self.notations and not self.has_digits:
             self.has_digits = bool(_matches(column, "[0-9]").any())
+        if self.may_be_thousands:
+            self.has_plain_point = bool(_matches(column, _WHOLE_WITH_POINTS, invert=True).any())
         if self.notations == {COMMA} and not self.plainly_decimal:
             for row, cell in enumerate(column.to_pylist()):
                 if cell and "," in cell:
@@ -147,6 +156,8 @@ def settled_rows(evidence: Sequence[Evidence], delimiter: str) -> str | None:
     if delimiter not in ",;\t|" or len(evidence) > _MOST_SETTLED_COLUMNS:
         return None
     if any(s.notations and (s.notations == {COMMA} or not s.has_digits) for s in evidence):
+        return None
+    if delimiter == ";" and any(seen.may_be_thousands for seen in evidence):
         return None
     mark = f"\\x{ord(delimiter):02x}"
     cells = [

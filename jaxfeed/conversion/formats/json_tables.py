@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from jaxfeed.support import checks
+
 ORIENTS = ("columns", "index", "split", "values", "object")
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
@@ -44,12 +46,22 @@ def orient_of(value: dict[str, Any], is_only_file: bool) -> str:
 
 
 def check_not_a_wrapper(value: dict[str, Any]) -> None:
-    for key, inner in value.items():
-        if isinstance(inner, list) and inner and all(isinstance(item, dict) for item in inner):
-            raise ValueError(
-                f"the file is one object, with a list of objects under {key!r}. If those are the "
-                f'records, pass format_options={{"key": "{key}"}}. {_AS_ONE_RECORD}'
-            )
+    keys = [
+        key
+        for key, inner in value.items()
+        if isinstance(inner, list) and inner and all(isinstance(item, dict) for item in inner)
+    ]
+    if len(keys) == 1:
+        raise ValueError(
+            f"the file is one object, with a list of objects under {keys[0]!r}. If those are the "
+            f'records, pass format_options={{"key": "{keys[0]}"}}. {_AS_ONE_RECORD}'
+        )
+    if keys:
+        raise ValueError(
+            f"the file is one object, with lists of objects under {checks.listing(keys)}. A "
+            f'conversion reads one of them, as with format_options={{"key": "{keys[0]}"}}; if '
+            f"they are splits, convert each with its own key and split. {_AS_ONE_RECORD}"
+        )
 
 
 def rows_of(value: dict[str, Any], orient: str) -> Iterator[dict[str, Any]]:

@@ -137,7 +137,7 @@ def _cut(group: _Part, count: int) -> Iterator[_Part]:
 def _pieces(files: Sequence[File], options: Options, context: Context) -> Sequence[Piece]:
     import pyarrow.parquet as pq
 
-    from jaxfeed.conversion.formats.arrow_columns import RangeIndex
+    from jaxfeed.conversion.formats.arrow_columns import RangeIndex, warn_of_periods
 
     found: list[tuple[File, Feature, RangeIndex | None, list[_Part]]] = []
     for file in files:
@@ -146,6 +146,7 @@ def _pieces(files: Sequence[File], options: Options, context: Context) -> Sequen
             rows, index = Feature.of_rows(context, file.folder), RangeIndex.of(reader.schema_arrow)
             if not found:
                 warn_of_differences(rows.for_schema(reader.schema_arrow), file.url)
+                warn_of_periods(reader.schema_arrow, file.url)
             index = index and index.checked(reader.metadata.num_rows, file.url)
             found.append((file, rows, index, list(_groups(reader.metadata))))
     most_parts = -(-_FEWEST_PARTS // max(1, sum(len(groups) for *_, groups in found)))
