@@ -66,8 +66,9 @@ def commit(
     # Shards of earlier versions stay as they are; this version may need wider copies of them.
     plan: list[Shard | _Rewrite] = []
     segments = list(earlier.segments) if earlier else []
-    if earlier and is_stale([(0, Column(earlier.columns))]):
+    if earlier:
         _report_widening(earlier.columns, columns, run.root)
+    if earlier and is_stale([(0, Column(earlier.columns))]):
         first = 0
         for number, shard in enumerate(s for segment in segments for s in segment.shards):
             layouts = [(shard.records, Column(earlier.columns))]
@@ -220,8 +221,14 @@ def _index(converter: Converter, shards: list[Shard], columns: Columns, before: 
 
 def _report_widening(before: Columns, after: Columns, where: str) -> None:
     new_types = {path: column.type for path, column in leaves(after)}
+    nullable = {path for path, column in leaves(after) if column.nullable}
     for path, column in leaves(before):
         old, new = column.type, new_types.get(path)
+        if path in nullable and not column.nullable:
+            _log.warning(
+                f'This append has rows without a value for field "{"/".join(path)}" of {where}. '
+                "They get None."
+            )
         if isinstance(old, fields.Array) and isinstance(new, fields.Array) and old != new:
             _log.warning(
                 f'This append widens field "{"/".join(path)}" of {where} from {old} to {new}, so '

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
-from jaxfeed.conversion import plan, summary
+from jaxfeed.conversion import plan, split_checks, summary
 from jaxfeed.conversion.encoding import Encoder
 from jaxfeed.conversion.engines import Engine
 from jaxfeed.conversion.identity.named_media import named_media
@@ -16,7 +16,7 @@ from jaxfeed.conversion.inputs import Request, resolve
 from jaxfeed.conversion.job import Job
 from jaxfeed.conversion.tokenizer_options import make_tokenizer
 from jaxfeed.datasets.dataset import Dataset
-from jaxfeed.datasets.loading import load, split_name
+from jaxfeed.datasets.loading import load, split_name, splits_at
 from jaxfeed.errors import InputError, StorageError
 from jaxfeed.storage.columns import from_schema
 from jaxfeed.support import checks
@@ -124,6 +124,8 @@ def convert(
         raise StorageError(f"Cannot create the folder {output}: it is a file. Name a new folder.")
     if mode == "create":
         plan.check_output(output, list(sources))
+    if mode == "append" and reading.is_train_by_default:
+        split_checks.check_append_to_train(reading, splits_at(output))
     for name, source in sources.items():
         if named := named_media(source, declared):
             sources[name] = dataclasses.replace(source, in_place=named)

@@ -10,7 +10,7 @@ from jaxfeed.conversion.formats import metadata
 from jaxfeed.conversion.formats.base import Options
 from jaxfeed.conversion.formats.files import File
 from jaxfeed.conversion.formats.registry import FOLDER_FORMATS, FORMATS
-from jaxfeed.conversion.layouts import kinds, patterns, saved, split_names, table_logs
+from jaxfeed.conversion.layouts import copies, kinds, patterns, saved, split_names, table_logs
 from jaxfeed.conversion.layouts.advice import splits_for
 from jaxfeed.conversion.layouts.base import Folder, Layout, Reading, Unfit
 from jaxfeed.errors import InputError
@@ -110,6 +110,8 @@ def _by_layout(folder: Folder) -> Reading:
     for layout in layouts.DECLARED:
         if reading := _accounted(layout, folder):
             return reading
+    if not folder.is_one_split:
+        copies.refuse_nested_copy(folder)
     readings, objections = [], []
     for layout in layouts.INFERRED:
         try:

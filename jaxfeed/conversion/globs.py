@@ -54,12 +54,16 @@ def of_glob(
 
     folder = Folder(root, files, FORMATS.get(format or ""), options, _no_parts)
     try:
-        return Reading("a glob", _splits(folder), left_out, root=root)
+        splits = _splits(folder)
     except Unfit as unfit:
         raise InputError(
             f"{unfit} For that, give {root} as the input. There, "
             f"{splits_option({'train': pattern})} joins them all."
         ) from None
+    warnings = []
+    if None in splits and splits[None].format not in (*detection.MEDIA, "npy"):
+        warnings = tables.doubts(root, {None: list(files)}, splits[None].format == "text")
+    return Reading("a glob", splits, left_out, warnings, root)
 
 
 def _no_parts(folder: Folder) -> Reading:

@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from jaxfeed.conversion import folders, globs, packed
+from jaxfeed.conversion import folders, globs, packed, split_checks
 from jaxfeed.conversion.formats import detection, huggingface, tfds
 from jaxfeed.conversion.formats.base import Input
 from jaxfeed.conversion.formats.files import File
@@ -70,9 +70,13 @@ def resolve(inputs: Any, request: Request) -> Reading:
     warnings = list(reading.warnings)
     for source in chosen.values():
         detection.refuse_pointers(source.files)
+        warnings += split_checks.splits_within_tar(source)
         if reading.layout != "files" and source.format not in (*detection.MEDIA, "text"):
             warnings += shards.missing(source.files)
-    return dataclasses.replace(reading, splits=chosen, warnings=warnings)
+    by_default = None in reading.splits and split is None
+    return dataclasses.replace(
+        reading, splits=chosen, warnings=warnings, is_train_by_default=by_default
+    )
 
 
 def _of_object(data: Any) -> Splits:

@@ -13,7 +13,9 @@ from jaxfeed.conversion.commit import commit
 from jaxfeed.conversion.encoding import Encoder
 from jaxfeed.conversion.engines import Engine, LocalRunner
 from jaxfeed.conversion.formats.base import Context, Input
+from jaxfeed.conversion.identity import held_files
 from jaxfeed.conversion.identity.runs import Identity, Recipe, can_be_compared
+from jaxfeed.conversion.layouts.partitioned import with_stored_partitions
 from jaxfeed.conversion.receipts import Run
 from jaxfeed.conversion.tasks import BadInput, Converter, Task
 from jaxfeed.errors import InputError, JaxfeedError
@@ -97,7 +99,7 @@ class Job:
         with contextlib.closing(LocalRunner(converter, self.workers)) as runner:
             if self.engine.kind == "local":
                 runner.expect(source.size, size)
-            tasks = plan.group(source.pieces(context), size)
+            tasks = plan.group(with_stored_partitions(source.pieces(context), context), size)
             if self.engine.kind == "beam":
                 run_on_beam(
                     converter, _portable(plan.unfinished(run, tasks)), self.engine.beam_options
@@ -106,6 +108,7 @@ class Job:
                 part, parts = self.engine.part
                 runner.run(plan.unfinished(run, tasks[part::parts]), split)
             if self.engine.kind != "part":
+                held_files.save(run, source)
                 commit(converter, tasks, kept, runner)
 
     def _hint(self, source: Input, kept: list[Version]) -> Column:

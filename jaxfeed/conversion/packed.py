@@ -62,6 +62,11 @@ def _are_plain_files(samples: Mapping[str, list[str]], is_series: bool) -> bool:
     keys = [key.rpartition("/")[2] for key in samples]
     if keys and all(split_names.split_word(key) and not re.search(r"[0-9]", key) for key in keys):
         return True
+    # Nor are "ptb.train.txt" and "ptb.test.txt" the fields of a sample.
+    for key, names in zip(keys, samples.values(), strict=True):
+        if not re.search(r"[0-9]{3}|^[0-9]+$", key):
+            if len(set(map(split_names.meaning, names)) - {None}) > 1:
+                return True
     if _have_several_fields(samples):
         return False
     files = [File(f"/{key}.{field}", 0, "") for key, fields in samples.items() for field in fields]

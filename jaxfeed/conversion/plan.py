@@ -10,6 +10,7 @@ from jaxfeed import fields
 from jaxfeed.conversion.declared import filler
 from jaxfeed.conversion.encoding import settled
 from jaxfeed.conversion.formats.base import Piece
+from jaxfeed.conversion.identity import held_files
 from jaxfeed.conversion.identity.runs import Identity, is_from_first_release
 from jaxfeed.conversion.receipts import FOLDER, Run
 from jaxfeed.conversion.tasks import Task
@@ -104,7 +105,12 @@ def check_output(output: str, splits: Sequence[str]) -> None:
 
 def is_done(store: Store, mode: str, identity: Identity) -> bool:
     """Whether an identical run has finished. It only reads, and raises if this run is refused."""
-    return _is_done(store, mode, identity, manifest.read(store))
+    versions = manifest.read(store)
+    if _is_done(store, mode, identity, versions):
+        return True
+    if mode == "append":
+        held_files.check_append(store, identity, versions)
+    return False
 
 
 def _is_done(store: Store, mode: str, identity: Identity, versions: list[Version]) -> bool:
@@ -118,10 +124,10 @@ def _is_done(store: Store, mode: str, identity: Identity, versions: list[Version
         if verdict.in_doubt and "transform" in identity.parts:
             versioning = ' With transform_version="1", later runs compare that and not the code.'
         if mode == "create":
+            adding = "" if verdict.same_inputs else ' or mode="append" to add other files to it'
             raise InputError(
                 f"{store.root} already holds a dataset, and {verdict.reason}. Pass "
-                'mode="overwrite" to replace it or mode="append" to add to it, or use a new '
-                f"folder.{versioning}"
+                f'mode="overwrite" to replace it{adding}, or use a new folder.{versioning}'
             )
         if verdict.same_inputs and verdict.in_doubt:
             raise InputError(

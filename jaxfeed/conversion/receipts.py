@@ -29,7 +29,7 @@ _CLAIM = f"{FOLDER}/run.json"
 # would resume at the wrong row, so its task is done again.
 _CUTTING = 3
 _OUR_FILE = re.compile(
-    r"([0-9a-f]{8})-(?:\d+-\d+-[0-9a-f]{8}\.array_record|[0-9a-f]{8}\.index|skipped\.jsonl)"
+    r"([0-9a-f]{8})-(?:\d+-\d+-[0-9a-f]{8}\.array_record|[0-9a-f]{8}\.index|skipped\.jsonl|inputs\.bin)"
 )
 
 
@@ -140,7 +140,7 @@ class Run:
         versions = manifest.read(store)
         live = {version.run for version in versions}
         needed = {name for version in versions for part in version.segments for name in part.files}
-        needed |= {f"{run}-skipped.jsonl" for run in live}
+        needed |= {name for run in live for name in (f"{run}-skipped.jsonl", inputs_name(run))}
         self._delete(
             store, {self.name, *self.replaces} if self.name in live else {self.name}, needed
         )
@@ -156,6 +156,11 @@ class Run:
             ours = _OUR_FILE.fullmatch(entry.name)
             if ours and ours[1] in runs and entry.name not in needed:
                 store.delete(entry.name)
+
+
+def inputs_name(run: str) -> str:
+    """The file that tells later appends which files a run has read."""
+    return f"{run}-inputs.bin"
 
 
 def is_finished(receipts: list[Receipt]) -> bool:

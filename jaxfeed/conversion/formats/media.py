@@ -42,6 +42,7 @@ def pieces(
     classes: Mapping[str, str] | None = None,
 ) -> Sequence[Piece]:
     """`classes` gives the class of each file, by its URL."""
+    classes = classes or _stored_classes(files, context)
     if not classes:
         return [_Media(some, (name, {})) for some in file_lists(files, context)]
     names, known = sorted({*classes.values(), *context.classes}), context.known_classes()
@@ -53,6 +54,14 @@ def pieces(
         _Media(some, (name, {file.url: ids[classes[file.url]] for file in some}))
         for some in file_lists(files, context)
     ]
+
+
+def _stored_classes(files: Sequence[File], context: Context) -> dict[str, str]:
+    """In an append, folders are classes if the dataset has them all as such, even a single one."""
+    label = context.stored.get("label")
+    names = label.type.names if label and isinstance(label.type, fields.Label) else []
+    classes = {file.url: file.folder.rpartition("/")[2] for file in files} if names else {}
+    return classes if set(classes.values()) <= set(names) else {}
 
 
 IMAGE = Format("image", images.SUFFIXES, (), functools.partial(pieces, "image"))

@@ -25,6 +25,9 @@ _FIRST_OPTIONS = frozenset(
     "format format_options schema tokenizer compression on_error shard_size shard_records".split()
 )
 _TRANSFORM_PARTS = ("transform", "transform_version", "libraries")
+_PARTS_BESIDE_ROWS = frozenset(
+    "inputs in_place layout libraries format compression on_error shard_size shard_records".split()
+)
 _IN_WORDS = {
     "inputs": "the input files or their content",
     "in_place": "the files that the input names or reads in place",
@@ -161,6 +164,20 @@ class Identity:
         return Verdict(
             reason, same_inputs, bool(doubt or {"libraries", "in_place"} & set(differing))
         )
+
+    def makes_other_rows_than(self, stored: str | None) -> bool:
+        """Whether this run is known to make other rows of a file than an earlier one did."""
+        if stored is None or is_from_first_release(stored) or not can_be_compared(stored):
+            return False
+        theirs = dict(part.partition("=")[::2] for part in stored.split())
+        deciding = (self.parts.keys() | theirs.keys()) - _PARTS_BESIDE_ROWS
+        return not self.doubt and any(self.parts.get(n) != theirs.get(n) for n in deciding)
+
+    def read_by_first_release(self, stored: str | None, written_ns: int) -> list[File]:
+        """The files that were there when a run of that release ended, if it read just those."""
+        older = [file for file in self.source.files if _is_older(file, written_ns)]
+        hashes = self._first_hashes([list(file) for file in older], self.recipe.transform)
+        return older if stored in hashes else []
 
     def _compare_with_first_release(self, stored: str | None, written_ns: int) -> Verdict:
         """That release stored one hash of everything, or none in doubt."""

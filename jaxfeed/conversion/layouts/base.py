@@ -25,6 +25,7 @@ class Reading:
         left_out: Why each other file is not read, by its URL.
         warnings: What the user should hear if this reading is the one that is used.
         root: The folder or archive that the user gave, from which the summary names files.
+        is_train_by_default: Whether its split is "train" only because nothing named one.
     """
 
     layout: str
@@ -32,6 +33,7 @@ class Reading:
     left_out: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     root: str = ""
+    is_train_by_default: bool = False
 
 
 @dataclass(frozen=True)

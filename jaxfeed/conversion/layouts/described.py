@@ -27,6 +27,7 @@ class _Named(NamedTuple):
     all: dict[str, None]
     first: dict[str, None]
     bad_rows: list[int]
+    always: set[str]  # "image" and "audio", if every row has such a column and a main one
 
 
 def _read(folder: Folder) -> Reading | None:
@@ -45,6 +46,14 @@ def _read(folder: Folder) -> Reading | None:
     first = [_media_kind(File(url, 0, "")) for each in named.values() for url in each.first]
     kind = next((k for k in [*first, *media.values()] if k in detection.MEDIA), "image")
     kind = folder.format.name if folder.format else kind
+
+    for name, each in named.items():
+        if each.first and kind in each.always:
+            raise Unfit(
+                f'{folder.files[name].url} has a column "{kind}", which is the name that the '
+                "media file would get. Rename that column, or rename the column of paths to "
+                '"media_file_name", which gives the field "media".'
+            )
 
     groups: split_names.Groups = {None: tables}
     if not folder.is_one_split:
@@ -74,18 +83,24 @@ def _media_kind(file: File) -> str | None:
 
 def _named_by(folder: Folder, table: File) -> _Named:
     detection.refuse_pointers([table])
-    named = _Named({}, {}, [])
+    named = _Named({}, {}, [], set(detection.MEDIA))
     source = detection.of_files([table], None, folder.options)
     with read_errors(table.url):
         for piece in source.pieces(Context.for_a_look(table)):
             for number, row, _ in metadata.parsed_rows(piece):
                 if isinstance(row, BadRow):
                     named.bad_rows.append(number)
+                else:
+                    named.always.intersection_update(row if _has_main_column(row) else ())
                 values = [row[key] for key in metadata.file_columns(row) if row[key] is not None]
                 urls = [metadata.named_url(table.folder, value) for value in values]
                 named.all.update(dict.fromkeys(urls))
                 named.first.update(dict.fromkeys(urls[:1]))
     return named
+
+
+def _has_main_column(row: object) -> bool:
+    return isinstance(row, dict) and metadata.main_column(row) is not None
 
 
 def _splits_of_rows(folder: Folder, urls: list[str]) -> dict[str, frozenset[str]]:

@@ -10,8 +10,8 @@ import yaml
 
 from jaxfeed.conversion.formats.base import read_errors
 from jaxfeed.conversion.formats.files import File
-from jaxfeed.conversion.layouts import patterns, split_names, tables
-from jaxfeed.conversion.layouts.base import Folder, Layout, Reading
+from jaxfeed.conversion.layouts import card_types, patterns, split_names, tables
+from jaxfeed.conversion.layouts.base import Folder, Layout, Reading, Splits
 from jaxfeed.errors import InputError
 from jaxfeed.support import checks
 
@@ -31,7 +31,8 @@ def _by_card(folder: Folder) -> Reading | None:
     if folder.is_one_split or "README.md" not in folder.files:
         return None
     card = folder.files["README.md"]
-    if not (subsets := _subsets(card)):
+    subsets, dataset_info = _read_card(card)
+    if not subsets:
         return None
     present = {name: found for name, each in subsets.items() if (found := _splits(folder, each))}
     options = dict(folder.options)
@@ -43,12 +44,20 @@ def _by_card(folder: Folder) -> Reading | None:
     stated = {ours: subset[key] for key, ours in _OPTIONS.items() if subset.get(key) is not None}
     folder = dataclasses.replace(folder, options=stated | options)
     layout = f"{CARD.name}, subset {name!r}"
+    types = card_types.declared_in(dataset_info, name)
+
+    def typed(splits: Splits) -> Splits:
+        return {split: card_types.with_types(each, types, folder) for split, each in splits.items()}
+
     if None in present[name]:  # the card names only a folder, whose names say the splits
         names = [n for n in patterns.matches(folder, present[name][None][0]) if n != "README.md"]
         reading = folder.read(folder.part(names, _data_folder(subset)))
         others = dict.fromkeys(folder.files.keys() - set(names), OTHER_SUBSET)
         return Reading(
-            layout, reading.splits, folder.by_url(others) | reading.left_out, reading.warnings
+            layout,
+            typed(reading.splits),
+            folder.by_url(others) | reading.left_out,
+            reading.warnings,
         )
     splits = {str(split): some for split, some in present[name].items()}
     reading = patterns.read(folder, layout, splits, OTHER_SUBSET, files_only=True)
@@ -62,23 +71,25 @@ def _by_card(folder: Folder) -> Reading | None:
         reading.warnings.append(
             f"Reading the subset {name!r} of {folder.root}, which has {checks.listing(present, 5)}."
         )
-    return reading
+    return dataclasses.replace(reading, splits=typed(reading.splits))
 
 
-def _subsets(card: File) -> dict[str, dict[str, Any]]:
+def _read_card(card: File) -> tuple[dict[str, dict[str, Any]], Any]:
+    """Its subsets by name, and its `dataset_info`."""
     with read_errors(card.url):
         text = card.head(_MOST_CARD_BYTES).decode("utf-8-sig", "replace")
     found = _FRONT_MATTER.match("\n".join(text.splitlines()))
     if not found or not re.search(r"^configs:", found[1], re.MULTILINE):
-        return {}
+        return {}, None
     try:
         # Every value stays text, so that the subset of the language "no" is not False.
-        configs = yaml.load(found[1], yaml.BaseLoader)["configs"]
-        return {
+        stated = yaml.load(found[1], yaml.BaseLoader)
+        subsets = {
             str(config.get("config_name", "default")): config
-            for config in configs
+            for config in stated["configs"]
             if isinstance(config, dict)  # old cards list only names
         }
+        return subsets, stated.get("dataset_info")
     except (yaml.YAMLError, TypeError, RecursionError) as error:
         raise _damaged(card.url, " ".join(str(error).split())) from error
 

@@ -56,7 +56,10 @@ def splits_of(
             f"{folder.root} holds several datasets with splits and classes of their own. "
             f"Convert one at a time, such as {folder.root}/{'/'.join(min(above))}."
         )
-    if len(nested := [part for part in sorted(inner) if split_names.is_split(part)]) > 1:
+    nested = [part for part in sorted(inner) if split_names.is_split(part)]
+    # Among as many others, and with no folders of their own, they are classes.
+    is_flat = all(len(path) <= depth + 2 for path in inside.values())
+    if len(nested) > 1 and not (is_flat and len(inner) >= 2 * len(nested)):
         apart: dict[str, list[str]] = {}
         for name, path in inside.items():
             is_nested = path[depth + 1 : depth + 2] and path[depth + 1] in nested

@@ -22,6 +22,7 @@ from jaxfeed.conversion.layouts.base import Folder, Layout, Reading, Splits, Unf
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _DECIMAL = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?")
+_WORDS_FOR_SPLIT = frozenset({"split", "splits", "set", "subset"})
 
 Values = dict[str, str | None]
 
@@ -51,8 +52,7 @@ def splits_of(root: str, names: list[str]) -> split_names.Groups:
     values = [folder_values(name) for name in names]
     for key in values[0]:
         found = {each.get(key) for each in values}
-        named = {value for value in found if value and split_names.is_split(value)}
-        if None not in found and (len(named) > 1 or (named and key.lower() == "split")):
+        if None not in found and _are_splits(key, set(map(str, found))):
             groups: split_names.Groups = {}
             for name, each in zip(names, values, strict=True):
                 groups.setdefault(each[key], []).append(name)
@@ -66,6 +66,14 @@ def splits_of(root: str, names: list[str]) -> split_names.Groups:
         return split_names.of_tables(root, names)  # for advice with the true names
     split_of = {n: split for split, some in by_plain_name.items() for p in some for n in plain[p]}
     return {split: [n for n in names if split_of[n] == split] for split in by_plain_name}
+
+
+def _are_splits(key: str, values: set[str]) -> bool:
+    """Not team=dev beside team=test, nor vehicle=train beside vehicle=bus."""
+    meanings = {split_names.meaning(value) for value in values if split_names.is_split(value)}
+    if _WORDS_FOR_SPLIT.intersection(split_names.words(key)):
+        return len(meanings) > 1 or (bool(meanings) and key.lower() == "split")
+    return len(meanings) > 1 and "train" in meanings
 
 
 def with_columns(folder: Folder, groups: split_names.Groups) -> Splits:
@@ -110,18 +118,9 @@ def _pieces(
     kinds: Mapping[str, type],
     context: Context,
 ) -> Sequence[Piece]:
-    def typed(key: str, value: str | None) -> Any:
-        declared = context.declared[key].type if key in context.declared else None
-        if value is None or isinstance(declared, fields.Text):
-            return value
-        if isinstance(declared, fields.Label) and value in declared.names:
-            return value
-        if isinstance(declared, fields.Array) and _INTEGER.fullmatch(value.lstrip("0") or "0"):
-            return int(value)  # such as month=01
-        return kinds[key](value)
-
     def extended(piece: Piece, url: str) -> Piece:
-        return _WithColumns(piece, {k: typed(k, value) for k, value in by_folder[url].items()})
+        values = by_folder[url].items()
+        return _WithColumns(piece, {k: _typed(k, value, kinds[k], context) for k, value in values})
 
     # All files together where possible, so that a CSV's columns get one type in all partitions.
     if source.format not in ("npy", "npz"):
@@ -133,6 +132,33 @@ def _pieces(
         for url, files in itertools.groupby(source.files, lambda file: file.folder)
         for piece in detection.of_files(list(files), folder.format, folder.options).pieces(context)
     ]
+
+
+def with_stored_partitions(pieces: Sequence[Piece], context: Context) -> Sequence[Piece]:
+    """In an append, also a folder at or above the input, such as day=2, gives a stored column."""
+
+    def extended(piece: Piece) -> Piece:
+        values = {
+            key: _typed(key, value, _kind([value]), context)
+            for key, value in folder_values(piece.name).items()
+            if key in context.stored
+        }
+        is_in_one_folder = isinstance(piece, FilePiece | _WithColumns)
+        return _WithColumns(piece, values) if values and is_in_one_folder else piece
+
+    return list(map(extended, pieces)) if context.stored else pieces
+
+
+def _typed(key: str, value: str | None, inferred: type, context: Context) -> Any:
+    known = context.declared.get(key) or context.stored.get(key)
+    kind = known.type if known else None
+    if value is None or isinstance(kind, fields.Text):
+        return value
+    if isinstance(kind, fields.Label) and value in kind.names:
+        return value
+    if isinstance(kind, fields.Array) and _INTEGER.fullmatch(value.lstrip("0") or "0"):
+        return int(value)  # such as month=01
+    return inferred(value)
 
 
 def _parse_and_extend(parse: Any, values: dict[str, Any], item: Any) -> Any:

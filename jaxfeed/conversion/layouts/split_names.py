@@ -29,7 +29,7 @@ _FILLERS = frozenset(
     "data dataset set split part shard chunk of images image imgs img audio wavs files".split()
 )
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_A-Za-z]+")
-_COMPOUND = re.compile(rf"({'|'.join(_MEANINGS)})(set|data|dataset)")
+_COMPOUND = re.compile(rf"({'|'.join(_MEANINGS)})(set|data|dataset|(?<=test)[ab])")
 _SUFFIXES = re.compile(r"(\.[A-Za-z]\w*(-\d+-of-\d+|[-_.]\d+)?)(\.(gz|gzip|bz2|xz|zstd?))?$")
 
 
@@ -54,6 +54,11 @@ def split_word(name: str) -> str | None:
     """The word for a split in one name, if it has exactly one."""
     found = {word for word in words(name) if word in _MEANINGS}
     return found.pop() if len(found) == 1 else None
+
+
+def meaning(name: str) -> str | None:
+    """The split that a name says: "validation" for "val_2020"."""
+    return _MEANINGS.get(split_word(name) or "")
 
 
 def qualifiers(name: str) -> tuple[str, ...]:
@@ -98,8 +103,13 @@ def _are_splits(level: list[str], named: dict[str, str], depth: int) -> bool:
     alike: dict[tuple[str, ...], set[str]] = {}
     for name, word in named.items():
         alike.setdefault(qualifiers(name), set()).add(word)
-    if any(len(found) > 1 for found in alike.values()):
-        return True
+    others = [name for name in level if name not in named and not is_other_split(name)]
+    for shared, found in alike.items():
+        # "dev" and "val" among many other folders may be people, and "test" a part of a program.
+        strangers = [name for name in others if not shared or not set(shared) < set(words(name))]
+        trains = "train" in map(meaning, named)
+        if len(found) > 1 and (not strangers or (trains and len(strangers) < len(named))):
+            return True
     return any(map(is_split, named)) and any(map(is_other_split, level))
 
 
@@ -173,6 +183,9 @@ def _grouped(names: Iterable[str], splits: Iterable[str | None]) -> Groups:
 def _say_splits(groups: Groups, are_documents: bool) -> bool:
     """Whether names with a word for a split mean it, given that other names have none."""
     named = [name for split, some in groups.items() if split for name in some]
+    if are_documents and "train" not in map(meaning, map(str, groups)):
+        if not any(split_word(stem(name)) or is_other_split(stem(name)) for name in named):
+            return False  # a tree of texts with a folder "test" or "dev"
     if any(map(is_named_as_split, named)) or not _OTHER_SPLITS.isdisjoint(groups):
         return True
     if not are_documents and len(groups) > 2:
@@ -185,17 +198,22 @@ def check_all_named(root: str, groups: Groups, may_be_one: bool = False) -> None
     """`may_be_one` says that the names may mean no splits at all."""
     if None in groups:
         named = {split: some for split, some in groups.items() if split}
+        examples = checks.listing([some[0] for some in named.values()], 3)
+        if "train" in map(meaning, named):
+            remedy = f"{splits_for(named, groups[None])}, which leaves those out"
+        else:
+            remedy = splits_for({"train": groups[None]} | named)
         joining = f", or join all with {splits_option({'train': '**'})}" if may_be_one else ""
         raise Unfit(
-            f"In {root}, names such as {checks.listing([some[0] for some in named.values()], 3)} "
-            f"say splits, but not which one holds {checks.listing(groups[None], 3)}. "
-            f"Say which files are which, as in {splits_for(named, groups[None])}{joining}."
+            f"In {root}, names such as {examples} say splits, but not which one holds "
+            f"{checks.listing(groups[None], 3)}. Say which files are which, as in "
+            f"{remedy}{joining}."
         )
 
 
 def _check_one_split(root: str, groups: Groups, split: str, depth: int) -> None:
     """A split's folder must not hold a file or folder that is named as another split."""
-    own = _MEANINGS.get(split_word(split) or "")
+    own = meaning(split)
     said: Groups = {}
     for name in groups[split]:
         below = [*name.split("/")[depth + 1 : -1], stem(name)]

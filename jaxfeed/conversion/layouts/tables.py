@@ -59,7 +59,7 @@ def _read(folder: Folder) -> Reading | None:
     if not folder.is_one_split:
         groups = split_names.of_tables(folder.root, names, kind == "text")
         _refuse_copies(folder, names)
-        warnings = [] if kind in ("npy", "text") else _doubts(folder.root, groups)
+        warnings = [] if kind == "npy" else doubts(folder.root, groups, kind == "text")
         if kind in _FIXED_COLUMNS:
             warnings += _compare_columns(folder, groups)
     splits = {
@@ -81,24 +81,41 @@ def _refuse_copies(folder: Folder, names: list[str]) -> None:
             )
 
 
-def _doubts(root: str, groups: split_names.Groups) -> list[str]:
+def doubts(root: str, groups: split_names.Groups, are_documents: bool) -> list[str]:
     """A warning if files are joined that may be subsets, or if one of them may be a split."""
     if None in groups:
-        words = {name: split_names.split_word(split_names.stem(name)) for name in groups[None]}
-        held_out = [name for name, word in words.items() if word not in (None, "train")]
-        if not 0 < len(held_out) < len(words):
+        held_out = _held_out(groups[None], are_documents)
+        if not 0 < len(held_out) < len(groups[None]):
             return []
         return [
             f"In {root}, {checks.listing(held_out, 3)} may be a split, and is joined with the "
             "other files. To keep it apart, say which files are which with the argument splits."
         ]
     subsets = [{_subset(name) for name in some} for some in groups.values()]
-    if len(groups) < 2 or len(shared := sorted(set.intersection(*subsets))) < 2:
+    if are_documents or len(groups) < 2 or len(shared := sorted(set.intersection(*subsets))) < 2:
         return []
     return [
         f"In {root}, the subsets {checks.listing(shared, 5)} each have all splits, and are "
         "joined. To keep them apart, convert each into an output of its own."
     ]
+
+
+def _held_out(names: list[str], are_documents: bool) -> list[str]:
+    """The files that may not be for training. The title of a document says little."""
+    stems = {name: split_names.stem(name) for name in names}
+    meanings = {name: split_names.meaning(stem) for name, stem in stems.items()}
+    # Beside "eng.train", "eng.other" has another word in the place of the split.
+    beside_train = {split_names.qualifiers(stems[n]) for n in names if meanings[n] == "train"} - {
+        ()
+    }
+    found = []
+    for name, stem in stems.items():
+        if meanings[name] == "train":
+            continue
+        is_named = split_names.is_named_as_split(name) if are_documents else meanings[name]
+        if is_named or (beside_train and split_names.qualifiers(stem)[:-1] in beside_train):
+            found.append(name)
+    return found
 
 
 def _subset(name: str) -> str:
@@ -113,7 +130,7 @@ def _compare_columns(folder: Folder, groups: split_names.Groups) -> list[str]:
         series = {split_names.words(split_names.stem(name)): name for name in reversed(names)}
         if not 1 < len(series) <= _MOST_TABLES_COMPARED:
             continue
-        columns = {name: _columns(folder, folder.files[name]) for name in sorted(series.values())}
+        columns = {name: columns_of(folder, folder.files[name]) for name in sorted(series.values())}
         for (one, first), (other, second) in itertools.combinations(columns.items(), 2):
             if first <= second or second <= first:
                 continue
@@ -132,7 +149,7 @@ def _compare_columns(folder: Folder, groups: split_names.Groups) -> list[str]:
     return warnings
 
 
-def _columns(folder: Folder, file: File) -> set[str]:
+def columns_of(folder: Folder, file: File) -> set[str]:
     """Empty for a file that cannot be read, which the conversion itself will report."""
     with contextlib.suppress(InputError), read_errors(file.url):
         source = detection.of_files([file], folder.format, folder.options)
