@@ -13,6 +13,7 @@ import numpy as np
 from jaxfeed import fields
 from jaxfeed.datasets import schemas
 from jaxfeed.errors import InputError
+from jaxfeed.storage import field_paths
 from jaxfeed.storage.columns import Column, Columns, Path
 from jaxfeed.support.checks import listing
 from jaxfeed.support.hashing import Ints
@@ -46,6 +47,36 @@ def take(batch: Batch, rows: Ints) -> Batch:
         return values[rows] if isinstance(values, np.ndarray) else [values[row] for row in rows]
 
     return {name: of_field(values) for name, values in batch.items()}
+
+
+def field_at(values: Any, path: Path) -> Any:
+    """The values of a field of a batch, also where a dict on the way is a list of dicts."""
+    if not path:
+        return values
+    if isinstance(values, dict):
+        return field_at(values[path[0]], path[1:])
+    return [field_paths.get(row, path) for row in values]
+
+
+def with_field(batch: Any, path: Path, values: Any) -> Any:
+    """A batch with these values as a field, also where a dict on the way is a list of dicts."""
+    if not isinstance(batch, dict):
+        pairs = zip(batch, values, strict=True)
+        return [field_paths.with_value(row, path, value) for row, value in pairs]
+    inner = values if len(path) == 1 else with_field(batch[path[0]], path[1:], values)
+    return batch | {path[0]: inner}
+
+
+def lengths_in(name: str, value: Any) -> Iterator[tuple[str, int]]:
+    """The name and the length of a row's field, or of each field in a dict. None has neither."""
+    if isinstance(value, Mapping):
+        for inner, item in value.items():
+            yield from lengths_in(f"{name}/{inner}", item)
+    elif value is not None:
+        try:
+            yield name, len(value)
+        except TypeError as error:
+            raise InputError(f"Field {name!r} has no length: {error}.") from error
 
 
 def each(values: Any, count: int) -> Iterator[Any]:

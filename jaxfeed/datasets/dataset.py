@@ -222,7 +222,8 @@ class Dataset:
         """Only some fields. The others are not decoded.
 
         Args:
-            *names: The fields to keep. An audio field brings its `{name}_rate`.
+            *names: The fields to keep. Here and wherever a field is named, `"steps/action"` is a
+                nested one. An audio field brings its `{name}_rate`.
 
         Example:
             >>> documents.keep("title")[0]
@@ -244,7 +245,8 @@ class Dataset:
         """The length of a field's first axis in every row, from the index where that has it.
 
         Args:
-            name: The field. Where it is None, its length is 0.
+            name: The field. Where it is None, its length is 0. That of a dict is the length that
+                its fields share.
 
         Example:
             >>> documents.lengths("tokens").tolist()

@@ -18,7 +18,7 @@ from typing import Any, Protocol, Self, final
 import numpy as np
 
 from jaxfeed.datasets.batches import Batch, Row
-from jaxfeed.datasets.request import Flags, Order, Request
+from jaxfeed.datasets.request import Flags, Order, Request, Spans
 from jaxfeed.datasets.spec import Spec
 from jaxfeed.order import blocks
 from jaxfeed.order.packing import Extents
@@ -160,6 +160,28 @@ class View(Node):
     def assemble(self, request: Request, parts: Sequence[Part]) -> Values:
         """The requested rows, from a part for each read that `resolve` gave."""
 
+    def holder_of(self, field: str) -> int | None:
+        """The child that holds this field as the view gives it, in the rows of the same indices.
+
+        Lengths and spans of the field then come from there. `resolve` must pass a request's spans
+        on, and `assemble_spans` must put them together.
+        """
+        return None
+
+    def assemble_spans(self, request: Request, parts: Sequence[Part]) -> Batch:
+        """As `Source.read_spans`, for fields that all have a holder."""
+        raise NotImplementedError
+
+    def passes_on(self, spans: Spans) -> bool:
+        """Whether these spans are read from the children, and not cut from the view's own rows."""
+        if self.spec.columns is None:
+            return False
+        return all(self.holder_of(name) is not None for name in spans.fields)
+
+    def extents(self, field: str) -> Extents | None:
+        holder = self.holder_of(field)
+        return None if holder is None else self.children[holder].extents(field)
+
     def indices_holding(self, number: int, indices: Ints) -> Ints | None:
         """The rows that are made of these rows of child `number`, if that is quick to tell.
 
@@ -215,6 +237,10 @@ class Selection(View):
     @final
     def assemble(self, request: Request, parts: Sequence[Part]) -> Values:
         raise TypeError("The reader assembles a selection.")
+
+    @final
+    def passes_on(self, spans: Spans) -> bool:
+        return True
 
     def with_files(self, names: Sequence[str]) -> Node:
         return self.with_children([child.with_files(names) for child in self.children])

@@ -12,6 +12,7 @@ from jaxfeed.datasets.batches import Batch, Placed, Row
 from jaxfeed.datasets.nodes import Node, Read, Selection, Source, Values, View
 from jaxfeed.datasets.request import Request
 from jaxfeed.errors import InputError
+from jaxfeed.storage import field_paths
 from jaxfeed.storage.columns import Columns
 from jaxfeed.support import checks
 from jaxfeed.support.arrays import expand, starts_of
@@ -54,6 +55,9 @@ def read_spans(node: Node, request: Request) -> Batch:
     """For each field of `request.spans`, the spans of all requested rows end to end."""
     if isinstance(node, Selection):
         return _selected_spans(node, request)
+    assert request.spans is not None
+    if isinstance(node, View) and node.passes_on(request.spans):
+        return node.assemble_spans(request, [_Part(read) for read in node.resolve(request)])
     values = node.read_spans(request) if isinstance(node, Source) else None
     return _cut_from_whole_rows(node, request) if values is None else values
 
@@ -110,7 +114,11 @@ def _selected_spans(node: Selection, request: Request) -> Batch:
 
     def spans_of(read: Read) -> Batch:
         values, columns = read_spans(read.child, read.request), _wider_columns(node, read.child)
-        return schemas.widen_row(values, columns) if columns else values
+        if columns is None:
+            return values
+        paths = {name: field_paths.path_of(name, columns) for name in values}
+        flat = {name: field_paths.column_at(columns, path) for name, path in paths.items()}
+        return schemas.widen_row(values, flat)
 
     reads = node.resolve(request)
     if reads[0].rows is None:
@@ -132,11 +140,13 @@ def _cut_from_whole_rows(node: Node, request: Request) -> Batch:
     pieces: dict[str, list[Any]] = {name: [] for name in spans.fields}
     rows = read_rows(node, request._replace(spans=None))
     for key, row, start, size in zip(request.keys, rows, spans.start, spans.size, strict=True):
-        lengths = {len(row[name]) for name in spans.fields}
+        values = {name: field_paths.value_of(name, row) for name in spans.fields}
+        lengths = set(map(len, values.values()))
         if len(lengths) > 1 or min(lengths) < start + size:
             raise uneven_fields(spans.fields, key)
-        for name in spans.fields:
-            pieces[name].append(np.asarray(row[name][start : start + size]))
+        for name, value in values.items():
+            # A copy, so that the whole row is freed before the next one is read.
+            pieces[name].append(np.array(value[start : start + size]))
     # An empty Python list would make the others floats.
     return {
         name: np.concatenate([array for array in arrays if len(array)] or arrays)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxfeed import fields
-from jaxfeed.storage.columns import Column, Columns, Shape
+from jaxfeed.storage.columns import Column, Columns, Path, Shape
 
 
 def common_dtype(dtypes: Sequence[np.dtype[Any]]) -> np.dtype[Any] | None:
@@ -79,6 +80,37 @@ def with_rates(columns: Columns) -> Columns:
         for rate, audio in rate_fields(columns).items()
     }
     return columns | rates
+
+
+def with_nested_rates(columns: Columns) -> Columns:
+    """The columns of all fields that a row has, at any depth."""
+    return {
+        name: dataclasses.replace(column, type=with_nested_rates(column.type))
+        if isinstance(column.type, dict)
+        else column
+        for name, column in with_rates(columns).items()
+    }
+
+
+def without_rates(columns: Columns) -> Columns:
+    """The inverse of `with_nested_rates`. A rate whose audio is gone stays, as a plain field."""
+    rates = rate_fields(columns)
+    return {
+        name: dataclasses.replace(column, type=without_rates(column.type))
+        if isinstance(column.type, dict)
+        else column
+        for name, column in columns.items()
+        if name not in rates
+    }
+
+
+def rate_paths(columns: Columns, prefix: Path = ()) -> frozenset[tuple[Path, Path]]:
+    """Each decoded audio field at any depth, with its rate."""
+    pairs = {((*prefix, audio), (*prefix, rate)) for rate, audio in rate_fields(columns).items()}
+    for name, column in columns.items():
+        if isinstance(column.type, dict):
+            pairs |= rate_paths(column.type, (*prefix, name))
+    return frozenset(pairs)
 
 
 def widen(values: Any, column: Column) -> Any:

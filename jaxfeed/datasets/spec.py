@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from jaxfeed.datasets.schemas import common_columns
 from jaxfeed.errors import InputError, NoLengthError
-from jaxfeed.storage.columns import Columns
+from jaxfeed.storage.columns import Columns, Path
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,8 @@ class Spec:
     source_names: tuple[str, ...] = ("",)
     # The most random maps that any row goes through.
     random_maps: int = 0
+    # Pairs of a field and another that `keep` keeps with it, for as long as the rows have both.
+    companions: frozenset[tuple[Path, Path]] = frozenset()
 
     # The token after which a packed row starts a new segment, for each kind of record that the
     # rows come from. None where a record is one document.
@@ -100,6 +102,7 @@ def spec_over(children: Sequence[Spec], rows: int, names: Sequence[str] = ()) ->
         version=children[0].version if len(children) == 1 else None,
         random_maps=max(child.random_maps for child in children),
         document_separators=frozenset().union(*(child.document_separators for child in children)),
+        companions=frozenset().union(*(child.companions for child in children)),
         **flags,
     )
 

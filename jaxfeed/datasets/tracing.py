@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxfeed.datasets.nodes import NO_ROW, Node, Selection, Source, View
+from jaxfeed.datasets.nodes import NO_ROW, Node, Source, View
 from jaxfeed.datasets.request import Request
 from jaxfeed.errors import RecordError, is_accident
 from jaxfeed.support import checks
@@ -46,9 +46,9 @@ def walk(
         yield visit
         if not isinstance(visit.node, View) or not len(visit.rows):
             continue
-        # As in the reader, only a selection passes spans on.
-        is_selection = isinstance(visit.node, Selection)
-        asked = visit.request if is_selection else visit.request._replace(spans=None)
+        asked = visit.request
+        if asked.spans is not None and not visit.node.passes_on(asked.spans):
+            asked = asked._replace(spans=None)
         for read in visit.node.resolve(asked):
             rows = visit.rows
             if read.rows is not None:

@@ -60,6 +60,23 @@ def suffixed(path: Path, suffix: str) -> Path:
     return *path[:-1], path[-1] + suffix
 
 
+def has(tree: Tree, path: Path) -> bool:
+    if path[0] not in tree:
+        return False
+    return len(path) == 1 or has(_inside(tree[path[0]]) or {}, path[1:])
+
+
+def paths_below(tree: Tree, prefix: Path = ()) -> Iterator[Path]:
+    """The fields that are no dicts: all of them, or the one at `prefix` or those inside it."""
+    inner: Tree | None = tree
+    for name in prefix:
+        inner = None if inner is None else _inside(inner[name])
+    if inner is None:
+        yield prefix
+    for name in inner or ():
+        yield from paths_below(tree, (*prefix, name))
+
+
 def get(row: Tree, path: Path) -> Any:
     """The value at a path. It is None where a dict on the way is None."""
     value: Any = row
@@ -83,6 +100,11 @@ def column_at(columns: Columns, path: Path) -> Column:
     assert isinstance(column.type, dict)
     inner = column_at(column.type, path[1:])
     return dataclasses.replace(inner, nullable=True) if column.nullable else inner
+
+
+def is_in_nullable_dict(columns: Columns, path: Path) -> bool:
+    """If so, a batch holds the field inside a list of dicts."""
+    return len(path) > 1 and column_at(columns, path[:-1]).nullable
 
 
 def with_value(tree: Tree, path: Path, value: Any) -> dict[str, Any]:

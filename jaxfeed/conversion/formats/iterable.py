@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -13,10 +14,13 @@ from jaxfeed.conversion.formats.base import Context, Input, Item, Piece, Report
 from jaxfeed.conversion.formats.files import File
 from jaxfeed.datasets import exclusions, scanning, tracing
 from jaxfeed.datasets.dataset import Dataset, node_of
+from jaxfeed.datasets.nodes import Node
 from jaxfeed.datasets.reader import read_rows
+from jaxfeed.datasets.sources.files import FileSource
 from jaxfeed.datasets.sources.foreign import Foreign
 from jaxfeed.media.images import ImageFile
 from jaxfeed.media.sounds import AudioFile
+from jaxfeed.storage import field_paths
 from jaxfeed.storage.columns import MAX_DEPTH, Column, Columns
 from jaxfeed.storage.json_values import JsonObject
 from jaxfeed.storage.labels import ClassId, ClassIds
@@ -117,6 +121,18 @@ class DatasetRows(Piece):
             report(len(request.keys) * spec.row_bytes)
 
 
+def _kept_nested_fields(node: Node) -> list[str] | None:
+    """The paths of all fields, unless each dict has the fields that it was stored with."""
+    columns = node.spec.columns or {}
+    paths = set(field_paths.paths_below(columns))
+    for source in tracing.sources_in(node):
+        stored = source.all_columns if isinstance(source, FileSource) else {}
+        nested = (path for path in field_paths.paths_below(stored) if len(path) > 1)
+        if any(path[0] in columns and path not in paths for path in nested):
+            return sorted(map(json.dumps, paths))
+    return None
+
+
 def from_dataset(data: Dataset) -> Input:
     length, spec = len(data), node_of(data).spec
     is_plain = not spec.runs_user_code and not spec.changes_values
@@ -131,6 +147,8 @@ def from_dataset(data: Dataset) -> Input:
     identity = [data.fingerprint, list(spec.columns)] if is_plain and spec.columns else None
     if identity and (excluded := exclusions.fingerprint_of_exclusions(node_of(data))):
         identity.append(excluded)
+    if identity and (kept := _kept_nested_fields(node_of(data))):
+        identity.append(kept)
     # The fingerprint of files that are read in place holds only a sample of their records.
     foreign = [each for each in tracing.sources_in(node_of(data)) if isinstance(each, Foreign)]
     in_place = [File(*file) for each in foreign for file in each.records.files]

@@ -6,7 +6,7 @@ import abc
 import copy
 import dataclasses
 from collections.abc import Collection, Iterator, Sequence
-from typing import Self
+from typing import Any, Self
 
 from jaxfeed import fields
 from jaxfeed.datasets import batches, tracing
@@ -18,6 +18,7 @@ from jaxfeed.datasets.spec import Spec
 from jaxfeed.datasets.views.keep import kept_columns
 from jaxfeed.errors import InputError
 from jaxfeed.media import images, sounds
+from jaxfeed.storage import field_paths
 from jaxfeed.storage.columns import Column, Columns
 
 
@@ -27,6 +28,7 @@ class FileSource(Source):
     def __init__(self, location: str, spec: Spec, decode: bool) -> None:
         assert spec.columns is not None
         self.location, self.spec = location, spec
+        self.all_columns = spec.columns  # whatever is kept
         self._set_columns(spec.columns if decode else _as_files(spec.columns, spec.columns))
 
     @abc.abstractmethod
@@ -95,6 +97,7 @@ def _as_files(columns: Columns, names: Collection[str]) -> Columns:
         kind = _as_files(column.type, column.type) if isinstance(column.type, dict) else column.type
         return dataclasses.replace(column, type=kind, decoded=None)
 
-    return {
-        name: undecoded(column) if name in names else column for name, column in columns.items()
-    }
+    for path in filter(None, [field_paths.find(name, columns) for name in names]):
+        outer: Any = field_paths.column_at(columns, path[:-1]).type if path[1:] else columns
+        columns = field_paths.with_value(columns, path, undecoded(outer[path[-1]]))
+    return columns

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from jaxfeed.datasets import tracing
+from jaxfeed.datasets import batches, tracing
 from jaxfeed.datasets.batches import Row
 from jaxfeed.datasets.declared import fit_row
 from jaxfeed.datasets.functions import snapshot
@@ -17,8 +17,8 @@ from jaxfeed.datasets.nodes import Source
 from jaxfeed.datasets.request import Request
 from jaxfeed.datasets.spec import Spec
 from jaxfeed.errors import InputError, StorageError, is_accident
+from jaxfeed.storage import field_paths
 from jaxfeed.storage.columns import Columns
-from jaxfeed.support import checks
 from jaxfeed.support.hashing import Ints, digest
 
 _log = logging.getLogger("jaxfeed")
@@ -88,17 +88,14 @@ class Objects(Source):
     def _check_lengths(self, row: Mapping[str, Any], key: int) -> None:
         """Rows are planned by these lengths, so a longer record would silently lose its end."""
         for field, lengths in self._lengths.items():
-            if field not in row:
-                raise checks.no_field(field, row)
-            try:
-                found = 0 if row[field] is None else len(row[field])
-            except TypeError as error:
-                raise InputError(f"Field {field!r} has no length: {error}.") from error
-            if found != lengths[key]:
-                raise InputError(
-                    f"In record {key} of {self.location!r}, field {field!r} has length {found}, "
-                    f"but lengths says {lengths[key]}. Measure them again, or leave lengths out."
-                )
+            found = dict(batches.lengths_in(field, field_paths.value_of(field, row))) or {field: 0}
+            for name, length in found.items():
+                if length != lengths[key]:
+                    raise InputError(
+                        f"In record {key} of {self.location!r}, field {name!r} has length "
+                        f"{length}, but lengths says {lengths[key]}. Measure them again, or leave "
+                        "lengths out."
+                    )
 
 
 def _checked_lengths(given: object, records: int, columns: Columns | None) -> dict[str, Ints]:
@@ -106,8 +103,8 @@ def _checked_lengths(given: object, records: int, columns: Columns | None) -> di
         raise InputError(f'lengths must be like {{"tokens": array}}, not a {type(given).__name__}.')
     checked = {}
     for field, values in given.items():
-        if columns is not None and field not in columns:
-            raise checks.no_field(field, columns)
+        if columns is not None:
+            field_paths.path_of(field, columns)  # raises if there is none
         array = np.asarray(values)
         are_integers = array.dtype.kind in "iu" or not array.size
         if array.shape != (records,) or not are_integers or (array < 0).any():

@@ -4,52 +4,101 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from jaxfeed.datasets.batches import Row
+from jaxfeed.datasets import schemas
+from jaxfeed.datasets.batches import Batch, Row
 from jaxfeed.datasets.nodes import Node, Part, Selection, Transform, Values
 from jaxfeed.datasets.request import Request
-from jaxfeed.datasets.schemas import rate_fields
 from jaxfeed.datasets.spec import Spec
-from jaxfeed.storage.columns import Columns
-from jaxfeed.support import checks
+from jaxfeed.storage import field_paths
+from jaxfeed.storage.columns import Columns, Path
+from jaxfeed.storage.field_paths import Tree
 
 
 def keep(node: Node, names: tuple[str, ...]) -> Node:
     """Only these fields. They are chosen as near to the sources as can be, so less is decoded."""
     if isinstance(node, Selection):
         return node.with_children([keep(child, names) for child in node.children])
-    return node.with_only(names) or Keep(node, names)
+    if node.spec.columns is None:
+        return node.with_only(names) or Keep(node, names)
+    every = schemas.with_nested_rates(node.spec.columns)
+    paths = kept_paths(every, names, node.spec.companions)
+    if _changes_a_meaning(every, paths):
+        return Keep(node, names)
+    if narrowed := node.with_only(names):
+        return narrowed
+    outermost = tuple(dict.fromkeys(path[0] for path in paths))
+    if any(len(path) > 1 for path in paths):
+        node = node.with_only(outermost) or node
+    return Keep(node, names)
+
+
+def _changes_a_meaning(columns: Columns, paths: Sequence[Path]) -> bool:
+    """Whether a name such as "a/b" stood for a field that is dropped, and now for a nested one."""
+    kept = field_paths.only(columns, paths)
+    names = field_paths.names_in(kept)
+    return any(field_paths.find(name, kept) != field_paths.find(name, columns) for name in names)
+
+
+def kept_paths(
+    tree: Tree, names: Sequence[str], companions: frozenset[tuple[Path, Path]] = frozenset()
+) -> list[Path]:
+    """The fields with these names, and their companions. It raises for a name of no field."""
+    paths = [field_paths.path_of(name, tree) for name in names]
+    return paths + [
+        companion
+        for field, companion in sorted(companions)
+        if any(path[: len(field)] == field for path in paths) and field_paths.has(tree, companion)
+    ]
 
 
 def kept_columns(columns: Columns, names: Sequence[str]) -> Columns:
     """The columns among `names`. It raises for a name that is no field of the rows."""
-    rates = rate_fields(columns)
-    for name in names:
-        if name not in columns and name not in rates:
-            raise checks.no_field(name, [*columns, *rates])
-    return {name: columns[name] for name in names if name in columns}
+    paths = kept_paths(schemas.with_nested_rates(columns), names)
+    return field_paths.only(columns, [path for path in paths if field_paths.has(columns, path)])
 
 
 class Keep(Transform):
     def __init__(self, child: Node, names: Sequence[str]) -> None:
         self._names = list(names)
-        # Audio brings its rate.
-        rates = rate_fields(child.spec.columns or {})
-        self._rates = [rate for rate in rates if rates[rate] in names and rate not in names]
         super().__init__(child)
 
     def make_spec(self) -> Spec:
         spec = self.children[0].spec
-        columns = None if spec.columns is None else kept_columns(spec.columns, self._names)
-        return spec.replace(columns=columns)
+        # Without columns, each row says what the names stand for.
+        self._paths: list[Path] | None = None
+        self._can_pick_from_batches = False
+        if spec.columns is None:
+            return spec
+        companions = spec.companions | schemas.rate_paths(spec.columns)
+        every = schemas.with_nested_rates(spec.columns)
+        self._paths = kept_paths(every, self._names, companions)
+        # The fields that are left out may be large, or not fit for a batch.
+        self._can_pick_from_batches = not (
+            spec.decodes_media
+            or spec.runs_user_code
+            or any(field_paths.is_in_nullable_dict(every, path) for path in self._paths)
+        )
+        return spec.replace(columns=schemas.without_rates(field_paths.only(every, self._paths)))
 
     def assemble(self, request: Request, parts: Sequence[Part]) -> Values:
-        # The fields that are left out may be large, or not fit for a batch.
-        if self.spec.columns is None or self.spec.decodes_media or self.spec.runs_user_code:
-            return map(self._pick, parts[0].rows())
-        return self._pick(parts[0].batch())
+        if self._can_pick_from_batches:
+            return self._pick(parts[0].batch())
+        return map(self._pick, parts[0].rows())
 
     def _pick(self, row: Row) -> Row:
-        try:
-            return {name: row[name] for name in self._names + self._rates}
-        except KeyError as error:
-            raise checks.no_field(error.args[0], row) from None
+        return field_paths.only(
+            row, self._paths or kept_paths(row, self._names, self.spec.companions)
+        )
+
+    def holder_of(self, field: str) -> int | None:
+        own, child = self.spec.columns, self.children[0].spec.columns
+        if own is None or child is None:
+            return 0 if field in self._names else None
+        path = field_paths.find(field, own)
+        if path is None or path != field_paths.find(field, child):
+            return None
+        is_whole = field_paths.column_at(own, path) == field_paths.column_at(child, path)
+        return 0 if is_whole else None
+
+    def assemble_spans(self, request: Request, parts: Sequence[Part]) -> Batch:
+        return parts[0].spans()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from jaxfeed.datasets import exclusions, scanning
-from jaxfeed.datasets.batches import Batch
+from jaxfeed.datasets.batches import Batch, Row
 from jaxfeed.datasets.nodes import NO_ROW, Node, Part, Read, View
 from jaxfeed.datasets.reader import read_rows
 from jaxfeed.datasets.request import Flags, Order, Request, Spans
@@ -21,6 +22,7 @@ from jaxfeed.datasets.views.pack_options import INT32, PackOptions
 from jaxfeed.datasets.views.packed_rows import PackedRows, split_after
 from jaxfeed.errors import InputError
 from jaxfeed.order.packing import Pieces
+from jaxfeed.storage import field_paths
 from jaxfeed.support.arrays import starts_of
 from jaxfeed.support.hashing import Ints
 
@@ -152,6 +154,8 @@ class Pack(View):
             for name, array in batch.items():
                 is_token = name == options.field or (name == "targets" and options.targets)
                 array[is_padding] = options.pad_id if is_token else 0
+        if any("/" in name for name in batch):
+            return options.nested(batch, self.children[0].spec.columns or self._longest_document)
         return batch
 
     def _with_unread_tokens(self, values: Batch, read: _PiecesRead) -> Batch:
@@ -175,13 +179,20 @@ class Pack(View):
         """Empty arrays of the types that the documents have."""
         documents, names = self.children[0], self.options.stored_fields
         if documents.spec.columns is not None:
-            types: dict[str, Any] = {name: documents.spec.columns[name].type for name in names}
+            types: dict[str, Any] = self.options.per_token_types(documents.spec.columns)
             return {
                 name: np.empty((0, *kind.shape[1:]), kind.dtype) for name, kind in types.items()
             }
+        row = self._longest_document
+        return {name: np.asarray(field_paths.value_of(name, row))[:0] for name in names}
+
+    @functools.cached_property
+    def _longest_document(self) -> Row:
+        """It shows the types and the nesting of documents that have no columns."""
+        documents = self.children[0]
         longest = np.array([scanning.lengths(documents, self.options.field).argmax()])
         (row,) = read_rows(documents, scanning.request_for(documents, longest))
-        return {name: np.asarray(row[name])[:0] for name in names}
+        return row
 
     def _check_tokens(self, tokens: Any) -> None:
         field = self.options.field

@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxfeed import fields
 from jaxfeed.errors import InputError
+from jaxfeed.storage import field_paths
 from jaxfeed.storage.columns import Column, Columns
 from jaxfeed.support import checks
 
@@ -107,7 +108,7 @@ class PackOptions:
 
     def packed_columns(self, stored: Columns) -> Columns:
         """The columns of rows that are packed from documents with these columns."""
-        per_token = {name: self._per_token(name, stored[name]) for name in self.stored_fields}
+        per_token = self.per_token_types(stored)
         integers = fields.Array(np.int32, (self.length,))
         types = dict.fromkeys([self.field, "segment_ids", "positions"], integers)
         if self.targets:
@@ -115,7 +116,24 @@ class PackOptions:
         for name in self.extra:
             kind = per_token[name]
             types[name] = fields.Array(kind.dtype, (self.length, *kind.shape[1:]))
-        return {name: Column(kind) for name, kind in types.items()}
+        return self.nested({name: Column(kind) for name, kind in types.items()}, stored)
+
+    def per_token_types(self, stored: Columns) -> dict[str, fields.Array]:
+        paths = {name: field_paths.path_of(name, stored) for name in self.stored_fields}
+        return {n: self._per_token(n, field_paths.column_at(stored, p)) for n, p in paths.items()}
+
+    def nested(self, flat: dict[str, Any], document: field_paths.Tree) -> dict[str, Any]:
+        """Packed fields by their whole names, each put where the documents have it."""
+        nested: dict[str, Any] = {}
+        for name, value in flat.items():
+            path = field_paths.path_of(name, document) if "/" in name else (name,)
+            if len(path) > 1 and path[0] in flat:
+                raise InputError(
+                    f"A packed row would have two fields named {path[0]!r}. Give the dict that "
+                    f"holds {name!r} another name when converting."
+                )
+            nested = field_paths.with_value(nested, path, value)
+        return nested
 
     def _per_token(self, name: str, column: Column) -> fields.Array:
         """The type of a field, which must have a value of one shape for each token."""

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from jaxfeed import fields
-from jaxfeed.datasets import scanning, tracing
+from jaxfeed.datasets import batches, scanning, tracing
 from jaxfeed.datasets.batches import Batch
 from jaxfeed.datasets.nodes import Node, Part, Transform
 from jaxfeed.datasets.reader import read_rows
@@ -18,7 +18,8 @@ from jaxfeed.datasets.request import Request
 from jaxfeed.datasets.spec import Spec
 from jaxfeed.errors import InputError, JaxfeedError
 from jaxfeed.order.permutation import spread_sample
-from jaxfeed.storage.columns import Column, Columns
+from jaxfeed.storage import field_paths
+from jaxfeed.storage.columns import Column, Columns, Path
 from jaxfeed.support import checks
 
 _MOST_ROWS_TO_SEARCH = 1024
@@ -35,7 +36,7 @@ class Pad(Transform):
         side: str = "right",
         dtype: Any = None,
     ) -> None:
-        self._field, self._length_field = field, f"{field}_length"
+        self._field = field
         self._length = checks.integer("length", length, 1)
         self._truncate = checks.flag("truncate", truncate)
         if not isinstance(value, int | float | np.number | np.bool_):
@@ -53,8 +54,13 @@ class Pad(Transform):
         return spec.replace(columns=columns, changes_values=True)
 
     def _padded_columns(self, columns: Columns) -> Columns:
-        self._check_names(columns)
-        column = columns[self._field]
+        path, length_path = self._paths(columns)
+        column = field_paths.column_at(columns, path)
+        if isinstance(column.type, dict):
+            raise InputError(
+                f"Field {self._field!r} is a dict. Pad each of its fields, as in "
+                f"pad('{self._field}/{next(iter(column.type), 'x')}', {self._length})."
+            )
         if not column.shape:
             raise InputError(
                 f"Field {self._field!r} is {column.type}, which has no axis to pad. "
@@ -73,16 +79,19 @@ class Pad(Transform):
             padded = Column(fields.Array(column.type.dtype, shape))
         else:
             padded = Column(column.type, decoded=shape)
-        return columns | {self._field: padded, self._length_field: Column(fields.Array(np.int32))}
+        columns = field_paths.with_value(columns, path, padded)
+        return field_paths.with_value(columns, length_path, Column(fields.Array(np.int32)))
 
-    def _check_names(self, names: Collection[str]) -> None:
-        if self._field not in names:
-            raise checks.no_field(self._field, names)
-        if self._length_field in names:
+    def _paths(self, tree: field_paths.Tree) -> tuple[Path, Path]:
+        """Those of the field, and of its length."""
+        path = field_paths.path_of(self._field, tree)
+        length_path = field_paths.suffixed(path, "_length")
+        if field_paths.has(tree, length_path):
             raise InputError(
-                f"pad would add the field {self._length_field!r}, which is there already. "
+                f"pad would add the field {self._field + '_length'!r}, which is there already. "
                 "Leave it out with keep, or rename it in a map."
             )
+        return path, length_path
 
     def _fill_value(self, dtype: np.dtype[Any]) -> NDArray[Any]:
         with np.errstate(all="ignore"):
@@ -95,16 +104,16 @@ class Pad(Transform):
         return fill
 
     def assemble(self, request: Request, parts: Sequence[Part]) -> Batch:
-        batch = parts[0].batch()
+        batch, columns = parts[0].batch(), self.children[0].spec.columns
         request.stopwatch.enter("pad")
-        self._check_names(batch)
+        path, length_path = self._paths(batch if columns is None else columns)
         arrays = []
-        for row, value in enumerate(batch[self._field]):
+        for row, value in enumerate(batches.field_at(batch, path)):
             try:
                 arrays.append(self._cast(self._cut_to_length(value)))
             except ValueError as error:
                 raise tracing.failure(self, request, row, f"pad({self._field!r})", error) from None
-        padded = self._allocate(arrays)
+        padded = self._allocate(arrays, path)
         fill = self._fill_value(padded[0].dtype)
         for target, array in zip(padded, arrays, strict=True):
             if self._on_left:
@@ -113,7 +122,8 @@ class Pad(Transform):
                 target[: len(array)] = array
             target[len(array) :] = fill
         lengths = np.fromiter(map(len, arrays), np.int32, len(arrays))
-        return batch | {self._field: padded, self._length_field: lengths}
+        batch = batches.with_field(batch, path, padded)
+        return dict(batches.with_field(batch, length_path, lengths))
 
     def _cut_to_length(self, value: Any) -> NDArray[Any]:
         array = np.asarray(value)
@@ -141,9 +151,10 @@ class Pad(Transform):
             )
         return cast
 
-    def _allocate(self, arrays: list[NDArray[Any]]) -> Any:
+    def _allocate(self, arrays: list[NDArray[Any]], path: Path) -> Any:
         """One array for all rows, or a list of arrays if their other axes may differ."""
-        column = (self.spec.columns or {}).get(self._field)
+        columns = self.spec.columns
+        column = None if columns is None else field_paths.column_at(columns, path)
         typed = [array for array in arrays if len(array)]
         if not typed:
             # An empty Python list, to which NumPy gives this form, has no dtype or rank itself.
@@ -170,7 +181,8 @@ class Pad(Transform):
                 if not error.skippable:
                     raise
                 continue  # the step that holds this row will say so
-            value = np.asarray(row.get(self._field))
+            path = field_paths.find(self._field, row)
+            value = np.asarray(None if path is None else field_paths.get(row, path))
             if value.ndim and len(value) and value.dtype.kind not in "OUS":
                 return value
         raise InputError(
