@@ -90,6 +90,16 @@ class Keep(Transform):
             row, self._paths or kept_paths(row, self._names, self.spec.companions)
         )
 
+    def with_files(self, names: Sequence[str]) -> Node:
+        if self._paths is None:
+            return self
+        held = [name for name in names if field_paths.find(name, self.spec.columns or {})]
+        child = self.children[0].with_files(held)
+        every = schemas.with_nested_rates(child.spec.columns or {})
+        # A rate that is kept by name is there only if its audio is decoded.
+        has_all = all(field_paths.find(name, every) for name in self._names)
+        return self.with_children([child]) if has_all else self
+
     def holder_of(self, field: str) -> int | None:
         own, child = self.spec.columns, self.children[0].spec.columns
         if own is None or child is None:
