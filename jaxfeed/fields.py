@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from jaxfeed.errors import InputError
+from jaxfeed.support import checks
 
 __all__ = ["Array", "Audio", "Bytes", "Field", "Image", "Json", "Label", "Text"]
 
@@ -102,9 +103,31 @@ class Label(Field):
         return hash(tuple(self.names))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False, repr=False)
 class Image(Field):
-    """An image file, stored as it is and read as upright uint8 `(H, W, C)`."""
+    """An image file, stored as it is and read as upright uint8 `(H, W, C)`.
+
+    Args:
+        raw: If True, it is read as the numbers that the file holds: palette indices, 16 and
+            32-bit integers or floats. Use it for masks and depth maps. All rows get the one dtype
+            that holds the values of every file.
+
+    Example:
+        >>> ids = np.array([[0, 1, 15, 1000]], "uint16")
+        >>> masks = jf.convert([{"m": ids}], "data/ids", schema={"m": jf.fields.Image(raw=True)})
+        >>> masks[0]["m"][..., 0]
+        array([[   0,    1,   15, 1000]], dtype=uint16)
+    """
+
+    raw: bool = False
+
+    def __init__(self, *, raw: bool = False) -> None:
+        # Left unset at its default, since a conversion hashes the objects in its transform.
+        if checks.flag("raw", raw):
+            object.__setattr__(self, "raw", True)
+
+    def __repr__(self) -> str:
+        return "Image(raw=True)" if self.raw else "Image()"
 
 
 @dataclass(frozen=True)

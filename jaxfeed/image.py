@@ -1,53 +1,92 @@
 """Image transforms. All give upright, antialiased RGB uint8.
 
-First in a chain they work from the stored file, and decode a JPEG no larger than they need.
+First in a chain they work from the stored file, and decode a JPEG no larger than they need. The
+image may be a stack of frames. Masks and boxes are those of the upright image, and move with it.
 """
 
 from __future__ import annotations
 
+import dataclasses
+import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from jaxfeed.errors import InputError
-from jaxfeed.media.resizing import Box, Picture, Size
+from jaxfeed.media.annotations import moved_boxes, moved_mask
+from jaxfeed.media.geometry import Box, Geometry, Size
+from jaxfeed.media.resizing import INTERPOLATIONS, Frames
+from jaxfeed.storage import field_paths
 from jaxfeed.support import checks
 
 __all__ = ["center_crop", "random_resized_crop", "resize"]
 
+_log = logging.getLogger("jaxfeed")
+
 _Row = dict[str, Any]
+_Interpolation = Literal["bilinear", "bicubic"] | None
 _WIDEST = 4 / 3
 
 
-def resize(size: int | tuple[int, int], field: str = "image") -> Callable[[_Row], _Row]:
+def resize(
+    size: int | tuple[int, int],
+    field: str = "image",
+    *,
+    masks: Sequence[str] = (),
+    boxes: Sequence[str] = (),
+    interpolation: _Interpolation = None,
+) -> Callable[[_Row], _Row]:
     """A function for `Dataset.map` that scales the whole image.
 
     Args:
         size: A side, or `(height, width)`.
-        field: The field that holds the image.
+        field: The field that holds the image, or a stack of frames.
+        masks: Fields of the image's size that get the same geometry. They take the nearest
+            pixel, and keep their values and their dtype.
+        boxes: Fields of `(N, 4)`, as `x0, y0, x1, y1` in pixels. They are moved, clipped and
+            flipped, and come as float32. A box that is cut away stays, with no area.
+        interpolation: `"bilinear"` and `"bicubic"` give exactly what torchvision gives for a
+            Pillow image. The default is faster.
 
     Example:
-        >>> jf.image.resize((2, 3))({"image": np.zeros((8, 8, 1), "uint8")})["image"].shape
-        (2, 3, 3)
+        >>> row = {"image": np.zeros((8, 8, 1), "uint8"), "boxes": [[0, 4, 8, 8]]}
+        >>> row = jf.image.resize((2, 3), boxes=["boxes"])(row)
+        >>> row["image"].shape, row["boxes"].tolist()
+        ((2, 3, 3), [[0.0, 1.0, 3.0, 2.0]])
     """
-    return _Resize(_size(size), field)
+    return _Resize(_size(size), field, **_options(field, masks, boxes, interpolation))
 
 
 def center_crop(
-    size: int | tuple[int, int], resize: int | None = None, field: str = "image"
+    size: int | tuple[int, int],
+    resize: int | None = None,
+    field: str = "image",
+    *,
+    masks: Sequence[str] = (),
+    boxes: Sequence[str] = (),
+    interpolation: _Interpolation = None,
 ) -> Callable[[_Row], _Row]:
-    """A function for `Dataset.map` that takes the middle of the image. Black fills what lacks.
+    """A function for `Dataset.map` that takes the middle of the image. Zeros fill what lacks.
 
     Args:
         size: A side, or `(height, width)`.
         resize: If given, the image is first scaled so that its shorter side is this long.
-        field: The field that holds the image.
+        field: The field that holds the image, or a stack of frames.
+        masks: As for `resize`.
+        boxes: As for `resize`.
+        interpolation: With `"bilinear"` or `"bicubic"`, the result is exactly that of
+            torchvision's `Resize(resize)` and `CenterCrop(size)` on a Pillow image.
+
+    Example:
+        >>> crop = jf.image.center_crop(224, resize=256, interpolation="bicubic")
+        >>> crop({"image": np.zeros((375, 500, 3), "uint8")})["image"].shape
+        (224, 224, 3)
     """
     shorter = None if resize is None else checks.integer("resize", resize, 1, 2**15)
-    return _CenterCrop(_size(size), field, shorter)
+    return _CenterCrop(_size(size), field, shorter, **_options(field, masks, boxes, interpolation))
 
 
 def random_resized_crop(
@@ -55,6 +94,10 @@ def random_resized_crop(
     scale: tuple[float, float] = (0.08, 1.0),
     flip: bool = True,
     field: str = "image",
+    *,
+    masks: Sequence[str] = (),
+    boxes: Sequence[str] = (),
+    interpolation: _Interpolation = None,
 ) -> Callable[[_Row, np.random.Generator], _Row]:
     """A function for `Dataset.random_map` that scales a random box, with sides from 3:4 to 4:3.
 
@@ -62,7 +105,16 @@ def random_resized_crop(
         size: A side of the result, or its `(height, width)`.
         scale: The least and the most of the image's area that the box covers.
         flip: If True, half of the results are mirrored.
-        field: The field that holds the image.
+        field: The field that holds the image. All frames of a stack get the same box.
+        masks: As for `resize`.
+        boxes: As for `resize`.
+        interpolation: As for `resize`. It does not change which box is drawn.
+
+    Example:
+        >>> row = {"image": np.zeros((40, 60, 3), "uint8"), "ids": np.full((40, 60), 300)}
+        >>> row = jf.image.random_resized_crop(2, masks=["ids"])(row, np.random.default_rng(0))
+        >>> row["ids"].tolist()
+        [[300, 300], [300, 300]]
     """
     try:
         least, most = map(float, scale)
@@ -70,7 +122,9 @@ def random_resized_crop(
         least = most = math.nan
     if not 0 < least <= most <= 1:
         raise InputError(f"scale must be (least, most) with 0 < least <= most <= 1, not {scale!r}.")
-    return _RandomResizedCrop(_size(size), field, (least, most), checks.flag("flip", flip))
+    options = _options(field, masks, boxes, interpolation)
+    flip = checks.flag("flip", flip)
+    return _RandomResizedCrop(_size(size), field, (least, most), flip, **options)
 
 
 def _size(size: Any) -> Size:
@@ -78,55 +132,110 @@ def _size(size: Any) -> Size:
     return checks.integer("size", height, 1, 2**15), checks.integer("size", width, 1, 2**15)
 
 
+def _options(field: str, masks: object, boxes: object, interpolation: object) -> dict[str, Any]:
+    masks, boxes = checks.names("masks", masks), checks.names("boxes", boxes)
+    named = [field, *masks, *boxes]
+    if twice := [name for name in named if named.count(name) > 1]:
+        raise InputError(f"Field {twice[0]!r} is named twice among field, masks and boxes.")
+    if interpolation is not None:
+        checks.choice("interpolation", interpolation, INTERPOLATIONS)
+    return {"masks": masks, "boxes": boxes, "interpolation": interpolation}
+
+
 @dataclass(frozen=True)
-class _Transform:
+class ImageTransform:
+    """What the three transforms share. A preview asks it which fields are masks and boxes."""
+
     size: Size
     field: str
+    _: dataclasses.KW_ONLY
+    masks: tuple[str, ...] = ()
+    boxes: tuple[str, ...] = ()
+    interpolation: str | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A conversion hashes this state of its transform, so options at their defaults stay out.
+        values = {field: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return {field.name: value for field, value in values.items() if value != field.default}
 
     @property
     def _takes_encoded(self) -> tuple[str, ...]:
         return (self.field,)
 
-    def _open(self, row: _Row) -> Picture:
-        if self.field not in row:
-            raise checks.no_field(self.field, row)
-        return Picture(row[self.field])
+    def _apply(self, row: _Row, plan: Callable[[Size], Geometry]) -> _Row:
+        path = field_paths.path_of(self.field, row)
+        frames = Frames(field_paths.get(row, path))
+        if (self.masks or self.boxes) and frames.is_turned:
+            self._warn_of_turn()
+        pixels, geometry = frames.cut(plan(frames.size), self.interpolation)
+        row = field_paths.with_value(row, path, pixels)
+        for name in self.masks + self.boxes:
+            path = field_paths.path_of(name, row)
+            value = field_paths.get(row, path)
+            if value is None:
+                continue
+            if name in self.masks:
+                value = moved_mask(name, value, frames, geometry)
+            else:
+                value = moved_boxes(name, value, geometry)
+            row = field_paths.with_value(row, path, value)
+        return row
+
+    def _warn_of_turn(self) -> None:
+        """Once in a process. Nothing in a row says on which of the two its boxes were drawn."""
+        token = object()
+        if vars(self).setdefault("_has_warned", token) is token:  # atomic, for threads
+            _log.warning(
+                f"Some images in {self.field!r} have an EXIF orientation, and are turned upright. "
+                f"{checks.listing(self.masks + self.boxes)} must be those of the upright image, as "
+                "a viewer shows it, not of its stored pixels. Check them with jaxfeed.preview."
+            )
 
 
 @dataclass(frozen=True)
-class _Resize(_Transform):
+class _Resize(ImageTransform):
     def __call__(self, row: _Row) -> _Row:
-        picture = self._open(row)
-        return {**row, self.field: picture.cut(Box(0, 0, *picture.size), self.size)}
+        return self._apply(row, lambda size: Geometry(Box(0, 0, *size), self.size, self.size))
 
 
 @dataclass(frozen=True)
-class _CenterCrop(_Transform):
+class _CenterCrop(ImageTransform):
     shorter: int | None
 
     def __call__(self, row: _Row) -> _Row:
-        picture = self._open(row)
-        (height, width), (rows, columns) = picture.size, self.size
+        return self._apply(row, self._scale_whole if self.interpolation else self._scale_middle)
+
+    def _scale_middle(self, size: Size) -> Geometry:
+        (height, width), (rows, columns) = size, self.size
         ratio = min(height, width) / self.shorter if self.shorter else 1
         shown = min(rows, round(height / ratio)), min(columns, round(width / ratio))
-        top, left = (
-            max(0, side - n * ratio) // 2 for side, n in zip(picture.size, shown, strict=True)
+        top, left = (max(0, side - n * ratio) // 2 for side, n in zip(size, shown, strict=True))
+        corner = -((rows - shown[0]) // 2), -((columns - shown[1]) // 2)
+        return Geometry(
+            Box(top, left, shown[0] * ratio, shown[1] * ratio), shown, self.size, corner
         )
-        pixels = picture.cut(Box(top, left, shown[0] * ratio, shown[1] * ratio), shown)
-        if shown != self.size:
-            spare = rows - shown[0], columns - shown[1], 0
-            pixels = np.pad(pixels, [(n // 2, n - n // 2) for n in spare])
-        return {**row, self.field: pixels}
+
+    def _scale_whole(self, size: Size) -> Geometry:
+        """As torchvision: the longer side is rounded down, and an offset to the even pixel."""
+        shorter = self.shorter or min(size)
+        height, width = (int(shorter * side / min(size)) for side in size)
+        top, left = (
+            round(spare / 2) if spare >= 0 else -(-spare // 2)
+            for spare in (height - self.size[0], width - self.size[1])
+        )
+        return Geometry(Box(0, 0, *size), (height, width), self.size, (top, left))
 
 
 @dataclass(frozen=True)
-class _RandomResizedCrop(_Transform):
+class _RandomResizedCrop(ImageTransform):
     scale: tuple[float, float]
     flip: bool
 
     def __call__(self, row: _Row, rng: np.random.Generator) -> _Row:
-        picture = self._open(row)
-        height, width = picture.size
+        return self._apply(row, lambda size: self._draw(size, rng))
+
+    def _draw(self, size: Size, rng: np.random.Generator) -> Geometry:
+        height, width = size
         down, across, side, *tries = rng.random(23).tolist()
         for share, slant in zip(tries[::2], tries[1::2], strict=True):
             area = height * width * (self.scale[0] + share * (self.scale[1] - self.scale[0]))
@@ -139,4 +248,4 @@ class _RandomResizedCrop(_Transform):
         box = Box(
             int(down * (height - rows + 1)), int(across * (width - columns + 1)), rows, columns
         )
-        return {**row, self.field: picture.cut(box, self.size, self.flip and side < 0.5)}
+        return Geometry(box, self.size, self.size, mirror=self.flip and side < 0.5)

@@ -11,7 +11,8 @@ import numpy as np
 
 from jaxfeed.cli import common, token_text
 from jaxfeed.datasets import batches
-from jaxfeed.media.resizing import Box, Picture
+from jaxfeed.media.geometry import Box, Geometry
+from jaxfeed.media.resizing import Picture
 from jaxfeed.support import checks
 
 _SIDE, _CAPTION, _GAP = 160, 16, 6
@@ -95,7 +96,7 @@ def _tile(name: str, row: dict[str, Any]) -> Any:
         return None
     picture = Picture(value)
     height, width = (max(1, round(side * _SIDE / max(picture.size))) for side in picture.size)
-    return picture.cut(Box(0, 0, *picture.size), (height, width))
+    return picture.cut(Geometry(Box(0, 0, *picture.size), (height, width), (height, width)))[0]
 
 
 def _waveform(samples: Any) -> Any:

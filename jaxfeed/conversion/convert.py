@@ -12,6 +12,7 @@ from jaxfeed.conversion.encoding import Encoder
 from jaxfeed.conversion.engines import Engine
 from jaxfeed.conversion.identity.named_media import named_media
 from jaxfeed.conversion.identity.runs import Identity
+from jaxfeed.conversion.image_columns import warn_of_lost_values
 from jaxfeed.conversion.inputs import Request, resolve
 from jaxfeed.conversion.job import Job
 from jaxfeed.conversion.tokenizer_options import make_tokenizer
@@ -142,4 +143,5 @@ def convert(
         job.convert(name, identities[name])
     if how.kind == "part":
         return None  # type: ignore[return-value]
+    warn_of_lost_values(output, unfinished)
     return load(output, "train" if "train" in sources else min(sources))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from jaxfeed import fields
-from jaxfeed.media import images, sounds
+from jaxfeed.media import images, raw_images, sounds
 from jaxfeed.storage.codec import MAX_RECORD_BYTES
 from jaxfeed.storage.columns import Column
 from jaxfeed.storage.json_values import JsonValue, plain_scalar
@@ -29,7 +29,7 @@ def fit(value: Any, kind: fields.Field, folder: str, rate: Any = None) -> Any:
     if isinstance(kind, fields.Label):
         return _label(value, kind)
     if isinstance(kind, fields.Image | fields.Audio):
-        return _media(value, isinstance(kind, fields.Image), folder, rate)
+        return _media(value, kind, folder, rate)
     if isinstance(kind, fields.Bytes):
         if isinstance(value, str):
             return value.encode("utf-8", "surrogateescape")
@@ -147,20 +147,20 @@ def _label(value: Any, kind: fields.Label) -> int:
     return int(value)
 
 
-def _media(value: Any, is_image: bool, folder: str, rate: Any) -> bytes:
+def _media(value: Any, kind: fields.Field, folder: str, rate: Any) -> bytes:
     if isinstance(value, Mapping):  # as Hugging Face datasets gives them
         rate = value.get("sampling_rate", rate)
         value = next(
             (value[k] for k in ("bytes", "array", "path") if value.get(k) is not None), value
         )
-    if isinstance(value, tuple) and len(value) == 2 and not is_image:
+    if isinstance(value, tuple) and len(value) == 2 and isinstance(kind, fields.Audio):
         value, rate = value
     if isinstance(value, bytes | bytearray | memoryview):
         return bytes(value)
     if isinstance(value, str | os.PathLike):
         return read_named(os.fspath(value), folder)
-    if is_image:
-        return images.encode(value)
+    if isinstance(kind, fields.Image):
+        return raw_images.encode(value) if kind.raw else images.encode(value)
     if not isinstance(rate, numbers.Integral) or not 0 < int(rate) < 2**31:
         raise ValueError("samples need their rate: give (samples, rate), or a field named *_rate")
     return sounds.encode(value, int(rate))

@@ -13,7 +13,7 @@ from jaxfeed.conversion.formats.base import Piece
 from jaxfeed.conversion.identity import held_files
 from jaxfeed.conversion.identity.runs import Identity, is_from_first_release
 from jaxfeed.conversion.receipts import FOLDER, Run
-from jaxfeed.conversion.tasks import Task
+from jaxfeed.conversion.tasks import BadInput, Task
 from jaxfeed.conversion.widening import DECLARED, FRESH, UNSEEN
 from jaxfeed.datasets.loading import splits_at
 from jaxfeed.errors import InputError
@@ -49,6 +49,14 @@ def group(pieces: Sequence[Piece], size: int) -> list[Task]:
     return tasks
 
 
+def _check_same_images(name: str, stored: Column, declared: Column) -> None:
+    if {type(stored.type), type(declared.type)} == {fields.Image} and stored.type != declared.type:
+        raise BadInput(
+            f'Field "{name}" is stored as {stored.type}, so an append cannot make it '
+            f"{declared.type}. Convert the stored dataset into a new folder with that schema."
+        )
+
+
 def starting_hint(declared: Columns, stored: Columns | None) -> Column:
     """What inference starts from: the stored schema of an append, and over it the declared one."""
     children = {name: settled(column) for name, column in (stored or {}).items()}
@@ -59,9 +67,10 @@ def starting_hint(declared: Columns, stored: Columns | None) -> Column:
                 column.type, old.type if old and isinstance(old.type, dict) else None
             )
         else:
-            column = replace(
-                column, decoded=old.decoded if old else None, notes=frozenset({DECLARED})
-            )
+            column = replace(column, notes=frozenset({DECLARED}))
+            if old:
+                _check_same_images(name, old, column)
+                column = replace(column, decoded=old.decoded, raw_dtype=old.raw_dtype)
         nullable = (old.nullable if old else stored is not None) and filler(column) is None
         children[name] = replace(
             column, nullable=nullable, notes=column.notes | (set() if old else {UNSEEN})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import reprlib
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from jaxfeed import fields
+from jaxfeed.conversion import image_columns
 from jaxfeed.conversion.array_types import (
     JSON,
     PYTHON_NUMBERS,
@@ -18,7 +20,7 @@ from jaxfeed.conversion.array_types import (
     of_arrays,
 )
 from jaxfeed.conversion.widening import Misfit, clash, declaration, widen
-from jaxfeed.media import images, sounds
+from jaxfeed.media import images, raw_images, sounds
 from jaxfeed.storage import json_values
 from jaxfeed.storage.columns import Column, Path
 from jaxfeed.storage.json_values import JsonObject, JsonValue
@@ -59,19 +61,20 @@ class _Sound(bytes):
 def media_column(kind: fields.Field, files: list[Any], path: Path, rates: Any) -> Column:
     """Also notes the frames of each audio file in `files`, for the index."""
     if isinstance(kind, fields.Image):
-        shapes = each_of(files, path, "cannot be read as an image", images.probe)
-    else:
-        shapes = []
-        for at, (frames, channels, rate) in enumerate(
-            each_of(files, path, "cannot be read as audio", sounds.probe_whole)
-        ):
-            if rates is not None and rates[at] is not None and rates[at] != rate:
-                raise Misfit(
-                    f"has the rate {rate}, but the field {path[-1]}_rate says {rates[at]!r}", path
-                )
-            files[at] = _Sound(files[at])
-            files[at].frames = frames
-            shapes.append((frames, channels))
+        probe = functools.partial(image_columns.probe, kind)
+        probed = each_of(files, path, "cannot be read as an image", probe)
+        return image_columns.image_column(kind, probed)
+    shapes = []
+    for at, (frames, channels, rate) in enumerate(
+        each_of(files, path, "cannot be read as audio", sounds.probe_whole)
+    ):
+        if rates is not None and rates[at] is not None and rates[at] != rate:
+            raise Misfit(
+                f"has the rate {rate}, but the field {path[-1]}_rate says {rates[at]!r}", path
+            )
+        files[at] = _Sound(files[at])
+        files[at].frames = frames
+        shapes.append((frames, channels))
     return Column(kind, decoded=common_shape(set(shapes)))
 
 
@@ -114,7 +117,8 @@ def _of_one_type(
         labels = {id(value.label): value.label for value in values}.values()
         return [Column(label) for label in labels], values
     if isinstance(first, images.ImageFile | sounds.AudioFile):
-        kind = fields.Image() if isinstance(first, images.ImageFile) else fields.Audio()
+        image = fields.Image(raw=isinstance(first, raw_images.RawImageFile))
+        kind = image if isinstance(first, images.ImageFile) else fields.Audio()
         files = list(values)
         return [media_column(kind, files, path, rates)], files
     if isinstance(first, bytes | bytearray | memoryview):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxfeed import fields
-from jaxfeed.storage.columns import MAX_FIELDS, Column, Columns, Path, Shape
+from jaxfeed.storage.columns import MAX_FIELDS, Column, Columns, Path, Shape, common_raw_dtype
 
 # Notes on a column.
 DECLARED = "declared"  # the type is fixed, and values are fitted to it
@@ -94,6 +94,8 @@ def describe(column: Column) -> str:
         return f"{len(kind.shape)}-axis arrays of {word}" if kind.shape else word
     if isinstance(kind, fields.Label):
         return f"labels of the classes {kind.names[:8]}"
+    if kind == fields.Image(raw=True):
+        return "raw images"
     names = {dict: "dicts", fields.Json: "lists", fields.Image: "images"}
     return names.get(type(kind), type(kind).__name__.lower())
 
@@ -114,7 +116,8 @@ def widen(old: Column | None, new: Column, path: Path = ()) -> Column:
     if EMPTY in old.notes | new.notes and isinstance(kind, fields.Array) and len(kind.shape) > 1:
         notes |= {SHAPELESS}
     decoded = _common(old.decoded, new.decoded) if old.decoded and new.decoded else None
-    return Column(kind, nullable, decoded or old.decoded or new.decoded, notes)
+    decoded = decoded or old.decoded or new.decoded
+    return Column(kind, nullable, decoded, notes, common_raw_dtype([old, new]))
 
 
 def _has_extras(column: Column) -> bool:

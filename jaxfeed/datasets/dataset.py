@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from jaxfeed.datasets import exclusions, scanning
 from jaxfeed.datasets.batches import Row
 from jaxfeed.datasets.declared import declared_columns
+from jaxfeed.datasets.image_sizes import image_sizes
 from jaxfeed.datasets.nodes import Node, Source
 from jaxfeed.datasets.reader import read_rows
 from jaxfeed.datasets.sources.objects import warn_if_draws_are_frozen
@@ -253,6 +254,20 @@ class Dataset:
             [3, 4]
         """
         return scanning.lengths(self._node, name)
+
+    def image_sizes(self, field: str = "image") -> NDArray[np.int64]:
+        """Each image's upright `(height, width)`, from its header. Nothing is decoded.
+
+        Args:
+            field: A field of images or of frames. Where it is None, the size is `(0, 0)`.
+
+        Example:
+            >>> rows = [{"image": np.zeros((2, width, 3), "uint8")} for width in (3, 5)]
+            >>> photos = jf.convert(rows, "data/two", schema={"image": jf.fields.Image()})
+            >>> photos.image_sizes("image").tolist()
+            [[2, 3], [2, 5]]
+        """
+        return image_sizes(self._node, field)
 
     def map(
         self,

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxfeed import fields
-from jaxfeed.storage.columns import Column, Columns, Path, Shape
+from jaxfeed.storage.columns import Column, Columns, Path, Shape, common_raw_dtype
 
 
 def common_dtype(dtypes: Sequence[np.dtype[Any]]) -> np.dtype[Any] | None:
@@ -50,7 +50,8 @@ def _common_column(every: list[Column]) -> Column | None:
         if len({column.decoded is None for column in every}) > 1:
             return None  # one source gives files, and another arrays
     if all(kind == first.type for kind in types):
-        return Column(first.type, nullable, shape if first.decoded else None)
+        decoded = shape if first.decoded else None
+        return Column(first.type, nullable, decoded, raw_dtype=common_raw_dtype(every))
     if shape is None or not all(isinstance(kind, fields.Array | fields.Label) for kind in types):
         return None
     dtype = common_dtype([getattr(kind, "dtype", np.dtype(np.int64)) for kind in types])
@@ -117,6 +118,8 @@ def widen(values: Any, column: Column) -> Any:
     """A value, or an array of values, in the column's dtype. Nothing is ever narrowed."""
     if isinstance(column.type, dict) and isinstance(values, dict):
         return widen_row(values, column.type)
+    if column.raw_dtype and isinstance(values, np.ndarray):
+        return values.astype(np.promote_types(values.dtype, column.raw_dtype), copy=False)
     if isinstance(column.type, fields.Array) and isinstance(values, np.ndarray | np.generic):
         dtype = column.type.dtype
         if values.dtype != dtype and common_dtype([values.dtype, dtype]) == dtype:

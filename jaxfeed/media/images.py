@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from jaxfeed.errors import JaxfeedError
 from jaxfeed.media.errors import DecodeError
+from jaxfeed.media.jpeg_headers import read_header
 from jaxfeed.support.checks import optional
 
 Pixels = NDArray[np.uint8]
@@ -24,7 +25,9 @@ SUFFIXES = frozenset("jpg jpeg jfif png bmp gif tif tiff webp avif ppm pgm pbm p
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM", "JPEG2000")
 _ORIENTATION = 0x0112
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}  # by channels
-_PNG_CHANNELS = {0: 1, 4: 2, 2: 3, 6: 4}  # by colour type, which is byte 25 of the file
+PNG_CHANNELS = {0: 1, 4: 2, 2: 3, 6: 4}  # by colour type, which is byte 25 of the file
+_ROWS_OF_CONTEXT = 4  # colours are interpolated from the rows below
+_LEAST_ROWS_SAVED = 8
 
 
 class ImageFile(bytes):
@@ -39,7 +42,7 @@ def _pillow() -> tuple[Any, list[str]]:
 
 
 @contextlib.contextmanager
-def _decode_errors() -> Iterator[None]:
+def decode_errors() -> Iterator[None]:
     """The file is in memory, so whatever Pillow raises, an `OSError` too, is the file's fault."""
     try:
         yield
@@ -49,8 +52,8 @@ def _decode_errors() -> Iterator[None]:
         raise DecodeError(f"the image is damaged: {error}") from None
 
 
-@_decode_errors()
-def _open(data: bytes) -> Any:
+@decode_errors()
+def open_file(data: bytes) -> Any:
     module, formats = _pillow()
     try:
         image = module.open(io.BytesIO(data), formats=formats)
@@ -58,11 +61,17 @@ def _open(data: bytes) -> Any:
         raise DecodeError(f"these {len(data):,} bytes are not an image file") from None
     except module.DecompressionBombError:
         raise DecodeError(f"the image is over the limit of {MAX_PIXELS:,} pixels") from None
-    _check_size(image.height, image.width)
+    check_size(image.height, image.width)
     return image
 
 
-def _check_size(height: int, width: int) -> None:
+def open_header(data: bytes) -> Any:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Pillow warns of sizes that are within our limit
+        return open_file(data)
+
+
+def check_size(height: int, width: int) -> None:
     if height * width > MAX_PIXELS:
         raise DecodeError(f"{width}x{height} is over the limit of {MAX_PIXELS:,} pixels")
 
@@ -75,6 +84,16 @@ def _orientation(image: Any, data: bytes) -> int:
         return int(image.getexif().get(_ORIENTATION, 1))
     except Exception:  # viewers ignore damaged EXIF too
         return 1
+
+
+def turn_to_make(image: Any, data: bytes) -> int:
+    """The EXIF orientation that is left to apply. Pillow turns a TIFF upright by itself."""
+    return 1 if image.format == "TIFF" else _orientation(image, data)
+
+
+def is_turned(data: bytes) -> bool:
+    """Whether decoding turns or mirrors the stored pixels."""
+    return _orientation(open_file(data), data) in range(2, 9)
 
 
 def _png_has_exif(data: bytes) -> bool:
@@ -91,11 +110,8 @@ def _mode(image: Any) -> str:
 
 def probe(data: bytes) -> tuple[int, int, int]:
     """The shape that `decode` will give, from the header alone."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Pillow warns of sizes that are within our limit
-        image = _open(data)
-    # Pillow turns a TIFF upright by itself.
-    sideways = image.format != "TIFF" and _orientation(image, data) in (5, 6, 7, 8)
+    image = open_header(data)
+    sideways = turn_to_make(image, data) in (5, 6, 7, 8)
     if sideways and (jpeg := Jpeg.open(data)):  # it goes by EXIF alone, and Pillow also by XMP
         return *jpeg.size, jpeg.channels
     height, width = image.size if sideways else image.size[::-1]
@@ -117,52 +133,58 @@ def decode_as(data: bytes, dtype: Any, channels: int | None) -> Any:
     if dtype == np.uint16:
         return _decode_16_bits(data)
     if dtype == np.float32:
-        return _decode_slowly(data, upright=False).view(np.float32)
+        return _decode_slowly(data, turns=False).view(np.float32)
     jpeg = Jpeg.open(data)
     if jpeg and not jpeg.is_turned and channels in (None, jpeg.channels):
         return jpeg.decode()
-    return _decode_slowly(data, upright=False, mode=_MODES.get(channels or 0))
+    return _decode_slowly(data, turns=False, mode=_MODES.get(channels or 0))
 
 
 def unturned(data: bytes, channels: int | None) -> bytes:
     """A file for which `decode` gives what `decode_as` does. Nearly always that is this one."""
     if jpeg := Jpeg.open(data):
-        own_channels, is_turned = jpeg.channels, jpeg.is_turned
-    elif data.startswith(b"\x89PNG") and len(data) > 25 and data[25] in _PNG_CHANNELS:
-        own_channels = _PNG_CHANNELS[data[25]]
-        is_turned = _png_has_exif(data) and _orientation(_open(data), data) != 1
+        own_channels, has_turn = jpeg.channels, jpeg.is_turned
+    elif data.startswith(b"\x89PNG") and len(data) > 25 and data[25] in PNG_CHANNELS:
+        own_channels = PNG_CHANNELS[data[25]]
+        has_turn = _png_has_exif(data) and _orientation(open_file(data), data) != 1
     else:
-        image = _open(data)
-        own_channels, is_turned = len(_mode(image)), _orientation(image, data) != 1
-    if channels in (None, own_channels) and not is_turned:
+        image = open_file(data)
+        own_channels, has_turn = len(_mode(image)), _orientation(image, data) != 1
+    if channels in (None, own_channels) and not has_turn:
         return data
     return encode(decode_as(data, np.uint8, channels))
 
 
-@_decode_errors()
+@decode_errors()
 def in_mode(data: bytes, mode: str) -> bytes:
     """The file itself if it has this mode of Pillow's, or else a lossless one that has."""
-    image = _open(data)
+    image = open_file(data)
     if image.mode == mode:
         return data
     return encode(optional("PIL.ImageOps", "image").exif_transpose(image).convert(mode))
 
 
-@_decode_errors()
+@decode_errors()
 def _decode_16_bits(data: bytes) -> Any:
-    image = _open(data)
+    image = open_file(data)
     if len(image.getbands()) == 1:
         return np.atleast_3d(np.array(image, np.uint16))
-    # Pillow would keep only the upper 8 bits of each colour.
+    return np.ascontiguousarray(decode_wide(data, len(image.getbands())), np.uint16)
+
+
+def decode_wide(data: bytes, channels: int) -> NDArray[Any]:
+    """Through OpenCV, since Pillow would keep only the upper 8 bits of each colour."""
     cv2 = optional("cv2", "image")
     pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
-    order = {2: [0, 3], 3: [2, 1, 0], 4: [2, 1, 0, 3]}[len(image.getbands())]
-    return np.ascontiguousarray(pixels[..., order], np.uint16)
+    if pixels is None:
+        raise DecodeError("the image is damaged, or of a kind that OpenCV cannot read")
+    order = {1: [0], 2: [0, 3], 3: [2, 1, 0], 4: [2, 1, 0, 3]}[channels]
+    return np.atleast_3d(pixels)[..., order]
 
 
-@_decode_errors()
-def _decode_slowly(data: bytes, upright: bool = True, mode: str | None = None) -> Pixels:
-    image = _open(data)
+@decode_errors()
+def _decode_slowly(data: bytes, turns: bool = True, mode: str | None = None) -> Pixels:
+    image = open_file(data)
     image.load()
     if image.mode.startswith("I"):  # converting would clip 16 bits instead of scaling them
         pixels = (np.clip(np.asarray(image), 0, 65535) >> 8).astype(np.uint8)
@@ -173,11 +195,11 @@ def _decode_slowly(data: bytes, upright: bool = True, mode: str | None = None) -
         pixels = np.array(image if image.mode == _mode(image) else image.convert(_mode(image)))
     if mode not in (None, _mode(image)):
         pixels = np.array(_pillow()[0].fromarray(pixels).convert(mode))
-    turn = _orientation(image, data) if upright and image.format != "TIFF" else 1
-    return np.ascontiguousarray(_upright(np.atleast_3d(pixels), turn))
+    turn = turn_to_make(image, data) if turns else 1
+    return np.ascontiguousarray(upright(np.atleast_3d(pixels), turn))
 
 
-def _upright(pixels: Pixels, orientation: int) -> Pixels:
+def upright(pixels: NDArray[Any], orientation: int) -> NDArray[Any]:
     if orientation in (5, 6, 7, 8):
         pixels = pixels.swapaxes(0, 1)
     if orientation in (3, 4, 7, 8):
@@ -189,9 +211,11 @@ class Jpeg:
     """A plain JPEG, which libjpeg-turbo decodes without the GIL, and faster at a smaller scale."""
 
     def __init__(self, data: bytes, height: int, width: int, grey: bool) -> None:
-        _check_size(height, width)
+        check_size(height, width)
         self._data, self._stored, self._grey = data, (height, width), grey
-        self._turn = _orientation(_open(data), data) if b"Exif\0\0" in data else 1
+        self._header = read_header(data)
+        has_exif = data.find(b"Exif\0\0", 0, self._header.end) >= 0
+        self._turn = _orientation(open_file(data), data) if has_exif else 1
         self.size = (width, height) if self._turn in (5, 6, 7, 8) else (height, width)
         self.channels, self.is_turned = 1 if grey else 3, self._turn != 1
 
@@ -215,7 +239,38 @@ class Jpeg:
             )
         except ValueError:  # Pillow tells harmless flaws from real damage
             return _decode_slowly(self._data)
-        return _upright(pixels, self._turn)
+        return upright(pixels, self._turn)
+
+    def overhang(self, shrink: int) -> tuple[int, int]:
+        """How far the pixels of `decode(shrink)` start above and left of the upright image.
+
+        The last stored row and column may stand for fewer than `shrink`, and a turn can put them
+        first.
+        """
+        above = -self.size[0] % shrink if self._turn in (3, 4, 7, 8) else 0
+        left = -self.size[1] % shrink if self._turn in (2, 3, 6, 7) else 0
+        return above, left
+
+    def decode_top(self, rows: int) -> Pixels:
+        """At least the first `rows` of `decode()`. The rest is not decoded where that can be done.
+
+        The decoder is told that the image ends there. It then complains of the bytes that are
+        left, but only after the last row; at any earlier flaw it stops with another message.
+        """
+        at, height = self._header.height_at, rows + _ROWS_OF_CONTEXT
+        if at is None or self.is_turned or height + _LEAST_ROWS_SAVED > self._stored[0]:
+            return self.decode()
+        shorter = bytearray(self._data)
+        shorter[at : at + 2] = height.to_bytes(2)
+        pixels = np.empty((height, self._stored[1], self.channels), np.uint8)
+        try:
+            optional("simplejpeg", "image").decode_jpeg(
+                shorter, "GRAY" if self._grey else "RGB", buffer=pixels
+            )
+        except ValueError as error:
+            if not str(error).endswith("extraneous bytes before marker 0xd9"):
+                return self.decode()
+        return pixels[:rows]
 
 
 def encode(value: Any) -> bytes:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +23,7 @@ _PLAIN: dict[str, fields.Field] = {
     "bytes": fields.Bytes(),
     "json": fields.Json(),
     "image": fields.Image(),
+    "raw_image": fields.Image(raw=True),
     "audio": fields.Audio(),
 }
 
@@ -35,6 +36,7 @@ class Column:
     nullable: bool = False
     decoded: Shape | None = None  # of an image or audio field; None on the axes that vary
     notes: frozenset[str] = frozenset()  # what inference has seen so far; readers ignore them
+    raw_dtype: str | None = None  # of a raw image field: one that holds the values of every file
 
     @property
     def shape(self) -> Shape | None:
@@ -50,6 +52,12 @@ class Column:
 
 
 Columns = dict[str, Column]
+
+
+def common_raw_dtype(columns: Iterable[Column]) -> str | None:
+    """The dtype that holds the raw images of all these columns."""
+    dtypes = [column.raw_dtype for column in columns if column.raw_dtype]
+    return np.result_type(*dtypes).name if dtypes else None
 
 
 def leaves(columns: Columns, prefix: Path = ()) -> Iterator[tuple[Path, Column]]:
@@ -95,6 +103,10 @@ def to_json(columns: Columns, *, identity: bool = False) -> list[dict[str, Any]]
             entry |= {"type": "dict", "fields": to_json(column.type, identity=identity)}
         else:
             entry["type"] = type(column.type).__name__.lower()
+        if column.type == _PLAIN["raw_image"]:  # a type of its own, which no reader can overlook
+            entry["type"] = "raw_image"
+        if column.raw_dtype and not identity:
+            entry["dtype"] = column.raw_dtype
         if isinstance(column.type, fields.Array):
             entry |= {"dtype": column.type.dtype.name, "shape": list(column.type.shape)}
             if column.type.fill is not None and not identity:
@@ -120,9 +132,14 @@ def from_json(entries: list[dict[str, Any]]) -> Columns:
             entry.get("nullable", False),
             tuple(entry["decoded"]) if "decoded" in entry else None,
             frozenset(entry.get("notes", ())),
+            fields.Array(entry["dtype"]).dtype.name if _has_raw_dtype(entry) else None,
         )
         for entry in entries
     }
+
+
+def _has_raw_dtype(entry: dict[str, Any]) -> bool:
+    return entry["type"] == "raw_image" and "dtype" in entry
 
 
 def _type_of(entry: dict[str, Any]) -> fields.Field | Columns:

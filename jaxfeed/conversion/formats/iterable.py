@@ -19,6 +19,7 @@ from jaxfeed.datasets.reader import read_rows
 from jaxfeed.datasets.sources.files import FileSource
 from jaxfeed.datasets.sources.foreign import Foreign
 from jaxfeed.media.images import ImageFile
+from jaxfeed.media.raw_images import RawImageFile
 from jaxfeed.media.sounds import AudioFile
 from jaxfeed.storage import field_paths
 from jaxfeed.storage.columns import MAX_DEPTH, Column, Columns
@@ -82,6 +83,8 @@ def typed(row: dict[str, Any], columns: Columns) -> dict[str, Any]:
         kind, value = column.type, row.get(name)
         if isinstance(kind, dict) and value is not None:
             typed(value, kind)
+        elif kind == fields.Image(raw=True) and isinstance(value, bytes):
+            row[name] = RawImageFile(value)
         elif isinstance(kind, fields.Image | fields.Audio) and isinstance(value, bytes):
             row[name] = (ImageFile if isinstance(kind, fields.Image) else AudioFile)(value)
         elif isinstance(kind, fields.Label) and value is not None:

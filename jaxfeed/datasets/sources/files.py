@@ -17,7 +17,7 @@ from jaxfeed.datasets.schemas import rate_fields
 from jaxfeed.datasets.spec import Spec
 from jaxfeed.datasets.views.keep import kept_columns
 from jaxfeed.errors import InputError
-from jaxfeed.media import images, sounds
+from jaxfeed.media import images, raw_images, sounds
 from jaxfeed.storage import field_paths
 from jaxfeed.storage.columns import Column, Columns
 
@@ -77,12 +77,16 @@ class FileSource(Source):
                     samples_and_rate = (None, None) if value is None else sounds.decode(value)
                     row[name], row[f"{name}_rate"] = samples_and_rate
                 elif value is not None:
-                    row[name] = images.decode(value)
+                    row[name] = _decode_image(value, column)
             except InputError:  # a decoder is not installed
                 raise
             except Exception as error:
                 what = f"Decoding field {name!r} of {self.location}"
                 raise tracing.failure(self, request, number, what, error) from error
+
+
+def _decode_image(file: bytes, column: Column) -> Any:
+    return raw_images.decode(file, column.raw_dtype) if column.raw_dtype else images.decode(file)
 
 
 def _has_media(columns: Columns) -> bool:

@@ -15,6 +15,7 @@ from jaxfeed.datasets.nodes import Node, Part, Transform
 from jaxfeed.datasets.request import Request
 from jaxfeed.datasets.spec import Spec
 from jaxfeed.errors import InputError
+from jaxfeed.storage import field_paths
 from jaxfeed.storage.columns import Columns
 from jaxfeed.support.hashing import scramble
 
@@ -39,10 +40,21 @@ class UserFunction:
         )
 
 
+def _has_raw_images(node: Node, name: str) -> bool:
+    for source in tracing.sources_in(node):
+        columns = source.spec.columns or {}
+        path = field_paths.find(name, columns)
+        if path and field_paths.column_at(columns, path).raw_dtype:
+            return True
+    return False
+
+
 class Map(Transform):
     def __init__(self, child: Node, function: UserFunction) -> None:
         self._function = function
-        super().__init__(child.with_files(function.takes_files) if function.takes_files else child)
+        # The bytes of a raw image would not say that it is one.
+        files = [name for name in function.takes_files if not _has_raw_images(child, name)]
+        super().__init__(child.with_files(files) if files else child)
 
     def make_spec(self) -> Spec:
         return self._function.spec_after(self.children[0].spec)

@@ -78,7 +78,7 @@ class Pad(Transform):
             self._fill_value(column.type.dtype)  # raises if the dtype cannot hold it
             padded = Column(fields.Array(column.type.dtype, shape))
         else:
-            padded = Column(column.type, decoded=shape)
+            padded = Column(column.type, decoded=shape, raw_dtype=column.raw_dtype)
         columns = field_paths.with_value(columns, path, padded)
         return field_paths.with_value(columns, length_path, Column(fields.Array(np.int32)))
 

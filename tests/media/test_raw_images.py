@@ -1,0 +1,138 @@
+import json
+import logging
+import pathlib
+import pickle
+
+import cv2
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+import jaxfeed as jf
+from jaxfeed.cli.main import main
+from tests.helpers import assert_same, feed
+from tests.media.pictures import file_of, noise, with_palette
+
+RAW = {"mask": jf.fields.Image(raw=True)}
+IDS = np.array([[0, 1, 15], [255, 1, 0]])
+WIDE = (noise(2, 3, 4).astype("u2") * 255 + 1).astype("u2")
+
+
+def opencv(suffix, values):
+    return bytes(cv2.imencode(suffix, values)[1])
+
+
+CASES = {
+    "16-bit PNG": (file_of(IDS.astype("u2")), IDS.astype("u2")),
+    "turned 16-bit PNG": (file_of(IDS.astype("u2"), orientation=6), IDS.astype("u2")),
+    "palette PNG": (file_of(with_palette(IDS), transparency=0), IDS.astype("u1")),
+    "palette GIF": (file_of(with_palette(IDS), "GIF", optimize=False), IDS.astype("u1")),
+    "palette BMP": (file_of(with_palette(IDS), "BMP"), IDS.astype("u1")),
+    "1-bit PNG": (file_of(IDS > 1), (IDS > 1).astype("u1")),
+    "big-endian TIFF": (file_of((IDS * 200).astype(">u2"), "TIFF"), (IDS * 200).astype("u2")),
+    "int32 TIFF": (file_of(IDS.astype("i4") * -70_000, "TIFF"), IDS.astype("i4") * -70_000),
+    "int16 TIFF": (opencv(".tif", -IDS.astype("i2")), -IDS.astype("i2")),
+    "float TIFF": (file_of(IDS.astype("f4") / 7, "TIFF"), IDS.astype("f4") / 7),
+    "16-bit RGB PNG": (opencv(".png", WIDE[..., 2::-1]), WIDE[..., :3]),
+    "16-bit RGB TIFF": (opencv(".tif", WIDE[..., 2::-1]), WIDE[..., :3]),
+    "16-bit JPEG 2000": (file_of(WIDE[..., 0], "JPEG2000"), WIDE[..., 0]),
+    "PGM up to 15": (b"P5 3 1 15 \0\1\17", np.array([[0, 1, 15]], "u1")),
+    "PGM up to 1000": (b"P2 3 1 1000 0 1 999", np.array([[0, 1, 999]], "u2")),
+    "16-bit PGM": (b"P5 2 1 65535 \0\1\1\0", np.array([[1, 256]], "u2")),
+    "uint16 RGBA array": (WIDE, WIDE),
+    "int32 array": (IDS.astype("i4") << 20, IDS.astype("i4") << 20),
+    "float array": (IDS.astype("f4")[..., None] / 3, IDS.astype("f4") / 3),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_raw_field_gives_what_the_file_holds(store, case):
+    value, expected = CASES[case]
+    data = store([{"mask": value}] * 2, schema=RAW)
+    assert data.schema == RAW
+    assert_same(feed(data, 2).batch_at(0)["mask"], np.stack([np.atleast_3d(expected)] * 2))
+
+
+def test_indices_past_the_end_of_a_palette_are_kept(store):
+    image = Image.fromarray(IDS.astype("u1"))
+    image.putpalette([0, 0, 0, 255, 0, 0])
+    assert store([{"mask": image}], schema=RAW)[0]["mask"][..., 0].tolist() == IDS.tolist()
+
+
+@pytest.mark.parametrize("folder", ["modes", "exif"])
+def test_real_files(store, shared, folder):
+    paths = sorted((shared / "images" / folder).iterdir())
+    data = store([{"mask": path} for path in paths], schema=RAW)
+    plain = store([{"image": path} for path in paths], schema={"image": jf.fields.Image()})
+    for path, row, size in zip(paths, data, plain.image_sizes("image"), strict=True):
+        image = ImageOps.exif_transpose(Image.open(path))
+        expected = np.atleast_3d(np.array(image) > 0 if image.mode == "1" else np.array(image))
+        assert np.array_equal(row["mask"], expected) and tuple(size) == expected.shape[:2], path
+
+
+def test_all_rows_have_one_dtype_also_after_appends_and_in_a_concat(store, tmp_path):
+    narrow, wide = ({"mask": IDS.astype(dtype)} for dtype in ("u1", "u2"))
+    mixed = store([narrow, wide], schema=RAW, shard_records=1)
+    joined = jf.concat([store([narrow], schema=RAW), store([wide], schema=RAW)])
+    jf.convert([narrow], tmp_path, schema=RAW)
+    grown = jf.convert([wide], tmp_path, mode="append")
+    again = jf.convert([{"mask": IDS.astype("u1") // 2}], tmp_path, mode="append", schema=RAW)
+    for data in (mixed, joined, grown, again):
+        assert_same(data[0]["mask"], wide["mask"][..., None])
+        assert feed(data, 2, host=(0, 2)).batch_at(0)["mask"].dtype == "u2"
+    assert jf.load(tmp_path, version=1)[0]["mask"].dtype == "u1"
+    with pytest.raises(jf.InputError, match="stored as Image\\(raw=True\\)"):
+        jf.convert([narrow] * 2, tmp_path, mode="append", schema={"mask": jf.fields.Image()})
+
+
+def test_raw_is_part_of_the_type_and_of_the_fingerprint(store):
+    rows = [{"mask": file_of(IDS.astype("u2"))}]
+    raw, plain = store(rows, schema=RAW), store(rows, schema={"mask": jf.fields.Image()})
+    assert raw.fingerprint != plain.fingerprint and raw.schema != plain.schema
+    assert store(raw).fingerprint == store(plain, schema=RAW).fingerprint == raw.fingerprint
+    assert_same(store(raw, transform=dict)[0], raw[0])
+    manifest = json.loads(pathlib.Path(str(raw), "manifest.json").read_text())
+    assert '"image"' not in json.dumps(manifest)  # which an earlier release would read as 8 bits
+    assert pickle.loads(pickle.dumps(RAW)) == RAW and vars(jf.fields.Image()) == {}
+    with pytest.raises(jf.RecordError, match="not uint16.*masks="):
+        raw.map(jf.image.resize(4, "mask"))[0]
+    with pytest.raises(jf.InputError, match="not int64.*cast it"):
+        store([{"mask": IDS}], schema=RAW)
+
+
+def test_conversion_warns_once_for_each_field_that_loses_values(tmp_path, caplog):
+    for split in ("train", "test"):
+        (tmp_path / "in" / split).mkdir(parents=True)
+        row = {"photo": "photo.png", "depth": "depth.png", "mask": "mask.png"}
+        (tmp_path / "in" / split / "rows.jsonl").write_text(f"{json.dumps(row)}\n" * 3)
+        files = [noise(2, 3, 3), IDS.astype("u2"), with_palette(IDS)]
+        for name, image in zip(row.values(), files, strict=True):
+            (tmp_path / "in" / split / name).write_bytes(file_of(image))
+
+    def warnings(kind):
+        caplog.clear()
+        schema = ["photo=image", f"depth={kind}", f"mask={kind}"]
+        options = [f"--splits={split}={split}/rows.jsonl" for split in ("train", "test")]
+        options += [f"--schema={each}" for each in schema]
+        assert main(["convert", f"{tmp_path}/in", "-o", f"{tmp_path}/{kind}", *options]) == 0
+        return [r.getMessage() for r in caplog.records if "raw=True" in r.getMessage()]
+
+    caplog.set_level(logging.WARNING)
+    assert [message.split('"')[1] for message in warnings("image")] == ["depth", "mask"]
+    assert warnings("raw_image") == []
+    assert jf.load(tmp_path / "raw_image", "test")[0]["mask"][..., 0].tolist() == IDS.tolist()
+
+
+def test_image_sizes_decode_nothing(store, monkeypatch):
+    files = [file_of(noise(4, 6, 3), "JPEG", 6), None, file_of(noise(5, 2), "PNG", 8)]
+    data = store(
+        [{"left": {"image": file}, "title": "a"} for file in files],
+        schema={"left": {"image": jf.fields.Image()}},
+    )
+    small = data.select([0]).map(jf.image.resize((2, 3), "left/image"))
+    assert small.image_sizes("left/image").tolist() == [[2, 3]]
+    monkeypatch.setattr("jaxfeed.media.images.decode", None)
+    assert_same(data[::-1].image_sizes("left/image"), np.array([[5, 2], [0, 0], [4, 6]]))
+    assert data[:0].image_sizes("left/image").shape == (0, 2)
+    with pytest.raises(jf.InputError, match="'title' is Text"):
+        data.image_sizes("title")
