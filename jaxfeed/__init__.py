@@ -25,7 +25,7 @@ from jaxfeed.support import terminal as _terminal
 if TYPE_CHECKING:
     from jaxfeed import audio, checkpoint, fields, image
     from jaxfeed.conversion.convert import convert
-    from jaxfeed.datasets.combining import concat, from_source, interleave, mix
+    from jaxfeed.datasets.combining import buckets, concat, from_source, interleave, mix
     from jaxfeed.datasets.dataset import Dataset
     from jaxfeed.datasets.loading import load, load_tokens
     from jaxfeed.feed.feed import Feed
@@ -47,6 +47,7 @@ __all__ = [
     "StorageError",
     "WorkerError",
     "audio",
+    "buckets",
     "checkpoint",
     "concat",
     "convert",
@@ -66,6 +67,7 @@ _DEFINED_IN = {
     "Dataset": "jaxfeed.datasets.dataset",
     "Feed": "jaxfeed.feed.feed",
     "Sampler": "jaxfeed.sampling.sampler",
+    "buckets": "jaxfeed.datasets.combining",
     "concat": "jaxfeed.datasets.combining",
     "convert": "jaxfeed.conversion.convert",
     "from_source": "jaxfeed.datasets.combining",

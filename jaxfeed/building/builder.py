@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxfeed.building.filler import replace_excluded
+from jaxfeed.building.filler import blanked, replace_excluded
 from jaxfeed.building.forms import SampledForm, form_of
 from jaxfeed.building.plans import Plan, PlanSource, Rows
 from jaxfeed.building.skipping import Salvager
@@ -34,12 +35,12 @@ class BuildOptions(NamedTuple):
 
 @dataclass(frozen=True)
 class Job:
-    """`steps` consecutive steps of one batch size. Small batches are built several at a time."""
+    """`steps` consecutive steps. Small batches are built several at a time."""
 
     number: int
     step: int
     steps: int
-    slots: Ints = field(compare=False)
+    slots: Mapping[int, Ints] = field(compare=False)  # by the size of the global batch
 
 
 class Built(NamedTuple):
@@ -77,13 +78,17 @@ class Builder:
     def __call__(self, job: Job) -> Result:
         stopwatch = ACTIVITY[job] = Stopwatch()
         built: list[Built] = []
-        failure = None
+        ahead: dict[int, Built] = {}
+        failure, end = None, job.step + job.steps
         most = job.steps
         try:
-            while len(built) < job.steps:
-                count = min(most, job.steps - len(built))
+            while (step := job.step + len(built)) < end:
+                if step in ahead:
+                    built.append(ahead.pop(step))
+                    continue
+                count, slots = min(most, end - step), job.slots[self._sampler.batch_size_at(step)]
                 try:
-                    built += self.build(job.step + len(built), count, job.slots, stopwatch)
+                    ahead |= {each.step: each for each in self.build(step, count, slots, stopwatch)}
                 except JaxfeedError:
                     if count == 1:
                         raise
@@ -96,7 +101,7 @@ class Builder:
         return Result(built, failure, stopwatch.seconds, _bytes_of(built[0].batch) if built else 0)
 
     def build(self, step: int, most: int, slots: Ints, stopwatch: Stopwatch) -> list[Built]:
-        """At least one step, and at most `most`."""
+        """This step, and perhaps others among the `most` steps from it on."""
         stopwatch.enter("order")
         plan = self._sampler.plan(step, slots)
         if self._warmer and plan.order.shuffle == "blocks":
@@ -104,27 +109,26 @@ class Builder:
             self._warmer.around(step, plan, slots)
         # Without exact columns, a batch's form would depend on the steps that are read with it.
         most = most if plan.node.spec.has_exact_columns else 1
-        built = self._read_steps(plan, step, most, stopwatch)
+        built = self._read_steps(plan.between(step, step + most), stopwatch)
         if plan.node.spec.columns is None and len(slots) < plan.batch_size:
             sampled = self._sampled_forms.setdefault(plan.node, SampledForm(plan.node))
             own = form_of(built[0].batch)
             if self._options.adds_mask:
                 del own[(MASK,)]
             if not sampled.vouches_for(own):
-                (whole,) = self._read_steps(self._sampler.global_plan(step), step, 1, stopwatch)
+                (whole,) = self._read_steps(self._sampler.global_plan(step), stopwatch)
                 sampled.check_global(step, own, form_of(whole.batch))
                 return [built[0]._replace(batch=batches.take(whole.batch, slots))]
         return built
 
-    def _read_steps(self, plan: Plan, step: int, most: int, stopwatch: Stopwatch) -> list[Built]:
+    def _read_steps(self, plan: Plan, stopwatch: Stopwatch) -> list[Built]:
         """Reads several steps as one large batch, and cuts it up."""
-        chosen = slice(step - plan.first_step, step - plan.first_step + most)
-        steps, width = plan.is_real[chosen].shape
-        is_real = plan.is_real[chosen].flatten()
-        rows = Rows(plan.rows.keys[chosen].ravel(), plan.rows.passes[chosen].ravel())
+        step, (steps, width) = plan.first_step, plan.is_real.shape
+        is_real = plan.is_real.flatten()
+        rows, is_blank = Rows(plan.rows.keys.ravel(), plan.rows.passes.ravel()), False
         self._sampler.check_sources(step, rows)
         if plan.node.spec.has_excluded_rows:
-            rows, is_real = replace_excluded(self._sampler, plan, step, rows, is_real)
+            rows, is_real, is_blank = replace_excluded(self._sampler, plan, rows, is_real)
         skipped: list[JaxfeedError] = []
         try:
             filler = None if is_real.all() else ~is_real
@@ -135,13 +139,15 @@ class Builder:
             salvager = Salvager(self._sampler, self._options.max_errors)
             batch, is_real, skipped = salvager.read(step, plan, rows, is_real, stopwatch)
         stopwatch.enter("stack")
+        if is_blank:
+            batch = blanked(batch)
         self._mark_filler(plan, batch, is_real)
         sources, built = plan.node.source_of(rows.keys), []
         names = plan.node.spec.source_names
-        for number in range(steps):
+        for number, step in enumerate(plan.steps.tolist()):
             own = slice(number * width, (number + 1) * width)
             built.append(
-                Built(step + number, row_of(batch, own), sources[own][is_real[own]], names, skipped)
+                Built(step, row_of(batch, own), sources[own][is_real[own]], names, skipped)
             )
         return built
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from jaxfeed.building.plans import Plan, PlanSource, Rows
@@ -11,6 +13,9 @@ from jaxfeed.datasets.views.mix import drawn_keys
 from jaxfeed.errors import InputError
 from jaxfeed.order.permutation import spread_sample
 
+# A large batch is costly to plan whole, and one of its first rows nearly always serves.
+_FIRST_SLOTS = 8
+
 
 def allowed(plan: Plan, rows: Rows) -> Rows:
     """Those of these rows that may enter a batch."""
@@ -19,29 +24,55 @@ def allowed(plan: Plan, rows: Rows) -> Rows:
     return rows if is_excluded is None else rows.take(~is_excluded)
 
 
-def replace_excluded(
-    sampler: PlanSource, plan: Plan, step: int, rows: Rows, is_real: Flags
-) -> tuple[Rows, Flags]:
-    """The rows of the steps from `step` on, and which are real, once none is excluded."""
+class Replaced(NamedTuple):
+    rows: Rows
+    is_real: Flags
+    # A bucket with only excluded rows has none to stand in for them. Its batch must be blanked.
+    is_blank: bool = False
+
+
+def replace_excluded(sampler: PlanSource, plan: Plan, rows: Rows, is_real: Flags) -> Replaced:
+    """The rows of a plan's steps, and which are real, once none is excluded."""
     is_excluded = excluded_rows(plan.node, plan.request(rows, Stopwatch()))
     if is_excluded is None:
-        return rows, is_real
+        return Replaced(rows, is_real)
     rows, width = Rows(rows.keys.copy(), rows.passes.copy()), plan.is_real.shape[1]
     places = np.flatnonzero(is_excluded)
     for number in np.unique(places // width).tolist():
-        rows.put(places[places // width == number], _filler(sampler.global_plan(step + number)))
-    return rows, is_real & ~is_excluded
+        filler = _filler(sampler, int(plan.steps[number]))
+        if len(filler.keys):
+            rows.put(places[places // width == number], filler)
+        elif plan.node.spec.buckets:
+            return Replaced(rows, np.zeros_like(is_real), is_blank=True)
+        else:
+            raise InputError(
+                "Every row of the data is excluded, so there is none to make a batch of."
+            )
+    return Replaced(rows, is_real & ~is_excluded)
 
 
-def _filler(plan: Plan) -> Rows:
+def _filler(sampler: PlanSource, step: int) -> Rows:
     """The global batch's first row that is allowed; failing that, any such row of the data."""
-    found = allowed(plan, plan.rows.take(plan.is_real))
+    for first_slots in (_FIRST_SLOTS, None):
+        plan = sampler.global_plan(step, first_slots)
+        found = allowed(plan, plan.rows.take(plan.is_real))
+        if len(found.keys):
+            break
     for keys in drawn_keys(plan.node):
         tried = 0
         while not len(found.keys) and tried < len(keys):
             tried = 16 * (tried + 1)
             sample = keys.start + spread_sample(len(keys), tried)
             found = allowed(plan, Rows(sample, np.zeros_like(sample)))
-    if not len(found.keys):
-        raise InputError("Every row of the data is excluded, so there is none to make a batch of.")
     return found.take(slice(1))
+
+
+def blanked(value: Any) -> Any:
+    """A batch, or any value in one, with the same form and none of its content."""
+    if isinstance(value, dict):
+        return {name: blanked(inner) for name, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [blanked(inner) for inner in value]
+    if isinstance(value, np.ndarray):
+        return np.zeros_like(value)
+    return type(value)() if isinstance(value, str | bytes | int | float | np.number) else None

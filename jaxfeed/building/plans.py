@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -32,9 +33,9 @@ class Rows(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """Some slots of the batches from `first_step` on. Its arrays are (steps, slots)."""
+    """Some slots of some batches of one shape. Its arrays are (steps, slots)."""
 
-    first_step: int
+    steps: Ints  # ascending; they are consecutive unless other buckets come between them
     rows: Rows
     is_real: Flags  # False on filler, which repeats the first row of its global batch
     batch_size: int  # of the global batch
@@ -42,8 +43,19 @@ class Plan(NamedTuple):
     order: Order
 
     @property
+    def first_step(self) -> int:
+        return int(self.steps[0])
+
+    @property
     def end_step(self) -> int:
-        return self.first_step + len(self.is_real)
+        return int(self.steps[-1]) + 1
+
+    def between(self, first_step: int, end_step: int) -> Plan:
+        """The part of the plan for the steps in this range."""
+        chosen = slice(*self.steps.searchsorted([first_step, end_step]))
+        return self._replace(
+            steps=self.steps[chosen], rows=self.rows.take(chosen), is_real=self.is_real[chosen]
+        )
 
     def request(self, rows: Rows, stopwatch: Stopwatch, filler: Flags | None = None) -> Request:
         """The request for some of this plan's rows."""
@@ -60,8 +72,14 @@ class PlanSource(Protocol):
     def plan(self, step: int, slots: Ints) -> Plan:
         """A plan that includes `step`. Under "blocks" it is exactly that step's window."""
 
-    def global_plan(self, step: int) -> Plan:
-        """A plan of all slots of just this step."""
+    def global_plan(self, step: int, first_slots: int | None = None) -> Plan:
+        """A plan of just this step: of all its slots, or of so many first ones."""
+
+    def batch_size_at(self, step: int) -> int:
+        """The rows of this step's global batch."""
+
+    def steps_like(self, step: int) -> Iterator[int]:
+        """This step, and then nearby ones whose rows have the same shape."""
 
     def check_sources(self, step: int, rows: Rows) -> None:
         """Raises if one of these rows of a step is of a source that has been removed."""

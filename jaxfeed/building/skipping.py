@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import itertools
 import logging
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -51,14 +50,8 @@ class Salvager:
 
     def _filler(self, step: int, stopwatch: Stopwatch) -> Batch:
         """The global batch's first row that loads; failing that, one from a nearby step."""
-        tries, columns = 0, self._sampler.global_plan(step).node.spec.columns
-
-        def fits(other: int) -> bool:
-            """Not past a change of the rows' length."""
-            return self._sampler.global_plan(other).node.spec.columns == columns
-
-        earlier, later = range(step, -1, -1), itertools.count(step + 1)
-        for other in itertools.chain(*(itertools.takewhile(fits, way) for way in (earlier, later))):
+        tries = 0
+        for other in self._sampler.steps_like(step):
             plan = self._sampler.global_plan(other)
             rows = allowed(plan, plan.rows.take(plan.is_real))
             request = plan.request(rows, stopwatch, np.ones(len(rows.keys), bool))

@@ -25,12 +25,18 @@ class Warmer:
         self._fetching: dict[int, threading.Lock] = {}
         self._threads_ahead: dict[int, threading.Thread] = {}
         self._times_stopped = 0
+        self._windows_remembered = _WINDOWS_REMEMBERED * max(1, sampler.node.spec.buckets)
 
     def around(self, step: int, plan: Plan, slots: Ints) -> None:
         """Waits for this step's window, and from its middle on fetches the next one meanwhile."""
         self._warm(plan, self._times_stopped)
         is_past_middle = 2 * step >= plan.first_step + plan.end_step
-        if is_past_middle and plan.end_step not in self._threads_ahead:
+        # The step after a bucket's window is of another bucket, with other slots.
+        if (
+            is_past_middle
+            and not plan.node.spec.buckets
+            and plan.end_step not in self._threads_ahead
+        ):
             thread = threading.Thread(
                 target=self._warm_ahead,
                 args=(plan.end_step, slots, self._times_stopped),
@@ -54,7 +60,7 @@ class Warmer:
         with own_lock:
             first_lock = fetching.setdefault(plan.first_step, own_lock)
             if first_lock is own_lock:
-                for old_step in list(fetching)[:-_WINDOWS_REMEMBERED]:
+                for old_step in list(fetching)[: -self._windows_remembered]:
                     fetching.pop(old_step, None)
                 for first in range(0, plan.is_real.shape[1], _SLOTS_AT_ONCE):
                     if times_stopped == self._times_stopped:

@@ -11,6 +11,7 @@ from jaxfeed.datasets.dataset import Dataset, dataset_of, node_of
 from jaxfeed.datasets.declared import declared_columns
 from jaxfeed.datasets.nodes import Node
 from jaxfeed.datasets.sources.objects import Indexable, Objects
+from jaxfeed.datasets.views.buckets import Buckets
 from jaxfeed.datasets.views.concat import Concat
 from jaxfeed.datasets.views.interleave import Interleave
 from jaxfeed.datasets.views.mix import Mix, Weights
@@ -75,6 +76,33 @@ def mix(
         [0, 1, 9, 2, 3, 4, 9, 0]
     """
     return dataset_of(Mix(_named_nodes("mix", datasets), weights, order))
+
+
+def buckets(
+    datasets: Mapping[str, Dataset],
+    cost: Mapping[str, float] | None = None,
+    multiple: int | None = None,
+) -> Dataset:
+    """A finite dataset of which each batch comes from one of these, so that shapes can differ.
+
+    The feed's `batch_size` is that of the costliest bucket, and the others get as many rows as
+    cost the same. Each row comes once per epoch, and every host has the same shape at each step.
+    Each bucket's last batch is padded or dropped, also with `repeat`. Only maps, `keep`, `pad` and
+    `exclude` can follow; to bucket several sources, interleave them first.
+
+    Args:
+        datasets: Finite datasets by name.
+        cost: What a row of each one costs, such as its length. By default all are equal.
+        multiple: The other buckets' batch sizes are rounded down to a multiple of this, by default
+            of `batch_size`. It must divide evenly among the hosts or devices.
+
+    Example:
+        >>> parts = {"small": numbers[:8], "large": numbers[8:]}
+        >>> data = jf.buckets(parts, cost={"small": 1, "large": 2})
+        >>> [batch["x"].tolist() for batch in jf.Feed(data, 2)]
+        [[0, 1, 2, 3], [8, 9], [4, 5, 6, 7]]
+    """
+    return dataset_of(Buckets(_named_nodes("buckets", datasets), cost, multiple))
 
 
 def _named_nodes(caller: str, datasets: Mapping[str, Dataset]) -> dict[str, Node]:

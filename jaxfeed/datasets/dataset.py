@@ -21,6 +21,7 @@ from jaxfeed.datasets.sources.objects import warn_if_draws_are_frozen
 from jaxfeed.datasets.views import select as subsets
 from jaxfeed.datasets.views.batch_map import BatchMap
 from jaxfeed.datasets.views.keep import keep
+from jaxfeed.datasets.views.length_buckets import by_length
 from jaxfeed.datasets.views.map import Map, RandomMap, UserFunction
 from jaxfeed.datasets.views.mix import Mix, on_each_source
 from jaxfeed.datasets.views.pack import Pack
@@ -347,6 +348,32 @@ class Dataset:
             return Pad(source, field, length, value, truncate, side, dtype)
 
         return dataset_of(on_each_source(self._node, pad))
+
+    def bucket(
+        self,
+        field: str,
+        edges: Sequence[int],
+        *,
+        multiple: int | None = None,
+        overlong: Literal["raise", "truncate", "drop"] = "raise",
+    ) -> Dataset:
+        """Buckets by length: each batch holds rows that are padded to the same edge.
+
+        Each bucket is `pad`'s result, with tokens as int32, and costs as much as its edge. See
+        `jaxfeed.buckets` for the batches.
+
+        Args:
+            field: The field whose stored length counts: tokens, or the frames of audio.
+            edges: Rising lengths. A row goes to the first one that it fits in.
+            multiple: As for `jaxfeed.buckets`.
+            overlong: What to do with a row that is longer than the last edge.
+
+        Example:
+            >>> feed = jf.Feed(documents.keep("tokens").bucket("tokens", [3, 6]), 1)
+            >>> [batch["tokens"].shape for batch in feed]
+            [(2, 3), (1, 6)]
+        """
+        return dataset_of(by_length(self._node, field, edges, multiple, overlong))
 
     def pack(
         self,

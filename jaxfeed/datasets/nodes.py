@@ -20,7 +20,7 @@ import numpy as np
 from jaxfeed.datasets.batches import Batch, Row
 from jaxfeed.datasets.request import Flags, Order, Request, Spans
 from jaxfeed.datasets.spec import Spec
-from jaxfeed.order import blocks
+from jaxfeed.order.dealing import Slots, deal
 from jaxfeed.order.packing import Extents
 from jaxfeed.order.shuffles import shuffled
 from jaxfeed.support.hashing import Ints, digest, subkeys
@@ -50,12 +50,12 @@ class Node(abc.ABC):
         return None
 
     def keys_at(
-        self, positions: Ints, passes: Ints, order: Order, slots: Ints | None = None
+        self, positions: Ints, passes: Ints, order: Order, slots: Slots | None = None
     ) -> Ints:
-        """The key at each position of a pass. Under "blocks", a whole window with its slots."""
+        """The key at each position of a pass. Under "blocks", they are of one window."""
         if not order.shuffle:
             return positions
-        places = blocks.deal(positions, passes, slots)
+        places = deal(positions, passes, slots)
         return shuffled(order.shuffle, places, self.spec.rows, order.hash_keys("order", passes))
 
     @final
@@ -275,7 +275,7 @@ class Transform(View):
 
     @final
     def keys_at(
-        self, positions: Ints, passes: Ints, order: Order, slots: Ints | None = None
+        self, positions: Ints, passes: Ints, order: Order, slots: Slots | None = None
     ) -> Ints:
         return self.children[0].keys_at(positions, passes, order, slots)
 

@@ -38,6 +38,8 @@ class Spec:
     document_separators: frozenset[int | None] = frozenset({None})
 
     is_endless: bool = False
+    # The number of buckets, if each batch comes from one.
+    buckets: int = 0
     # Keys are not indices, so a record key alone does not name a row.
     has_own_order: bool = False
 
@@ -68,6 +70,13 @@ class Spec:
         """Whether the columns alone say which dtypes and shapes a batch has."""
         return self.columns is not None and not self.columns_are_guessed
 
+    def check_has_no_buckets(self) -> None:
+        if self.buckets:
+            raise InputError(
+                "Buckets come last: only maps, keep, pad and exclude can follow them. Select, "
+                "repeat or interleave the data first, and then make buckets of it."
+            )
+
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
 
@@ -90,6 +99,8 @@ def spec_over(children: Sequence[Spec], rows: int, names: Sequence[str] = ()) ->
 
     `names` are those of the children, for the message if their tokenizers differ.
     """
+    for child in children:
+        child.check_has_no_buckets()
     known = [child.columns for child in children if child.columns is not None]
     flags: dict[str, Any] = {
         flag: any(getattr(child, flag) for child in children) for flag in _INHERITED_FLAGS

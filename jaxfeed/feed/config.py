@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from jaxfeed import audio, image
-from jaxfeed.datasets.combining import concat, interleave, mix
+from jaxfeed.datasets.combining import buckets, concat, interleave, mix
 from jaxfeed.datasets.dataset import Dataset
 from jaxfeed.datasets.loading import load, load_tokens
 from jaxfeed.errors import InputError
@@ -23,7 +23,12 @@ _FEED_KEYS = (
     *("data", "batch_size", "shuffle", "seed", "repeat", "remainder", "workers", "threads"),
     *("prefetch", "on_error", "max_errors", "on_change", "timeout", "check_hosts", "on_host"),
 )
-_COMBINERS: dict[str, Any] = {"concat": concat, "interleave": interleave, "mix": mix}
+_COMBINERS: dict[str, Any] = {
+    "concat": concat,
+    "interleave": interleave,
+    "mix": mix,
+    "buckets": buckets,
+}
 _LOADERS: dict[str, Any] = {"path": load, "tokens": load_tokens}
 _KINDS = {
     "path": ("split", "decode", "version", "cache_dir", "cache_size"),
@@ -31,6 +36,7 @@ _KINDS = {
     "concat": (),
     "interleave": ("order",),
     "mix": ("weights", "order"),
+    "buckets": ("cost", "multiple"),
 }
 
 
@@ -90,6 +96,7 @@ _STEPS: dict[str, tuple[Callable[..., Any], str | None]] = {
     "exclude": (Dataset.exclude, None),
     "pad": (Dataset.pad, None),
     "pack": (Dataset.pack, None),
+    "bucket": (Dataset.bucket, None),
     "image.resize": (image.resize, "map"),
     "image.center_crop": (image.center_crop, "map"),
     "image.random_resized_crop": (image.random_resized_crop, "random_map"),

@@ -65,7 +65,9 @@ class Cursor:
         host, building, parallelism, _ = self.options
         prefetcher = Prefetcher(sampler, building, host, parallelism, self._timings)
         self._close_prefetcher = weakref.finalize(self, prefetcher.close)
-        self._first_forms: dict[int, _Form] = {}
+        self._first_forms: dict[tuple[int, int], _Form] = {}
+        parts = sampler.node.children if sampler.node.spec.buckets else [sampler.node]
+        self._has_schema = all(part.spec.columns is not None for part in parts)
         self.sampler, self._prefetcher = sampler, prefetcher
 
     def take(self, end: int | None = None) -> Batch:
@@ -160,7 +162,7 @@ class Cursor:
 
     def _check_form(self, batch: Batch) -> None:
         """Without a schema, fields must not change between steps, nor on devices their shapes."""
-        if self.sampler.node.spec.columns is not None:
+        if self._has_schema:
             return
         arrays = {}
         if not isinstance(self.options.host, NumpyHost):
@@ -169,8 +171,10 @@ class Cursor:
                 for path, x in batches.flatten(batch)
                 if not isinstance(x, list | np.ndarray)  # which stay on the host
             }
-        stage = self.sampler.batching.range_of(self.step).stage
-        first = self._first_forms.setdefault(stage, _Form(list(batch), arrays))
+        steps = self.sampler.batching.range_of(self.step)
+        first = self._first_forms.setdefault(
+            (steps.stage, steps.bucket), _Form(list(batch), arrays)
+        )
         if batch.keys() != set(first.fields):
             raise batches.different_fields(first.fields, list(batch))
         for path, form in arrays.items():

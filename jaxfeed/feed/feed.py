@@ -49,7 +49,8 @@ class Feed:
     Args:
         data: A dataset from `jaxfeed.load`, `convert`, `from_source` or `mix`, or a view of one.
         batch_size: The rows of the global batch, over all hosts. A dict such as
-            `{0: 256, 1000: 512}` gives the size from each step on.
+            `{0: 256, 1000: 512}` gives the size from each step on. For buckets, it is that of the
+            costliest one.
         shuffle: True for a full permutation that is new in each epoch. `"blocks"` keeps reads
             near each other, for object stores.
         seed: Decides the order, and the draws of random maps. It is the same on every host.
@@ -114,7 +115,7 @@ class Feed:
         sampler = Sampler._of_feed(data, batch_size, settings, on_change)
         skips = checks.choice("on_error", on_error, ("raise", "skip")) == "skip"
         building = BuildOptions(
-            adds_mask=skips or settings.pads or node.spec.has_excluded_rows,
+            adds_mask=skips or sampler.pads or node.spec.has_excluded_rows,
             skips_errors=skips,
             max_errors=checks.integer("max_errors", max_errors),
         )
@@ -235,6 +236,23 @@ class Feed:
             [4, 5, 6, 7]
         """
         return self._cursor.batch_at(self._checked_step(step))
+
+    def batch_specs(self) -> list[Batch]:
+        """A batch of `jax.ShapeDtypeStruct`s for each shape that can come, to compile ahead.
+
+        Buckets and schedules give several. With a sharding they describe the global arrays. Fields
+        that are not arrays, or that stay on the host, are left out. It reads a batch of each shape.
+
+        Example:
+            >>> specs = jf.Feed(numbers, {0: 2, 10: 4}, repeat=True).batch_specs()
+            >>> [spec["x"].shape for spec in specs]
+            [(2,), (4,)]
+        """
+        from jaxfeed.feed.batch_specs import distinct_specs
+
+        steps = self.sampler.batching.examples_from(self.step)
+        on_devices = not isinstance(self._cursor.options.host, NumpyHost)
+        return distinct_specs(map(self.batch_at, steps), on_devices)
 
     def explain(self, step: int) -> list[Origin]:
         """For each row of the global batch, its `.source`, `.records` and `.datasets`.
@@ -362,9 +380,11 @@ def _checked_host(
     node: Node, sharding: object, host: object, on_host: object
 ) -> tuple[Host, HostGroup | None]:
     """This host, and those with which it must agree."""
-    every = [source.spec.columns for source in finite_sources(node)]
+    # Each batch is of one bucket, so buckets need not fit together.
+    parts = node.children if node.spec.buckets else [node]
+    every = [source.spec.columns for part in parts for source in finite_sources(part)]
     known = [columns for columns in every if columns is not None]
-    for columns in known:
+    for columns in [] if node.spec.buckets else known:
         if columns.keys() != known[0].keys():
             raise batches.different_fields(list(known[0]), list(columns))
     staying = checks.names("on_host", on_host)
@@ -379,6 +399,6 @@ def _checked_host(
     from jaxfeed.feed.devices import Devices
 
     devices = Devices(sharding, staying)
-    for columns in [*known, node.spec.columns or {}]:
+    for columns in [*known, *(part.spec.columns or {} for part in parts)]:
         devices.check(columns)
     return devices, devices.group()

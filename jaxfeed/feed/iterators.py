@@ -109,7 +109,7 @@ class _OwnIterator(_CursorIterator):
                     cursor.close()
                     cursor.end_loop()
                 if epochs_left == 1:
-                    end_step = cursor.sampler.batching.range_of(cursor.step).end_step
+                    end_step = cursor.sampler.batching.period_end(cursor.step)
             if self._closed:
                 raise StopIteration
             return cursor.take(end_step)

@@ -169,9 +169,9 @@ class Prefetcher:
             tasks.append(task)
 
     def _job(self, step: int, most_steps: int) -> Job:
-        steps = self._batching.range_of(step)
-        slots = self._host.slots(steps.batch_size)
-        return Job(next(_job_numbers), step, min(most_steps, steps.end_step - step), slots)
+        slots = {size: self._host.slots(size) for size in self._batching.sizes_in_period(step)}
+        steps = min(most_steps, self._batching.period_end(step) - step)
+        return Job(next(_job_numbers), step, steps, slots)
 
     def _running_pool(self) -> Pool:
         if self._pool is None:
@@ -223,10 +223,11 @@ def _build_and_place(builder: Builder, place: Callable[[Result], Result], job: J
 def _place(host: Host, batching: Batching, result: Result) -> Result:
     if not result.built or isinstance(host, NumpyHost):
         return result._replace(seconds=result.seconds | {"place": 0.0})
-    started, size = time.perf_counter(), batching.range_of(result.built[0].step).batch_size
+    started = time.perf_counter()
     placed, error = [], result.error
     try:
         for built in result.built:
+            size = batching.range_of(built.step).batch_size
             placed.append(built._replace(batch=host.place(built.batch, size)))
     except Exception as caught:
         error = caught

@@ -102,10 +102,16 @@ class Shuffled:
     If the weights hold for only `rows` rows, the last block ends there.
     """
 
-    def __init__(self, weights: Sequence[int], key: np.uint64, rows: int = MAX_POSITION) -> None:
+    def __init__(
+        self,
+        weights: Sequence[int],
+        key: np.uint64,
+        rows: int = MAX_POSITION,
+        least_block_rows: int = _LEAST_BLOCK_ROWS,
+    ) -> None:
         self._even, self._key, self._rows, self._sources = Even(weights), key, rows, len(weights)
         # Large enough to hold every source several times, or the blocks would be periodic.
-        self._block_rows = max(_LEAST_BLOCK_ROWS, 1 << (4 * len(weights) - 1).bit_length())
+        self._block_rows = max(least_block_rows, 1 << (4 * len(weights) - 1).bit_length())
 
     def draw(self, positions: Ints) -> tuple[Ints, Ints]:
         block, place = np.divmod(positions, self._block_rows)

@@ -37,15 +37,3 @@ def unpermute_blocks(value: Ints, length: int | Ints, keys: Words) -> Ints:
 def _tail_start(full_blocks: Ints, keys: Words) -> Ints:
     """The short last block goes anywhere, or every epoch would end with the same rows."""
     return (keys % (full_blocks + 1).astype(np.uint64)).astype(np.int64) * BLOCK_ROWS
-
-
-def deal(index: Ints, passes: Ints, slots: Ints | None) -> Ints:
-    """Rearranges one window's places so that each slot of the batch gets consecutive ones.
-
-    The arguments are in stream order. No place moves to another pass, and without slots none moves.
-    """
-    if slots is None:
-        return index
-    dealt = np.empty_like(index)
-    dealt[np.lexsort((slots, passes))] = index
-    return dealt

@@ -53,6 +53,7 @@ class StepRange(NamedTuple):
     first_position: int
     end_position: int  # slots from here on are filler
     batch_size: int
+    bucket: int = 0
 
     def position_of(self, step: int) -> int:
         """The position of that step's first row."""
@@ -67,6 +68,15 @@ class Batching(Protocol):
 
     def steps_per_epoch(self) -> int:
         """The steps of a full epoch, as the batches are cut from now on."""
+
+    def period_end(self, step: int) -> int:
+        """The first later step that is in another stage or, unless batches run on, epoch."""
+
+    def sizes_in_period(self, step: int) -> set[int]:
+        """The batch sizes that can come from this step to `period_end`."""
+
+    def examples_from(self, step: int) -> list[int]:
+        """A step for each shape of batch that can come at this step or later."""
 
     def sizes_from(self, step: int) -> set[int]:
         """Every batch size that can come at this step or later."""
@@ -89,6 +99,15 @@ class SizedBatches:
 
     def sizes_from(self, step: int) -> set[int]:
         return {stage.batch_size for stage in self._stages[self.range_of(step).stage :]}
+
+    def period_end(self, step: int) -> int:
+        return self.range_of(step).end_step
+
+    def sizes_in_period(self, step: int) -> set[int]:
+        return {self.range_of(step).batch_size}
+
+    def examples_from(self, step: int) -> list[int]:
+        return [step, *self._first_steps[self.range_of(step).stage + 1 :]]
 
     def _steps_for(self, rows: int, batch_size: int) -> int:
         return rows // batch_size if self._drops else -(-rows // batch_size)

@@ -14,6 +14,7 @@ import numpy as np
 
 from jaxfeed.building.plans import Rows
 from jaxfeed.order.blocks import WINDOW_STEPS
+from jaxfeed.order.dealing import Slots
 from jaxfeed.sampling.run_streams import RunStreams
 from jaxfeed.sampling.stages import Stage
 from jaxfeed.support.arrays import groups
@@ -50,8 +51,20 @@ class BrokenWindows:
         """For each source, how many of its rows all broken windows have dealt."""
         return {name: int(each[-1]) for name, each in self._dealt.items()}
 
-    def draw(self, stage: int, positions: Ints, slots: Ints) -> Rows:
+    def have_dealt_from(self, stage: int, window: range) -> bool:
+        """Whether a window of this stage holds a row that a broken one has dealt."""
+        turns, earlier = self._streams.turns(stage), self._windows_before_stage[stage]
+        first, end = turns.counts(window.start), turns.counts(window.stop)
+        return any(
+            first[source] < min(end[source], self._dealt[name][earlier])
+            for source, name in enumerate(self._streams.latest_names(stage))
+            if name in self._dealt
+        )
+
+    def draw(self, stage: int, window_positions: range) -> Rows:
         """The rows of one whole window of this stage."""
+        positions = np.arange(window_positions.start, window_positions.stop)
+        slots = Slots.of_all((positions - window_positions.start) % self._batch_size)
         mixture, earlier = self._streams.mixture(stage), self._windows_before_stage[stage]
         chosen, own_positions = mixture.turns.draw(positions)
         rows, names = Rows.empty(len(positions)), self._streams.latest_names(stage)
@@ -65,7 +78,7 @@ class BrokenWindows:
                 where = of_source[among]
                 wanted = own_positions[where]
                 if dealer == earlier:
-                    rows.put(where, mixture.draw_from(source, wanted, slots[where]))
+                    rows.put(where, mixture.draw_from(source, wanted, slots.take(where)))
                     continue
                 window = self._windows[dealer]
                 if dealer not in turns_of_window:
@@ -74,6 +87,7 @@ class BrokenWindows:
                 old_chosen, old_positions = turns_of_window[dealer]
                 is_its = old_chosen == self._streams.latest_names(window.stage).index(name)
                 places = np.flatnonzero(is_its & (old_positions >= dealt[dealer]))
-                found = mixture.draw_from(source, old_positions[places], places % self._batch_size)
+                old_slots = Slots.of_all(places % self._batch_size)
+                found = mixture.draw_from(source, old_positions[places], old_slots)
                 rows.put(where, found.take(wanted - old_positions[places[0]]))
         return rows

@@ -101,6 +101,8 @@ def _name_in_stage(planner: Planner, stage: int, source: str) -> str | None:
 
 
 def _candidate_steps(planner: Planner, stage: int, steps: range, wanted: _Wanted) -> list[range]:
+    if planner.node.spec.buckets:
+        return [steps]
     first = planner.position_of(steps.start)
     end = planner.position_of(steps.stop - 1) + planner.batching.range_of(steps.start).batch_size
     # Under "blocks" a row moves within its window, and past a change of weights it can be late.
@@ -193,13 +195,16 @@ def _indices(node: Node, wanted: _Wanted) -> Ints | None:
 
 
 def _look_at(planner: Planner, steps: range, wanted: _Wanted) -> Iterator[tuple[int, int]]:
-    step = steps.start
-    while step < steps.stop:
+    done: set[int] = set()
+    for step in steps:
+        if step in done:
+            done.remove(step)
+            continue
         slots = np.arange(planner.batching.range_of(step).batch_size)
         plan = planner.global_plan(step) if len(steps) == 1 else planner.plan(step, slots)
-        plan_steps = np.arange(plan.first_step, plan.end_step)[:, None]
-        is_wanted = (plan_steps >= step) & (plan_steps < steps.stop)
-        step_of, slot_of = np.nonzero(is_wanted & plan.is_real & (plan.rows.keys >= 0))
+        plan = plan.between(step, steps.stop)
+        done.update(plan.steps.tolist())
+        step_of, slot_of = np.nonzero(plan.is_real & (plan.rows.keys >= 0))
         request = plan.request(plan.rows.take((step_of, slot_of)), Stopwatch())
         for node, asked, rows in tracing.walk(plan.node, request):
             if (
@@ -209,6 +214,5 @@ def _look_at(planner: Planner, steps: range, wanted: _Wanted) -> Iterator[tuple[
             ):
                 hits = rows[(asked.keys == wanted.record) & (rows != NO_ROW)]
                 yield from zip(
-                    (step_of[hits] + plan.first_step).tolist(), slot_of[hits].tolist(), strict=True
+                    plan.steps[step_of[hits]].tolist(), slot_of[hits].tolist(), strict=True
                 )
-        step = plan.end_step

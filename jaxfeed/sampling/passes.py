@@ -11,8 +11,8 @@ from jaxfeed.building.plans import Rows
 from jaxfeed.datasets.nodes import Node
 from jaxfeed.datasets.request import Order
 from jaxfeed.datasets.views.pack_layouts import JoinedLayout
-from jaxfeed.order import blocks
-from jaxfeed.order.blend import Even
+from jaxfeed.order.blend import MAX_POSITION, Even
+from jaxfeed.order.dealing import Slots, deal
 from jaxfeed.order.shuffles import shuffled
 from jaxfeed.order.stretches import Pools, StretchRows, TokenRanges
 from jaxfeed.sampling.shapes import joined_pack, shape_of, with_pack
@@ -74,31 +74,35 @@ class Passes:
         then = JoinedLayout(layout.extents, self.shape.size, options, more_rows, more_ranges)
         return with_pack(self.source, pack.with_layout(options, then))
 
-    def draw(self, positions: Ints, slots: Ints | None) -> Rows:
+    def draw(self, positions: Ints, slots: Slots | None) -> Rows:
         if self.rest is None:
             return self._draw_whole(positions, slots)
         rows, is_rest = Rows.empty(len(positions)), positions < self.first_whole
         for where, draw in ((is_rest, self._draw_rest), (~is_rest, self._draw_whole)):
             if where.any():
-                rows.put(where, draw(positions[where], None if slots is None else slots[where]))
+                rows.put(where, draw(positions[where], slots and slots.take(where)))
         return rows
 
-    def _draw_whole(self, positions: Ints, slots: Ints | None) -> Rows:
+    def _draw_whole(self, positions: Ints, slots: Slots | None) -> Rows:
         passes, places = np.divmod(positions - self.first_whole, self.pass_rows)
         passes += self.next_pass
+        if slots:
+            slots = slots.within(self.first_whole, MAX_POSITION)
+            slots = slots.in_rounds(self.pass_rows, first_pass=self.next_pass)
         if self.node is not self.source or self.pass_rows == self.source.spec.rows:
             return Rows(self.node.keys_at(places, passes, self.order, slots), passes)
         # A stored dataset before an append, whose records are the first of today's.
         places, hash_keys = (
-            blocks.deal(places, passes, slots),
+            deal(places, passes, slots),
             self.order.hash_keys("order", passes),
         )
         return Rows(shuffled(self.order.shuffle, places, self.pass_rows, hash_keys), passes)
 
-    def _draw_rest(self, positions: Ints, slots: Ints | None) -> Rows:
+    def _draw_rest(self, positions: Ints, slots: Slots | None) -> Rows:
         assert self.rest is not None
         passes = np.full_like(positions, self.next_pass - 1)
-        places = blocks.deal(positions - self.start, passes, slots)
+        slots = slots and slots.within(self.start, self.first_whole)
+        places = deal(positions - self.start, np.zeros_like(passes), slots)
         if self.node is self.source:
             return Rows(self.rest.ranges(places).begin, passes)
         return Rows(self.pass_rows + places, passes + self.changes * _PASSES_PER_CHANGE)

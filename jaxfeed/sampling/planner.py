@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import copy
+import itertools
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
 
 from jaxfeed.building.plans import Plan, Rows
 from jaxfeed.datasets.nodes import Node
+from jaxfeed.datasets.views.buckets import Buckets
 from jaxfeed.datasets.views.mix import has_shuffled_turns
 from jaxfeed.errors import InputError
 from jaxfeed.order.blocks import WINDOW_STEPS
+from jaxfeed.order.dealing import Slots
 from jaxfeed.sampling.batching import (
     Batching,
     BatchSizes,
@@ -20,10 +24,13 @@ from jaxfeed.sampling.batching import (
     scheduled_stages,
 )
 from jaxfeed.sampling.broken_windows import BrokenWindows
+from jaxfeed.sampling.bucket_batching import BucketBatches
 from jaxfeed.sampling.run_streams import RunStreams
 from jaxfeed.sampling.settings import Settings
 from jaxfeed.sampling.stages import Stage
 from jaxfeed.sampling.state import History, describe_sources
+from jaxfeed.sampling.streams import Stream
+from jaxfeed.storage.columns import Columns
 from jaxfeed.support.hashing import Ints
 from jaxfeed.support.locks import ProcessLock
 
@@ -52,8 +59,11 @@ class Planner:
             )
             history = history._replace(stages=history.stages + more, scheduled=len(more))
         self.history, self.streams = history, RunStreams(self.node, history)
-        self.batching: Batching = SizedBatches(history.stages, epoch_rows, drops)
         self._order, self._plans = self.streams.order, _RecentPlans()
+        self.batching: Batching = SizedBatches(history.stages, epoch_rows, drops)
+        if isinstance(self.node, Buckets):
+            size = history.stages[0].batch_size
+            self.batching = BucketBatches(self.node, size, drops, self._order)
         self._broken_windows: BrokenWindows | None = None
 
     def with_history(
@@ -70,6 +80,39 @@ class Planner:
         changed.node = node or self.node
         changed._follow(history, scheduled_after)
         return changed
+
+    @property
+    def pads(self) -> bool:
+        """Whether partial batches come, filled up. Buckets have them also with `repeat`."""
+        _, _, repeat, remainder = self.history.settings
+        return remainder == "pad" and (not repeat or self.node.spec.buckets > 0)
+
+    def batch_size_at(self, step: int) -> int:
+        """The rows of a step's global batch.
+
+        Args:
+            step: Any step.
+        """
+        return self.batching.range_of(step).batch_size
+
+    def steps_like(self, step: int) -> Iterator[int]:
+        """A step, and then nearby ones whose rows have the same shape.
+
+        Args:
+            step: Any step.
+        """
+        if isinstance(self.batching, BucketBatches):
+            others = self.batching.steps_of(
+                self.batching.range_of(step).bucket, self.epoch_of(step)
+            )
+            yield from itertools.chain([step], (other for other in others if other != step))
+            return
+
+        def columns_at(other: int) -> Columns | None:
+            return self.streams.mixture(self.batching.range_of(other).stage).node.spec.columns
+
+        for way in (range(step, -1, -1), itertools.count(step + 1)):
+            yield from itertools.takewhile(lambda other: columns_at(other) == columns_at(step), way)
 
     def position_of(self, step: int) -> int:
         """The position of a step's first row, counted through all epochs.
@@ -95,7 +138,7 @@ class Planner:
             step: The step from which to search, and the least that is returned.
         """
         while self.epoch_of(step) <= epoch:
-            step = self.batching.range_of(step).end_step
+            step = self.batching.period_end(step)
         return step
 
     def plan(self, step: int, slots: Ints) -> Plan:
@@ -105,41 +148,46 @@ class Planner:
             step: Any step. Under "blocks", the plan is of exactly its window.
             slots: The places in the global batch that are wanted.
         """
-        steps = self.batching.range_of(step)
-        count = WINDOW_STEPS
-        if self._order.shuffle != "blocks":
-            rows = _PLAN_ROWS + _PLAN_ROWS_PER_SOURCE * len(self.node.spec.source_names)
-            count = max(1, min(rows, _MOST_PLAN_ROWS) // len(slots))
-            if self._has_shuffled_turns(steps.stage):  # which need all hosts' rows
-                count = max(1, min(count, _MOST_PLAN_ROWS // steps.batch_size))
-        first_step = step - (step - steps.first_step) % count
-        key, plans = (first_step, slots.tobytes()), self._plans
+        steps = self._steps_planned_with(step, len(slots))
+        key, plans = (int(steps[0]), slots.tobytes()), self._plans
         with plans.lock.held:
             if key not in plans:
-                end_step = min(first_step + count, steps.end_step)
-                plans[key] = self._make_plan(steps, first_step, end_step, slots)
-                if len(plans) > _PLANS_KEPT:
+                plans[key] = self._make_plan(np.asarray(steps), slots)
+                if len(plans) > _PLANS_KEPT * max(1, self.node.spec.buckets):
                     del plans[next(iter(plans))]
             return plans[key]
+
+    def _steps_planned_with(self, step: int, slots: int) -> Ints:
+        steps = self.batching.range_of(step)
+        is_window = self._order.shuffle == "blocks"
+        rows = _PLAN_ROWS + _PLAN_ROWS_PER_SOURCE * len(self.node.spec.source_names)
+        count = max(1, min(rows, _MOST_PLAN_ROWS) // slots)
+        if isinstance(self.batching, BucketBatches):
+            table = self.batching.table_of(step)
+            own = table.first_step + np.flatnonzero(table.bucket == steps.bucket)
+            first = int(own.searchsorted(step)) // count * count
+            return own if is_window else own[first : first + count]
+        if is_window:
+            count = WINDOW_STEPS
+        elif self._has_shuffled_turns(steps.stage):  # which need all hosts' rows
+            count = max(1, min(count, _MOST_PLAN_ROWS // steps.batch_size))
+        first = step - (step - steps.first_step) % count
+        return np.arange(first, min(first + count, steps.end_step))
 
     def _has_shuffled_turns(self, stage: int) -> bool:
         return self.streams.blend(stage).order == "shuffled" or has_shuffled_turns(self.node)
 
-    def global_plan(self, step: int) -> Plan:
-        """The rows of one whole global batch.
+    def global_plan(self, step: int, first_slots: int | None = None) -> Plan:
+        """The rows of one global batch.
 
         Args:
             step: Any step.
+            first_slots: If given, only so many of its first rows.
         """
-        steps = self.batching.range_of(step)
-        slots = np.arange(steps.batch_size)
+        slots = np.arange(self.batch_size_at(step))[:first_slots]
         if self._order.shuffle != "blocks":
-            return self._make_plan(steps, step, step + 1, slots)
-        window = self.plan(step, slots)
-        own = slice(step - window.first_step, step - window.first_step + 1)
-        return window._replace(
-            first_step=step, rows=window.rows.take(own), is_real=window.is_real[own]
-        )
+            return self._make_plan(np.array([step]), slots)
+        return self.plan(step, slots).between(step, step + 1)
 
     def check_sources(self, step: int, rows: Rows) -> None:
         """Raises if a row is of a source that has been removed from the mix.
@@ -156,27 +204,41 @@ class Planner:
                 "with a weight of 0."
             )
 
-    def _make_plan(self, steps: StepRange, first_step: int, end_step: int, slots: Ints) -> Plan:
-        start, size = steps.position_of(first_step), steps.batch_size
-        mixture = self.streams.mixture(steps.stage)
-        first_rows = start + size * np.arange(end_step - first_step)[:, None]
-        is_real = first_rows + slots < steps.end_position
+    def _make_plan(self, steps: Ints, slots: Ints) -> Plan:
+        first_step = int(steps[0])
+        first = self.batching.range_of(first_step)
+        stream: Stream = self.streams.mixture(first.stage)
+        start, end, size = first.position_of(first_step), first.end_position, first.batch_size
+        if isinstance(self.batching, BucketBatches):
+            stream, table = self.streams.bucket(first.bucket), self.batching.table_of(first_step)
+            rows = stream.node.spec.rows
+            start = table.epoch * rows + int(table.first_row[first_step - table.first_step])
+            end = (table.epoch + 1) * rows
+        first_rows = start + size * np.arange(len(steps))[:, None]
+        is_real = first_rows + slots < end
         positions = np.where(is_real, first_rows + slots, first_rows)
         if self._order.shuffle == "blocks":
-            window = np.arange(start, min(start + WINDOW_STEPS * size, steps.end_position))
-            drawn = self._draw_window(steps.stage, window, (window - start) % size)
-            rows = drawn.take(positions - start)
+            # A window is dealt whole, even if a later stage breaks it off.
+            window_steps = len(steps) if self.node.spec.buckets else WINDOW_STEPS
+            window = range(start, min(start + window_steps * size, end))
+            wanted = slots if is_real.all() else np.union1d(slots, [0])
+            drawn = self._draw_window(first, stream, window, wanted, positions)
         else:
-            keys, passes = mixture.draw(positions.ravel(), None)
-            rows = Rows(keys.reshape(positions.shape), passes.reshape(positions.shape))
-        return Plan(first_step, rows, is_real, size, mixture.node, self._order)
+            keys, passes = stream.draw(positions.ravel(), None)
+            drawn = Rows(keys.reshape(positions.shape), passes.reshape(positions.shape))
+        return Plan(steps, drawn, is_real, size, stream.node, self._order)
 
-    def _draw_window(self, stage: int, positions: Ints, slots: Ints) -> Rows:
-        if stage == 0:
-            return self.streams.mixture(0).draw(positions, slots)
-        if self._broken_windows is None:
-            self._broken_windows = BrokenWindows(self.history.stages, self.streams)
-        return self._broken_windows.draw(stage, positions, slots)
+    def _draw_window(
+        self, steps: StepRange, stream: Stream, window: range, slots: Ints, positions: Ints
+    ) -> Rows:
+        """The rows at some positions of a window, all of which are in these slots."""
+        if steps.stage:
+            if self._broken_windows is None:
+                self._broken_windows = BrokenWindows(self.history.stages, self.streams)
+            if self._broken_windows.have_dealt_from(steps.stage, window):
+                return self._broken_windows.draw(steps.stage, window).take(positions - window.start)
+        in_slots, own = Slots.of_some(window, steps.batch_size, slots)
+        return stream.draw(in_slots, own).take(in_slots.searchsorted(positions))
 
 
 class _RecentPlans(dict[tuple[int, bytes], Plan]):

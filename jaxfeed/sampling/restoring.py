@@ -32,6 +32,11 @@ def restore(saved: State, planner: P) -> P:
     changes, problems, warnings = compare_sources(saved.history, planner.node, planner.on_change)
     problems = _other_settings(saved.history.settings, settings) + problems
     problems += _refused_stage(last, wanted, settings, planner.on_change)
+    if planner.node.spec.buckets and last.batch_size != wanted.batch_size:
+        problems.append(
+            f"batch_size was {last.batch_size} and is now {wanted.batch_size}, and the order of "
+            "buckets depends on it"
+        )
     if problems:
         raise _mismatch(problems)
     history = saved.history._replace(settings=settings)

@@ -6,6 +6,7 @@ import math
 
 from jaxfeed.datasets.nodes import Node
 from jaxfeed.datasets.request import Order
+from jaxfeed.datasets.views.buckets import Buckets
 from jaxfeed.datasets.views.mix import Mix
 from jaxfeed.order.blend import Scheduled
 from jaxfeed.sampling.passes import Passes
@@ -26,6 +27,7 @@ class RunStreams:
         self.order = Order(history.settings.seed, history.settings.shuffle)
         self._turns: dict[int, Scheduled] = {}
         self._mixtures: dict[int, Mixture] = {}
+        self._buckets: dict[int, Passes] = {}
         self._phases: dict[str, list[Passes | Mixture]] = {}
 
     def blend(self, stage: int) -> Blend:
@@ -77,6 +79,14 @@ class RunStreams:
         for earlier, shape in zip(past.earlier, shapes[1:], strict=True):
             phases.append(phases[-1].changed(earlier.cursor, shape))
         return list(phases)
+
+    def bucket(self, number: int) -> Passes:
+        """The stream of one of the buckets that the data has."""
+        if number not in self._buckets:
+            assert isinstance(self._node, Buckets)
+            alone = self._node.only(number)
+            self._buckets[number] = Passes(alone, self.order, shape_of(alone))
+        return self._buckets[number]
 
     def mixture(self, stage: int) -> Mixture:
         if stage not in self._mixtures:

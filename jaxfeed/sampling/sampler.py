@@ -15,6 +15,7 @@ from jaxfeed.datasets.dataset import Dataset, GrainMap, GrainRandomMap, dataset_
 from jaxfeed.errors import InputError
 from jaxfeed.order.blend import MAX_POSITION
 from jaxfeed.sampling.batching import BatchSizes
+from jaxfeed.sampling.bucket_batching import BucketBatches
 from jaxfeed.sampling.planner import Planner
 from jaxfeed.sampling.settings import OnChange, Settings, Shuffle, checked_node
 from jaxfeed.support import checks
@@ -36,7 +37,7 @@ class Sampler(Planner):
     the feed's rows too, but cannot name those of a mix, an interleave or a "whole" pack.
 
     Args:
-        data: Any dataset that a feed takes.
+        data: Any dataset that a feed takes. Only a feed itself gives buckets.
         batch_size: As for `Feed`. An epoch's last partial batch is left out.
         shuffle: As for `Feed`.
         seed: As for `Feed`.
@@ -67,7 +68,7 @@ class Sampler(Planner):
         settings = Settings.checked(node, seed, shuffle, repeat, "drop")
         self._set_up(data, batch_size, settings, on_change)
         self._workers = checks.integer("workers", workers, 0, 1024)
-        for size in self.sizes.by_step.values():
+        for size in self.batching.sizes_from(0):
             NumpyHost(0, self._hosts).slots(size)  # raises unless it divides evenly
 
     @classmethod
@@ -84,7 +85,9 @@ class Sampler(Planner):
     ) -> None:
         sizes = BatchSizes.checked(batch_size)
         self._batch_size, largest = sizes.at(0), max(sizes.by_step.values())
-        if not settings.repeat and not settings.pads and len(data) < largest:
+        node = checked_node(data)
+        drops = not settings.repeat and settings.remainder == "drop"
+        if drops and not node.spec.buckets and len(data) < largest:
             raise InputError(
                 f"The dataset has {len(data)} rows, fewer than one batch of {largest}, so "
                 "dropping the remainder leaves nothing. Use a smaller batch, or a Feed with "
@@ -95,9 +98,16 @@ class Sampler(Planner):
                 'Under shuffle="blocks" the order depends on the batch size, so that cannot follow '
                 "a schedule. Use one size, or shuffle=True."
             )
+        if sizes.is_schedule and node.spec.buckets:
+            raise InputError(
+                "The order of buckets depends on the batch size, so that cannot follow a schedule. "
+                "Use one size."
+            )
         self._workers, self._has_warned = 0, False
         on_change = checks.choice("on_change", on_change, ("raise", "continue"))
-        super().__init__(checked_node(data), settings, sizes, on_change)
+        super().__init__(node, settings, sizes, on_change)
+        if isinstance(self.batching, BucketBatches):
+            self.batching.warn_of_unused_buckets()
 
     def data_loader(
         self, operations: Sequence[GrainMap | GrainRandomMap] = (), **options: Any
@@ -118,6 +128,7 @@ class Sampler(Planner):
         """
         from jaxfeed.sampling.data_loader import FeedLoader
 
+        self._check_has_no_buckets()
         return FeedLoader(self, operations, {"worker_count": self._workers} | options)
 
     # The rest is Grain's protocol of a sampler.
@@ -173,7 +184,15 @@ class Sampler(Planner):
         NumpyHost(0, self._hosts).slots(self._batch_size)  # raises unless it divides evenly
         return np.arange(self._batch_size)
 
+    def _check_has_no_buckets(self) -> None:
+        if self.node.spec.buckets:
+            raise InputError(
+                "A DataLoader cannot give buckets. Use a Feed, or for Grain its to_map_dataset() "
+                "or to_iter_dataset()."
+            )
+
     def _check_has_record_keys(self) -> None:
+        self._check_has_no_buckets()
         spec = self.node.spec
         if spec.has_own_order or spec.regroups_rows or len(self.history.stages) > 1:
             raise InputError(

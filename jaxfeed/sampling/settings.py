@@ -35,11 +35,6 @@ class Settings(NamedTuple):
             checks.choice("remainder", remainder, ("pad", "drop")),
         )
 
-    @property
-    def pads(self) -> bool:
-        """Whether an epoch's last batch is filled up."""
-        return not self.repeat and self.remainder == "pad"
-
 
 def checked_node(data: object) -> Node:
     if not isinstance(data, Dataset):

@@ -12,10 +12,10 @@ from jaxfeed.datasets.nodes import Node
 from jaxfeed.datasets.request import Order
 from jaxfeed.datasets.views.mix import Mix
 from jaxfeed.order.blend import Scheduled
+from jaxfeed.order.dealing import Slots, by_source
 from jaxfeed.sampling.passes import Passes
 from jaxfeed.sampling.shapes import shape_of
 from jaxfeed.sampling.stages import Blend
-from jaxfeed.support.arrays import groups
 from jaxfeed.support.hashing import Ints
 
 
@@ -24,11 +24,11 @@ class Stream(Protocol):
     def node(self) -> Node:
         """The dataset that the keys are of."""
 
-    def draw(self, positions: Ints, slots: Ints | None) -> Rows:
+    def draw(self, positions: Ints, slots: Slots | None) -> Rows:
         """The rows at these positions.
 
         Under "blocks", which row a position gets depends on the others in its window. The
-        positions are then all of one window, and `slots` are their places in their batches.
+        positions are then of one window, and `slots` describes it.
         """
 
 
@@ -47,15 +47,14 @@ class Mixture(NamedTuple):
     sources: Sequence[MixSource]
     turns: Scheduled  # for a position: which source gives the row, and its position in that source
 
-    def draw(self, positions: Ints, slots: Ints | None) -> Rows:
+    def draw(self, positions: Ints, slots: Slots | None) -> Rows:
         chosen, own_positions = self.turns.draw(positions)
         rows = Rows.empty(len(positions))
-        for number, where in groups(chosen):
-            own_slots = None if slots is None else slots[where]
+        for number, where, own_slots in by_source(chosen, slots, self.turns.counts):
             rows.put(where, self.draw_from(number, own_positions[where], own_slots))
         return rows
 
-    def draw_from(self, number: int, positions: Ints, slots: Ints | None) -> Rows:
+    def draw_from(self, number: int, positions: Ints, slots: Slots | None) -> Rows:
         """The rows at these positions of one source's own stream."""
         source = self.sources[number]
         if source.stream is None:

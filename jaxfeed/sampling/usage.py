@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 
 from jaxfeed.datasets.nodes import Node, below_transforms
 from jaxfeed.datasets.request import Order
+from jaxfeed.datasets.views.buckets import Buckets
 from jaxfeed.datasets.views.interleave import Interleave
 from jaxfeed.datasets.views.mix import Mix
 from jaxfeed.datasets.views.pack import Pack
 from jaxfeed.datasets.views.repeat import Repeat
+from jaxfeed.sampling.bucket_batching import BucketBatches
 from jaxfeed.sampling.passes import Passes
 from jaxfeed.sampling.planner import Planner
 from jaxfeed.sampling.shapes import shape_of
@@ -33,7 +35,9 @@ def usage(planner: Planner, steps: int) -> list[dict[str, Any]]:
     """Rows, tokens and passes per source in the first `steps` steps of a run without restores."""
     node, position, order = planner.node, planner.position_of(steps), planner.streams.order
     settings = planner.history.settings
-    if settings.repeat or settings.pads:
+    if node.spec.buckets:
+        return [_report(given) for given in _given_by_buckets(planner, steps)]
+    if settings.repeat or planner.pads:
         return [_report(given) for given in _rows_given(node, order, position)]
     # The rows that an epoch drops are not given. Epochs of one stage all drop as many.
     totals, step = list(_rows_given(node, order, 0)), 0
@@ -55,6 +59,8 @@ def usage(planner: Planner, steps: int) -> list[dict[str, Any]]:
 
 def passes_per_source(planner: Planner, step: int) -> dict[str, float]:
     """How far the whole run has come through each source by this step."""
+    if planner.node.spec.buckets:
+        return {given.name: given.passes for given in _given_by_buckets(planner, step)}
     steps, passes = planner.batching.range_of(step), {}
     cursors = planner.streams.cursors_at(steps.stage, steps.position_of(step))
     for name, source in named_sources(planner.node).items():
@@ -66,6 +72,16 @@ def passes_per_source(planner: Planner, step: int) -> dict[str, float]:
         order = planner.streams.order.inside(name, past.seeded_as if past else name)
         passes |= {given.name: given.passes for given in _rows_given(source, order, cursor)}
     return passes
+
+
+def _given_by_buckets(planner: Planner, step: int) -> list[Given]:
+    """Buckets that `Dataset.bucket` made have no names, and count as one source."""
+    node, batching = planner.node, planner.batching
+    assert isinstance(node, Buckets) and isinstance(batching, BucketBatches)
+    rows = batching.rows_given(step).tolist()
+    if not any(node.names):
+        return [Given("", node, sum(rows))]
+    return list(map(Given, node.names, node.children, rows))
 
 
 def _rows_given(node: Node, order: Order, rows: int) -> Iterator[Given]:

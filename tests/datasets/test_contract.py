@@ -58,6 +58,10 @@ CASES = {
     "pack with an odd unit": lambda d: d.objects.pack(4, unit=7, bos_id=1),
     "repeat": lambda d: jf.interleave({"a": d.narrow, "b": d.wide}).random_map(noise).repeat(1.5),
     "whole pack": lambda d: d.narrow.pack(9, mode="whole", targets=True),
+    "buckets": lambda d: jf.buckets({"a": d.narrow, "b": d.wide.map(double)}),
+    "buckets by length": lambda d: jf.interleave({"a": d.narrow, "b": d.wide}).bucket(
+        "tokens", [5, 8]
+    ),
     "single pack": lambda d: d.objects.pack(4, mode="single", overlong="split"),
 }
 

@@ -18,9 +18,10 @@ from tests import helpers
 from tests.helpers import assert_same, feed, real, take, wait_for
 
 LOOP = """
-    import os, sys, time
+    import os, signal, sys
     import jaxfeed as jf
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     data = jf.load(sys.argv[1]).map(lambda row: row | {"pid": os.getpid()})
     feed = jf.Feed(data, 4, repeat=True, workers=2, host=(0, 1))
     workers = set()

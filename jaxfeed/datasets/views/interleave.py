@@ -9,8 +9,8 @@ from jaxfeed.datasets.nodes import Node
 from jaxfeed.datasets.request import Order
 from jaxfeed.datasets.views.named import NamedSources
 from jaxfeed.order.blend import Even, RoundRobin
+from jaxfeed.order.dealing import Slots, by_source
 from jaxfeed.support import checks
-from jaxfeed.support.arrays import groups
 from jaxfeed.support.hashing import Ints
 
 
@@ -31,15 +31,12 @@ class Interleave(NamedSources):
         return f"an interleave ({self._kind}) of {sizes}"
 
     def keys_at(
-        self, positions: Ints, passes: Ints, order: Order, slots: Ints | None = None
+        self, positions: Ints, passes: Ints, order: Order, slots: Slots | None = None
     ) -> Ints:
         chosen, positions_in_source = self.turns.draw(positions)
         keys = self.first_keys[chosen]
-        for number, rows in groups(chosen):
+        for number, rows, own_slots in by_source(chosen, slots, self.turns.counts):
             keys[rows] += self.children[number].keys_at(
-                positions_in_source[rows],
-                passes[rows],
-                self.order_of(number, order),
-                None if slots is None else slots[rows],
+                positions_in_source[rows], passes[rows], self.order_of(number, order), own_slots
             )
         return keys

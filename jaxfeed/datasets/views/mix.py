@@ -8,7 +8,7 @@ import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from jaxfeed.datasets.nodes import Node
+from jaxfeed.datasets.nodes import Node, View
 from jaxfeed.datasets.spec import Spec
 from jaxfeed.datasets.views.named import NamedSources
 from jaxfeed.errors import InputError
@@ -56,8 +56,8 @@ class Mix(NamedSources):
 
 
 def on_each_source(node: Node, change: Callable[[Node], Node]) -> Node:
-    """`change(node)`, or for a mix the same mix of changed sources."""
-    if isinstance(node, Mix):
+    """`change(node)`, or for a mix or buckets the same of changed sources."""
+    if isinstance(node, View) and (node.spec.is_endless or node.spec.buckets):
         return node.with_children([on_each_source(child, change) for child in node.children])
     return change(node)
 

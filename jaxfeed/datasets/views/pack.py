@@ -21,6 +21,7 @@ from jaxfeed.datasets.views.pack_layouts import FittedLayout, JoinedLayout
 from jaxfeed.datasets.views.pack_options import INT32, PackOptions
 from jaxfeed.datasets.views.packed_rows import PackedRows, split_after
 from jaxfeed.errors import InputError
+from jaxfeed.order.dealing import Slots
 from jaxfeed.order.packing import Pieces
 from jaxfeed.storage import field_paths
 from jaxfeed.support.arrays import starts_of
@@ -85,7 +86,7 @@ class Pack(View):
         return f"pack({options}) of {self.children[0].spec.rows} documents"
 
     def keys_at(
-        self, positions: Ints, passes: Ints, order: Order, slots: Ints | None = None
+        self, positions: Ints, passes: Ints, order: Order, slots: Slots | None = None
     ) -> Ints:
         if isinstance(self.layout, JoinedLayout):
             return self.layout.keys_at(positions, passes, order, slots)
@@ -205,6 +206,7 @@ class Pack(View):
 
 
 def _check_documents(spec: Spec) -> None:
+    spec.check_has_no_buckets()
     if spec.is_endless:
         raise InputError(
             "A mix cannot be packed. Pack each source, then mix: weights count tokens."

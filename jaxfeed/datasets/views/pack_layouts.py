@@ -12,7 +12,8 @@ from jaxfeed.datasets.nodes import Node
 from jaxfeed.datasets.request import Order, Request
 from jaxfeed.datasets.views.pack_options import PackOptions
 from jaxfeed.errors import InputError
-from jaxfeed.order import blocks, packing
+from jaxfeed.order import packing
+from jaxfeed.order.dealing import Slots, deal
 from jaxfeed.order.packing import Extents, ExtentsWithBos, ListedExtents, Pieces
 from jaxfeed.order.shuffles import shuffled
 from jaxfeed.order.stretches import Pools, StretchRows, TokenRanges
@@ -53,8 +54,8 @@ class JoinedLayout:
             extents = ExtentsWithBos(extents, documents.spec.rows)
         return cls(extents, extents.total, options)
 
-    def keys_at(self, positions: Ints, passes: Ints, order: Order, slots: Ints | None) -> Ints:
-        places = blocks.deal(positions, passes, slots)
+    def keys_at(self, positions: Ints, passes: Ints, order: Order, slots: Slots | None) -> Ints:
+        places = deal(positions, passes, slots)
         if self.regroups_rows or not order.shuffle:
             return places
         if self._unit == self._length:  # the same as below, and quicker

@@ -14,8 +14,8 @@ from jaxfeed.datasets.nodes import Node, Read, Selection
 from jaxfeed.datasets.request import Order, Request
 from jaxfeed.datasets.spec import Spec, spec_over
 from jaxfeed.errors import InputError
-from jaxfeed.order import blocks
 from jaxfeed.order.blend import MAX_POSITION
+from jaxfeed.order.dealing import Slots, deal
 from jaxfeed.order.permutation import permute
 from jaxfeed.order.shuffles import shuffled
 from jaxfeed.support.hashing import Ints, key
@@ -53,18 +53,18 @@ class Repeat(Selection):
         return f"{self._whole_rounds} rounds of {self._round_rows} rows and {self._extra_rows} more"
 
     def keys_at(
-        self, positions: Ints, passes: Ints, order: Order, slots: Ints | None = None
+        self, positions: Ints, passes: Ints, order: Order, slots: Slots | None = None
     ) -> Ints:
         rounds, places = np.divmod(positions, max(1, self._round_rows))
         passes, keys = passes * self._rounds + rounds, np.empty_like(positions)
         is_whole = rounds < self._whole_rounds
-        own_slots = None if slots is None else slots[is_whole]
+        slots = slots and slots.in_rounds(self._round_rows, self._rounds)
         keys[is_whole] = self.children[0].keys_at(
-            places[is_whole], passes[is_whole], order, own_slots
+            places[is_whole], passes[is_whole], order, slots and slots.take(is_whole)
         )
         if not is_whole.all():
             places, passes = places[~is_whole], passes[~is_whole]
-            places = blocks.deal(places, passes, None if slots is None else slots[~is_whole])
+            places = deal(places, passes, slots and slots.take(~is_whole))
             hash_keys = order.hash_keys("order", passes)
             keys[~is_whole] = shuffled(order.shuffle, places, self._extra_rows, hash_keys)
         return np.asarray(rounds * self._round_rows + keys)

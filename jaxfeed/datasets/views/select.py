@@ -47,13 +47,17 @@ class Subset(Selection):
     def summary(self) -> str:
         return f"a subset of {self.children[0].spec.rows} rows"
 
-    def resolve(self, request: Request) -> Sequence[Read]:
+    def indices_of(self, keys: Ints) -> Ints:
+        """The child's index of each of these rows."""
         if isinstance(self._indices, range):
-            indices = self._indices.start + request.keys * self._indices.step
-            return [self.read_of(0, request, indices, used_before=False)]
+            return self._indices.start + keys * self._indices.step
+        return self._indices[keys]
+
+    def resolve(self, request: Request) -> Sequence[Read]:
         will_draw = request.draw_salts is not None and self.spec.random_maps > 0
-        used_before = self._is_repeat[request.keys] if will_draw else False
-        return [self.read_of(0, request, self._indices[request.keys], used_before=used_before)]
+        may_repeat = will_draw and not isinstance(self._indices, range)
+        used_before = self._is_repeat[request.keys] if may_repeat else False
+        return [self.read_of(0, request, self.indices_of(request.keys), used_before=used_before)]
 
     def indices_holding(self, number: int, indices: Ints) -> Ints:
         chosen = self._indices
@@ -69,7 +73,8 @@ class Subset(Selection):
         return is_repeat
 
 
-def _length_for_subsets(node: Node) -> int:
+def length_for_subsets(node: Node) -> int:
+    node.spec.check_has_no_buckets()
     if node.spec.regroups_rows and not node.spec.is_endless:
         raise InputError(
             'The rows of a "whole" pack, or of one whose unit is no multiple of its length, hold '
@@ -80,7 +85,7 @@ def _length_for_subsets(node: Node) -> int:
 
 
 def select(node: Node, chosen: ArrayLike | range) -> Subset:
-    length = _length_for_subsets(node)
+    length = length_for_subsets(node)
     if isinstance(chosen, range) and all(0 <= end < length for end in (*chosen[:1], *chosen[-1:])):
         return Subset(node, chosen)
     indices = _checked_indices(chosen, length)
@@ -113,7 +118,7 @@ def _checked_indices(chosen: ArrayLike | range, length: int) -> Ints:
 
 def filter_rows(node: Node, fn: object) -> Subset:
     function, stage = function_of(fn, "filter")
-    mask, done = np.empty(_length_for_subsets(node), bool), 0
+    mask, done = np.empty(length_for_subsets(node), bool), 0
     # Exclusions must change neither the rows nor the fingerprint.
     chosen_from, node = node, exclusions.without_exclusions(node)
     with progress("filter", len(mask), " rows") as bar:
@@ -129,7 +134,7 @@ def filter_rows(node: Node, fn: object) -> Subset:
 
 
 def split(node: Node, fractions: Mapping[str, float], seed: int) -> dict[str, Subset]:
-    length = _length_for_subsets(node)
+    length = length_for_subsets(node)
     if not (
         isinstance(fractions, Mapping)
         and all(isinstance(name, str) for name in fractions)

@@ -1,0 +1,110 @@
+"""Datasets of which each batch takes one. `sampling/bucket_batching.py` has their order."""
+
+from __future__ import annotations
+
+import copy
+import math
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jaxfeed.datasets.nodes import Node
+from jaxfeed.datasets.request import Order
+from jaxfeed.datasets.spec import Spec
+from jaxfeed.datasets.views.named import NamedSources
+from jaxfeed.errors import InputError
+from jaxfeed.order.blend import whole_weights
+from jaxfeed.order.dealing import Slots
+from jaxfeed.support import checks
+from jaxfeed.support.arrays import bucket, groups
+from jaxfeed.support.hashing import Ints
+
+_LARGEST_BATCH = 2**31
+
+
+class Buckets(NamedSources):
+    """Transforms are applied to each bucket, so that each keeps columns of its own.
+
+    Without `are_sources`, the labels are no names of sources: the rows keep those that they had.
+    """
+
+    def __init__(
+        self,
+        parts: Mapping[str, Node],
+        cost: Mapping[str, float] | None,
+        multiple: int | None,
+        are_sources: bool = True,
+    ) -> None:
+        labels = sorted(parts) if are_sources else list(parts)
+        for label, part in parts.items():
+            if part.spec.is_endless:
+                raise InputError(
+                    f"Bucket {label!r} is a mix, which is endless. Use interleave, with repeat to "
+                    "weigh its sources."
+                )
+        self._costs = _checked_costs(dict.fromkeys(labels, 1) if cost is None else cost, labels)
+        self._multiple = None if multiple is None else checks.integer("multiple", multiple, 1)
+        super().__init__([parts[label] for label in labels], labels)
+        if not are_sources:
+            self.names = [""] * len(labels)
+            self.spec = self.make_spec()
+
+    def make_spec(self) -> Spec:
+        return super().make_spec().replace(buckets=len(self.children))
+
+    def identity(self) -> Sequence[Any]:
+        return "buckets", self.names, self.seed_names, self._costs, self._multiple
+
+    @property
+    def summary(self) -> str:
+        rows = [child.spec.rows for child in self.children]
+        parts = checks.listing(zip(self.seed_names, rows, self._costs, strict=True))
+        return f"buckets (name, rows, cost) of {parts}, with multiple={self._multiple}"
+
+    def keys_at(
+        self, positions: Ints, passes: Ints, order: Order, slots: Slots | None = None
+    ) -> Ints:
+        """The buckets one after the other. A feed asks each one alone."""
+        keys = positions.copy()
+        for number, rows in groups(bucket(self.first_keys, positions)):
+            first, own_order = self.first_keys[number], self.order_of(number, order)
+            keys[rows] = first + self.children[number].keys_at(
+                positions[rows] - first, passes[rows], own_order, slots
+            )
+        return keys
+
+    def only(self, number: int) -> Buckets:
+        """One bucket, whose keys start at 0."""
+        alone = copy.copy(self)
+        alone.names, alone.seed_names = [self.names[number]], [self.seed_names[number]]
+        return alone.with_children([self.children[number]])
+
+    def batch_sizes(self, batch_size: int) -> list[int]:
+        """The rows of each bucket's batches, if the costliest has `batch_size`."""
+        highest, multiple, sizes = max(self._costs), self._multiple or batch_size, []
+        for label, cost in zip(self.seed_names, self._costs, strict=True):
+            rows = batch_size * highest // cost
+            sizes.append(batch_size if cost == highest else rows - rows % multiple)
+            if not sizes[-1]:
+                raise InputError(
+                    f"Bucket {label!r} would get batches of {rows} rows, fewer than "
+                    f"multiple={multiple}. Use a smaller multiple, or a larger batch_size."
+                )
+            if sizes[-1] > _LARGEST_BATCH:
+                raise InputError(
+                    f"Bucket {label!r} would get batches of {rows:,} rows. Give it a higher cost."
+                )
+        return sizes
+
+
+def _checked_costs(cost: object, labels: Sequence[str]) -> list[int]:
+    """Integers in the same ratios."""
+    if not isinstance(cost, Mapping) or set(cost) != set(labels):
+        raise InputError(
+            f"cost must be a dict with a number for each of {checks.listing(labels)}, not {cost!r}."
+        )
+    for label, each in cost.items():
+        is_number = isinstance(each, numbers.Real) and not isinstance(each, bool)
+        if not is_number or not 0 < each < math.inf:
+            raise InputError(f"The cost of {label!r} must be a number above 0, not {each!r}.")
+    return whole_weights([cost[label] for label in labels])
