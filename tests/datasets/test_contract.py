@@ -138,7 +138,8 @@ def test_output_is_true_to_the_schema(data):
         for value in values if isinstance(kind, jf.fields.Array) else ():
             assert value.dtype == kind.dtype
             assert all(n in (None, size) for n, size in zip(kind.shape, value.shape, strict=True))
-        is_array = spec.columns[name].stacks
+        parts = node_of(data).children if spec.buckets else [node_of(data)]
+        is_array = all(part.spec.columns[name].stacks for part in parts)
         assert all(isinstance(batch[name], np.ndarray) == is_array for batch in batches)
     if data.schema:
         assert all(set(each) - {"_mask"} == set(data.schema) for each in rows + batches)
