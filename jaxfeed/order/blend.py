@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 
 import numpy as np
@@ -20,13 +21,24 @@ _LEAST_BLOCK_ROWS = 4096
 Schedule = Sequence[tuple[int, Sequence[int]]]
 
 
-def whole_weights(weights: Sequence[float]) -> list[int]:
+def whole_weights(weights: Sequence[float | str]) -> list[int]:
     """Integers in the same ratios. A float counts as the decimal that it prints as."""
-    exact = [Fraction(str(weight)) for weight in weights]
-    total = sum(exact)
-    shares = [weight / total for weight in exact]
-    scale = min(math.lcm(*(share.denominator for share in shares)), _MAX_TOTAL)
-    return [max(1, round(share * scale)) if share else 0 for share in shares]
+    exact = [_exact(str(weight)) for weight in weights]
+    denominator = math.lcm(*{each.denominator for each in exact})
+    whole = [each.numerator * (denominator // each.denominator) for each in exact]
+    total, divisor = sum(whole), math.gcd(*whole)
+    if total // divisor <= _MAX_TOTAL:
+        return [each // divisor for each in whole]
+    return [max(1, _rounded(each * _MAX_TOTAL, total)) if each else 0 for each in whole]
+
+
+_exact: Callable[[str], Fraction] = functools.lru_cache(16_384)(Fraction)
+
+
+def _rounded(numerator: int, denominator: int) -> int:
+    """To the nearest integer, and on a tie to the even one. It is quicker than a `Fraction`."""
+    quotient, rest = divmod(numerator, denominator)
+    return quotient + (2 * rest + quotient % 2 > denominator)
 
 
 class Even:

@@ -7,7 +7,6 @@ global batch repeat and others never come, and nothing else would notice.
 from __future__ import annotations
 
 import collections
-import dataclasses
 import functools
 import json
 import time
@@ -22,7 +21,7 @@ from jaxfeed.errors import StateMismatchError
 from jaxfeed.sampling.planner import Planner
 from jaxfeed.sampling.restoring import weights_text
 from jaxfeed.sampling.source_changes import source_text
-from jaxfeed.sampling.state import describe_sources, named_sources
+from jaxfeed.sampling.state import describe_sources, named_sources, stages_to_json
 from jaxfeed.storage.columns import leaves
 from jaxfeed.support import checks, coordination
 from jaxfeed.support.hashing import digest
@@ -86,7 +85,7 @@ def facts_of(planner: Planner, skips_errors: bool) -> Facts:
         facts["the weights"] = f"{weights_text(blend)} (hash {digest(blend.weights)[:8]})"
     if len(stages) > 1:
         steps = checks.listing(stage.step for stage in stages)
-        hashed = digest([dataclasses.asdict(stage) for stage in stages], history.pasts)[:8]
+        hashed = digest(stages_to_json(stages), history.pasts)[:8]
         facts["the history"] = f"stages from the steps {steps} (hash {hashed})"
     return facts
 

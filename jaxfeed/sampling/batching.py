@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 
 from jaxfeed.errors import InputError
 from jaxfeed.order.blend import MAX_POSITION
-from jaxfeed.sampling.stages import Stage
+from jaxfeed.sampling.stages import Reweighting, Stage, is_long_history
 from jaxfeed.support import checks
 
 _LARGEST_BATCH = 2**31
@@ -134,12 +134,15 @@ class SizedBatches:
 
 
 def scheduled_stages(
-    last: Stage, sizes: BatchSizes, step: int, epoch_rows: int | None, drops: bool
+    earlier: Sequence[Stage], sizes: BatchSizes, step: int, epoch_rows: int | None, drops: bool
 ) -> list[Stage]:
     """The stages that a schedule adds to a run after `step`."""
-    stages = [last]
+    stages, blend = list(earlier), earlier[-1].blend
     for first_step, size in sizes.by_step.items():
-        if first_step > max(step, last.step) and size != stages[-1].batch_size:
+        if first_step > max(step, stages[-1].step) and size != stages[-1].batch_size:
             steps = SizedBatches(stages[-1:], epoch_rows, drops).range_of(first_step)
-            stages.append(Stage(first_step, steps.position_of(first_step), size, last.blend))
-    return stages[1:]
+            change = None
+            if blend and is_long_history(len(stages) + 1, blend):
+                change = Reweighting(blend.origin, [])
+            stages.append(Stage(first_step, steps.position_of(first_step), size, blend, change))
+    return stages[len(earlier) :]

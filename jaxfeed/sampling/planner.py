@@ -54,9 +54,7 @@ class Planner:
         epoch_rows = None if settings.repeat else self.node.spec.rows
         drops = settings.remainder == "drop"
         if scheduled_after is not None:
-            more = scheduled_stages(
-                history.stages[-1], self.sizes, scheduled_after, epoch_rows, drops
-            )
+            more = scheduled_stages(history.stages, self.sizes, scheduled_after, epoch_rows, drops)
             history = history._replace(stages=history.stages + more, scheduled=len(more))
         self.history, self.streams = history, RunStreams(self.node, history)
         self._order, self._plans = self.streams.order, _RecentPlans()

@@ -7,6 +7,7 @@ import logging
 from collections.abc import Mapping
 from typing import TypeVar
 
+from jaxfeed.datasets.views.mix import Mix
 from jaxfeed.errors import StateMismatchError
 from jaxfeed.order.blocks import WINDOW_STEPS
 from jaxfeed.sampling.broken_windows import BrokenWindows
@@ -15,7 +16,7 @@ from jaxfeed.sampling.planner import Planner
 from jaxfeed.sampling.settings import Settings
 from jaxfeed.sampling.shapes import shape_of
 from jaxfeed.sampling.source_changes import Change, change_line, compare_sources
-from jaxfeed.sampling.stages import Blend, Stage
+from jaxfeed.sampling.stages import Blend, Reweighting, Stage, is_long_history
 from jaxfeed.sampling.state import Earlier, History, Past, State, describe_sources, named_sources
 
 _log = logging.getLogger("jaxfeed")
@@ -93,7 +94,8 @@ def _with_new_stage(planner: Planner, step: int, changes: Mapping[str, Change]) 
     """The history of `planner`, which is the saved one, going on from `step` with its data."""
     history, streams = planner.history, planner.streams
     steps = planner.batching.range_of(step)
-    position, blend = steps.position_of(step), history.stages[steps.stage].blend
+    position = steps.position_of(step)
+    blend = streams.blend(steps.stage) if _is_mix(history.stages[steps.stage]) else None
     new_name = {change.name: name for name, change in changes.items()}
     cursors = streams.cursors_at(steps.stage, position)
     cursors = {new_name.get(name, name): cursor for name, cursor in cursors.items()}
@@ -105,12 +107,23 @@ def _with_new_stage(planner: Planner, step: int, changes: Mapping[str, Change]) 
     if wanted.blend and not _same_weights(blend, wanted.blend):
         now = [cursors.get(name, 0) for name in wanted.blend.sources]
         blend = dataclasses.replace(wanted.blend, origin=position, cursors=now)
+        if isinstance(planner.node, Mix) and is_long_history(steps.stage + 2, blend):
+            blend = dataclasses.replace(blend, given=planner.node.given_weights)
     elif history.settings.shuffle == "blocks" and not changes and pasts == history.pasts:
-        return history._replace(stages=history.stages[: steps.stage + 1])  # its windows go on
+        last = history.stages[steps.stage]  # whose windows go on
+        last = dataclasses.replace(last, blend=last.blend or blend)
+        return history._replace(stages=[*history.stages[: steps.stage], last])
     # A stage without steps is dropped, but for the first, which says where the run began.
     kept = [stage for stage in history.stages if stage.step < step] or history.stages[:1]
-    stages = [*kept, Stage(step, position, wanted.batch_size, blend)]
+    change, before = None, len(kept) - 1
+    if blend and pasts == history.pasts and is_long_history(len(kept) + 1, blend):
+        change = Reweighting.between(streams.blend(before), streams.turns(before), blend)
+    stages = [*kept, Stage(step, position, wanted.batch_size, blend, change)]
     return history._replace(stages=stages, pasts=pasts)
+
+
+def _is_mix(stage: Stage) -> bool:
+    return bool(stage.blend or stage.change)
 
 
 def _pasts(

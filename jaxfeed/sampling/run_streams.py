@@ -25,13 +25,28 @@ class RunStreams:
     def __init__(self, node: Node, history: History) -> None:
         self._node, self._history, self._sources = node, history, named_sources(node)
         self.order = Order(history.settings.seed, history.settings.shuffle)
+        self._blends: dict[int, Blend] = {}
         self._turns: dict[int, Scheduled] = {}
         self._mixtures: dict[int, Mixture] = {}
         self._buckets: dict[int, Passes] = {}
         self._phases: dict[str, list[Passes | Mixture]] = {}
 
     def blend(self, stage: int) -> Blend:
-        return self._history.stages[stage].blend or _ALONE
+        stages, known = self._history.stages, stage
+        while stages[known].change and not stages[known].blend and known not in self._blends:
+            known -= 1
+        blend = self._blends.get(known) or stages[known].blend or _ALONE
+        for number in range(known + 1, stage + 1):
+            change = stages[number].change
+            assert change is not None
+            blend = self._blends[number] = change.apply(blend, turns_of(blend, self.order))
+        return blend
+
+    def _names(self, stage: int) -> list[str]:
+        stages = self._history.stages
+        while stages[stage].change and not stages[stage].blend:
+            stage -= 1
+        return self.blend(stage).sources
 
     def turns(self, stage: int) -> Scheduled:
         if stage not in self._turns:
@@ -40,7 +55,7 @@ class RunStreams:
 
     def latest_names(self, stage: int) -> list[str]:
         """For each source of this stage, the name that the history knows it by."""
-        step, names = self._history.stages[stage].step, self.blend(stage).sources
+        step, names = self._history.stages[stage].step, self._names(stage)
         # A name that a rename has set free can be taken again. It belongs to the source that
         # changed first after this stage.
         owners: dict[str, tuple[float, str]] = {}
@@ -54,6 +69,8 @@ class RunStreams:
         """How many rows each source has given, by its latest name. Those that left count too."""
         stages, cursors = self._history.stages, dict[str, int]()
         for number in range(stage, -1, -1):
+            if number < stage and stages[number + 1].change:  # which has the same sources
+                continue
             names = self.latest_names(number)
             if not cursors.keys() >= set(names):
                 end = position if number == stage else stages[number + 1].position

@@ -87,7 +87,12 @@ def _hints(old: Description, new: Description, can_go_on: bool, is_endless: bool
         hints.append(f"to go on with the change, {_CONTINUE}")
     elif can_go_on:
         hints.append("only an endless feed, with repeat=True or of a mix, can go on with a change")
-    elif old["rows"] == new["rows"] and old.get("made") == new.get("made") and not has_grown:
+    elif (
+        old["rows"]
+        and old["rows"] == new["rows"]
+        and old.get("made") == new.get("made")
+        and not has_grown
+    ):
         hints.append("as many records, but with other content or in another order")
     elif is_endless:
         hints.append(_WHAT_MAY_CHANGE)

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from jaxfeed.datasets.nodes import Node
 from jaxfeed.datasets.views.mix import Mix
-from jaxfeed.order.blend import Schedule
+from jaxfeed.order.blend import Schedule, Scheduled, whole_weights
+
+# Once a run's stages hold so many weights in all, each further one holds only what it changes.
+_MOST_PLAIN_WEIGHTS = 2048
 
 
 @dataclass(frozen=True)
@@ -18,6 +23,9 @@ class Blend:
     weights: Schedule
     cursors: list[int]
     order: str = "even"
+    # In a long history, the weights as the user gave them. Changing one of these changes no other,
+    # whereas all of `weights` are rescaled.
+    given: list[list[str]] | None = None
 
     @classmethod
     def at_start(cls, mix: Mix) -> Blend:
@@ -31,14 +39,60 @@ class Blend:
         return [(start, dict(zip(self.sources, each, strict=True))) for start, each in self.weights]
 
 
+class Reweighting(NamedTuple):
+    """How a blend follows from that of the stage before, which has the same sources."""
+
+    origin: int
+    changed: list[tuple[int, int, str]]  # the phase of the schedule, the source, and its weight
+
+    @classmethod
+    def between(cls, before: Blend, turns: Scheduled, after: Blend) -> Reweighting | None:
+        """None if it takes more than that. `turns` are those of `before`."""
+        changed = []
+        if before.given and after.given:
+            if before.sources != after.sources or len(before.given) != len(after.given):
+                return None
+            changed = [
+                (phase, source, weight)
+                for phase, weights in enumerate(after.given)
+                for source, weight in enumerate(weights)
+                if weight != before.given[phase][source]
+            ]
+        change = cls(after.origin, changed)
+        is_short = 2 * len(changed) <= len(after.sources)
+        return change if is_short and change.apply(before, turns) == after else None
+
+    def apply(self, before: Blend, turns: Scheduled) -> Blend:
+        after = dataclasses.replace(
+            before, origin=self.origin, cursors=turns.counts(self.origin).tolist()
+        )
+        if not self.changed:
+            return after
+        assert before.given is not None
+        given = [list(weights) for weights in before.given]
+        for phase, source, weight in self.changed:
+            given[phase][source] = weight
+        phases = zip(before.weights, given, strict=True)
+        weights = [(start, whole_weights(each)) for (start, _), each in phases]
+        return dataclasses.replace(after, weights=weights, given=given)
+
+
+def is_long_history(stages: int, blend: Blend) -> bool:
+    return stages * len(blend.sources) > _MOST_PLAIN_WEIGHTS
+
+
 @dataclass(frozen=True)
 class Stage:
-    """The steps from `step` on. Positions count through all epochs."""
+    """The steps from `step` on. Positions count through all epochs.
+
+    A stage with a `change` may lack its blend, unless it is the last. `RunStreams.blend` has it.
+    """
 
     step: int
     position: int
     batch_size: int
     blend: Blend | None = None
+    change: Reweighting | None = None
 
     @classmethod
     def first(cls, node: Node, batch_size: int) -> Stage:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jaxfeed.datasets.nodes import Node
 from jaxfeed.datasets.views.mix import Mix
 from jaxfeed.errors import StateMismatchError
 from jaxfeed.sampling.settings import Settings
-from jaxfeed.sampling.stages import Blend, Stage
+from jaxfeed.sampling.stages import Blend, Reweighting, Stage
 from jaxfeed.support.checks import listing
 from jaxfeed.support.hashing import digest
 
@@ -92,7 +92,7 @@ def to_json(state: State) -> dict[str, Any]:
         "step": state.step,
         **history.settings._asdict(),
         "sources": history.sources,
-        "stages": [_stage_to_json(stage) for stage in stages],
+        "stages": stages_to_json(stages),
     }
     if state.first_epoch is not None:
         document["first_epoch"] = state.first_epoch
@@ -101,7 +101,8 @@ def to_json(state: State) -> dict[str, Any]:
     if (
         document.keys() & {"first_epoch", "pasts"}
         or history.settings.remainder is None
-        or any(stage.blend and stage.blend.order != "even" for stage in stages)
+        or any(stage.change for stage in stages)
+        or any(blend.order != "even" or blend.given for s in stages if (blend := s.blend))
     ):
         document["format_version"] = 2
     plain: dict[str, Any] = json.loads(json.dumps(document))
@@ -140,11 +141,22 @@ def from_json(document: object) -> State:
         ) from error
 
 
-def _stage_to_json(stage: Stage) -> dict[str, Any]:
-    blend = None if stage.blend is None else dict(vars(stage.blend))
-    if blend and blend["order"] == "even":
-        del blend["order"]
-    return vars(stage) | {"blend": blend}
+def stages_to_json(stages: Sequence[Stage]) -> list[dict[str, Any]]:
+    """A blend that follows from a change is left out, but for the last, which a restore needs."""
+    entries = []
+    for stage in stages:
+        entry = vars(stage) | {"blend": None}
+        if stage.change is None:
+            del entry["change"]
+        if stage.blend and (stage.change is None or stage is stages[-1]):
+            defaults = {"order": "even", "given": None}
+            entry["blend"] = {
+                key: value
+                for key, value in vars(stage.blend).items()
+                if key not in defaults or value != defaults[key]
+            }
+        entries.append(entry)
+    return entries
 
 
 def _past(entry: dict[str, Any]) -> Past:
@@ -156,4 +168,7 @@ def _stage(entry: dict[str, Any]) -> Stage:
     blend = entry["blend"]
     if blend is not None:
         blend = Blend(**blend | {"weights": [tuple(phase) for phase in blend["weights"]]})
-    return Stage(**entry | {"blend": blend})
+    change = entry.get("change")
+    if change is not None:
+        change = Reweighting(change[0], [tuple(weight) for weight in change[1]])
+    return Stage(entry["step"], entry["position"], entry["batch_size"], blend, change)

@@ -24,7 +24,9 @@ class Mix(NamedSources):
     def __init__(self, sources: Mapping[str, Node], weights: Weights | None, order: str) -> None:
         self.order = checks.choice("order", order, ("even", "shuffled"))
         names = sorted(sources)
-        self.schedule = _schedule(dict.fromkeys(names, 1) if weights is None else weights, sources)
+        given = _schedule(dict.fromkeys(names, 1) if weights is None else weights, sources)
+        self.schedule: Schedule = [(start, whole_weights(each)) for start, each in given]
+        self.given_weights = [each for _, each in given]
         super().__init__([sources[name] for name in names], names)
 
     def with_sources(
@@ -87,7 +89,9 @@ def drawn_keys(node: Node) -> list[range]:
     ]
 
 
-def _schedule(weights: Mapping[Any, Any], sources: Mapping[str, Node]) -> Schedule:
+def _schedule(
+    weights: Mapping[Any, Any], sources: Mapping[str, Node]
+) -> list[tuple[int, list[str]]]:
     if not isinstance(weights, Mapping) or not weights:
         raise InputError(f'weights must be a dict such as {{"a": 3, "b": 1}}, not {weights!r}.')
     if not all(isinstance(value, Mapping) for value in weights.values()):
@@ -98,8 +102,8 @@ def _schedule(weights: Mapping[Any, Any], sources: Mapping[str, Node]) -> Schedu
     return [(start, _checked_weights(weights[start], sources)) for start in starts]
 
 
-def _checked_weights(weights: Mapping[Any, Any], sources: Mapping[str, Node]) -> list[int]:
-    """Integers in the same ratios, in the order of the sources' names."""
+def _checked_weights(weights: Mapping[Any, Any], sources: Mapping[str, Node]) -> list[str]:
+    """Each as exact text, in the order of the sources' names."""
     names = sorted(sources)
     for name, weight in weights.items():
         if name not in sources:
@@ -118,4 +122,4 @@ def _checked_weights(weights: Mapping[Any, Any], sources: Mapping[str, Node]) ->
         )
     if not any(weights.values()):
         raise InputError("All weights are zero. Give at least one source a weight above 0.")
-    return whole_weights([weights[name] for name in names])
+    return [str(weights[name]) for name in names]
