@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from jaxfeed import fields
 from jaxfeed.conversion.formats import mapped
 from jaxfeed.conversion.formats.base import Context, Input, Item, Piece, Report
 from jaxfeed.conversion.formats.files import File
+from jaxfeed.conversion.snapshots import snapshot_and_size
 from jaxfeed.datasets import exclusions, scanning, tracing
 from jaxfeed.datasets.dataset import Dataset, node_of
 from jaxfeed.datasets.nodes import Node
@@ -22,38 +23,9 @@ from jaxfeed.media.images import ImageFile
 from jaxfeed.media.raw_images import RawImageFile
 from jaxfeed.media.sounds import AudioFile
 from jaxfeed.storage import field_paths
-from jaxfeed.storage.columns import MAX_DEPTH, Column, Columns
+from jaxfeed.storage.columns import Column, Columns
 from jaxfeed.storage.json_values import JsonObject
 from jaxfeed.storage.labels import ClassId, ClassIds
-
-_NUMBERS = {int, float, bool, type(None)}
-
-
-def _snapshot(value: Any, depth: int) -> tuple[Any, int]:
-    """A copy and its rough size. A generator may fill the same dict or array for every row."""
-    if type(value) in _NUMBERS:
-        return value, 8
-    if isinstance(value, str | bytes):
-        return value, len(value)
-    if isinstance(value, np.ndarray):
-        return value.copy(), value.nbytes
-    if isinstance(value, bytearray | memoryview):
-        return bytes(value), len(value)
-    if depth > MAX_DEPTH + 1:  # refused later, with its field
-        return value, 0
-    if isinstance(value, Mapping):
-        copy, total = JsonObject() if isinstance(value, JsonObject) else {}, 0
-        for name, item in value.items():
-            copy[name], size = _snapshot(item, depth + 1)
-            total += size
-        return copy, total
-    if isinstance(value, list):
-        if _NUMBERS.issuperset(map(type, value)):
-            return value.copy(), 8 * len(value)
-        parts = [_snapshot(item, depth + 1) for item in value]
-        return [item for item, _ in parts], sum(size for _, size in parts)
-    pixels = getattr(value, "width", 0) * getattr(value, "height", 0)
-    return value, getattr(value, "nbytes", 64) + pixels
 
 
 class _Iterable(Piece):
@@ -65,7 +37,7 @@ class _Iterable(Piece):
     def read(self, report: Report) -> Iterator[Item]:
         unreported = 0
         for number, row in enumerate(self._rows):
-            row, size = _snapshot(row, 0)
+            row, size = snapshot_and_size(row)
             yield number, row, size
             unreported += size
             if number % 64 == 0:
@@ -116,7 +88,7 @@ class DatasetRows(Piece):
         spec, number = self._node.spec, self._start
         for request in scanning.scan_allowed(self._node, self._start, self._stop):
             for row in read_rows(self._node, request):
-                row, size = _snapshot(row, 0)
+                row, size = snapshot_and_size(row)
                 if number == 0 and spec.runs_user_code:
                     mapped.warn_of_losses(self._node, row, self._declared)
                 yield number, typed(row, spec.columns or {}), size
