@@ -17,7 +17,7 @@ from jaxfeed.conversion.inputs import Request, resolve
 from jaxfeed.conversion.job import Job
 from jaxfeed.conversion.tokenizer_options import make_tokenizer
 from jaxfeed.datasets.dataset import Dataset
-from jaxfeed.datasets.loading import load, split_name, splits_at
+from jaxfeed.datasets.loading import load, split_name
 from jaxfeed.errors import InputError, StorageError
 from jaxfeed.storage.columns import from_schema
 from jaxfeed.support import checks
@@ -125,8 +125,6 @@ def convert(
         raise StorageError(f"Cannot create the folder {output}: it is a file. Name a new folder.")
     if mode == "create":
         plan.check_output(output, list(sources))
-    if mode == "append" and reading.is_train_by_default:
-        split_checks.check_append_to_train(reading, splits_at(output))
     for name, source in sources.items():
         if named := named_media(source, declared):
             sources[name] = dataclasses.replace(source, in_place=named)
@@ -138,6 +136,8 @@ def convert(
     identities = {name: Identity.of(source, recipe, joined) for name, source in sources.items()}
     # Every split is checked first, so that none is refused after hours of work on the others.
     unfinished = [name for name in sources if job.has_work(name, identities[name])]
+    for name in unfinished if mode == "append" else ():
+        split_checks.check_append(reading, name, output, transform is not None)
     summary.announce(reading)
     for name in unfinished:
         job.convert(name, identities[name])

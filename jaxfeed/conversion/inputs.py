@@ -10,7 +10,7 @@ from typing import Any
 
 from jaxfeed.conversion import folders, globs, packed, split_checks
 from jaxfeed.conversion.formats import detection, huggingface, tfds
-from jaxfeed.conversion.formats.base import Input
+from jaxfeed.conversion.formats.base import Context, Input, Piece
 from jaxfeed.conversion.formats.files import File
 from jaxfeed.conversion.formats.iterable import from_dataset, from_iterable
 from jaxfeed.conversion.formats.registry import FOLDER_FORMATS, FORMATS
@@ -66,17 +66,29 @@ def resolve(inputs: Any, request: Request) -> Reading:
         raise InputError(
             f"The input has no split {name!r}. It has {checks.listing(found) or 'none'}.{joining}"
         )
+    if len(found) > 1:
+        found = {name: _with_plain_fields(source) for name, source in found.items()}
     chosen: Splits = {split_name(name): found[name] for name in found if split in (None, name)}
     warnings = list(reading.warnings)
     for source in chosen.values():
         detection.refuse_pointers(source.files)
-        warnings += split_checks.splits_within_tar(source)
+        if None in reading.splits and "folder" not in request.options:
+            split_checks.refuse_splits_within_tars(source)
         if reading.layout != "files" and source.format not in (*detection.MEDIA, "text"):
             warnings += shards.missing(source.files)
     by_default = None in reading.splits and split is None
     return dataclasses.replace(
         reading, splits=chosen, warnings=warnings, is_train_by_default=by_default
     )
+
+
+def _with_plain_fields(source: Input) -> Input:
+    """So that "x_train.npy" and "x_test.npy" both give the field "x"."""
+
+    def pieces(context: Context) -> Sequence[Piece]:
+        return source.pieces(context._replace(field_name=split_names.without_split))
+
+    return dataclasses.replace(source, pieces=pieces) if source.format == "npy" else source
 
 
 def _of_object(data: Any) -> Splits:

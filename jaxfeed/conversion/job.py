@@ -99,7 +99,10 @@ class Job:
         with contextlib.closing(LocalRunner(converter, self.workers)) as runner:
             if self.engine.kind == "local":
                 runner.expect(source.size, size)
-            tasks = plan.group(with_stored_partitions(source.pieces(context), context), size)
+            pieces = source.pieces(context)
+            if kept:
+                pieces = with_stored_partitions(pieces, context, kept[-1].columns)
+            tasks = plan.group(pieces, size)
             if self.engine.kind == "beam":
                 run_on_beam(
                     converter, _portable(plan.unfinished(run, tasks)), self.engine.beam_options

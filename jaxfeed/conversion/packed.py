@@ -15,6 +15,7 @@ from jaxfeed.errors import InputError
 from jaxfeed.support.paths import natural
 
 _FIRST_MEMBERS = 64
+_MOST_CORPORA = 8  # with more names before the first dot, they are the keys of samples
 _ARCHIVE_SUFFIX = re.compile(r"\.(zip|tgz|tbz2|txz|tar(\.\w+)?)$", re.IGNORECASE)
 # A file of one of these formats holds many records, so it is not a field of one.
 _TABLES = ("csv", "tsv", "jsonl", "parquet", "arrow", "tfrecord", "array_record", "webdataset")
@@ -62,11 +63,9 @@ def _are_plain_files(samples: Mapping[str, list[str]], is_series: bool) -> bool:
     keys = [key.rpartition("/")[2] for key in samples]
     if keys and all(split_names.split_word(key) and not re.search(r"[0-9]", key) for key in keys):
         return True
-    # Nor are "ptb.train.txt" and "ptb.test.txt" the fields of a sample.
-    for key, names in zip(keys, samples.values(), strict=True):
-        if not re.search(r"[0-9]{3}|^[0-9]+$", key):
-            if len(set(map(split_names.meaning, names)) - {None}) > 1:
-                return True
+    few = not is_series and len(samples) <= _MOST_CORPORA
+    if few and any(map(_are_parts_of_a_corpus, keys, samples.values())):
+        return True
     if _have_several_fields(samples):
         return False
     files = [File(f"/{key}.{field}", 0, "") for key, fields in samples.items() for field in fields]
@@ -79,6 +78,16 @@ def _are_plain_files(samples: Mapping[str, list[str]], is_series: bool) -> bool:
     if len(files) == 1:
         return not files[0].name[0].isdigit()
     return len({file.folder for file in files}) > 1
+
+
+def _are_parts_of_a_corpus(key: str, fields: list[str]) -> bool:
+    """Such as "ptb.train.txt" and "ptb.test.txt", or "news.de.jsonl" and "news.en.jsonl"."""
+    if key.isdigit() or len(fields) < 2:
+        return False
+    if len(set(map(split_names.meaning, fields)) - {None}) > 1:
+        return True
+    formats = {detection.by_suffix(File(f"/{key}.{field}", 0, "")) for field in fields}
+    return len(formats) == 1 and all(each and each.name in _TABLES for each in formats)
 
 
 def contents(archive: File) -> dict[str, File]:

@@ -29,7 +29,8 @@ _CLAIM = f"{FOLDER}/run.json"
 # would resume at the wrong row, so its task is done again.
 _CUTTING = 3
 _OUR_FILE = re.compile(
-    r"([0-9a-f]{8})-(?:\d+-\d+-[0-9a-f]{8}\.array_record|[0-9a-f]{8}\.index|skipped\.jsonl|inputs\.bin)"
+    r"([0-9a-f]{8})-(?:\d+-\d+-[0-9a-f]{8}\.array_record|[0-9a-f]{8}\.index|"
+    r"skipped\.jsonl|inputs\.bin)"
 )
 
 

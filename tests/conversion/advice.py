@@ -1,5 +1,6 @@
 """Follows the advice in an error message, word for word."""
 
+import json
 import re
 
 import pytest
@@ -33,3 +34,11 @@ def refused(convert, words):
     with pytest.raises(jf.InputError, match=words) as caught:
         convert()
     return pieces_of(str(caught.value))
+
+
+def arguments_in(message):
+    """Each argument that a message spells out with a JSON value, in its order."""
+    found = []
+    for name in re.finditer(r'(?<![\w/])(splits?|mode|format_options)=(?=["{])', message):
+        found.append({name[1]: json.JSONDecoder().raw_decode(message[name.end() :])[0]})
+    return found

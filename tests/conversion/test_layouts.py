@@ -108,7 +108,11 @@ REFUSED = [
         "b.txt",
         [{"train": "a_train.txt", "test": "a_test.txt"}, {"train": "a_test.txt a_train.txt b.txt"}],
     ),
-    ("data.csv holdout.csv", "data.csv", [{"train": "data.csv", "holdout": "holdout.csv"}]),
+    (
+        "data.csv holdout.csv",
+        "data.csv",
+        [{"train": "data.csv", "holdout": "holdout.csv"}, {"train": "data.csv holdout.csv"}],
+    ),
     (
         "train/val.csv test/0.csv",
         "different splits",

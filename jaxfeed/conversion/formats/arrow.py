@@ -71,7 +71,7 @@ def _validated(batch: Any) -> Any:
 
 
 def _pieces(files: Sequence[File], options: Options, context: Context) -> Sequence[Piece]:
-    from jaxfeed.conversion.formats.arrow_columns import warn_of_periods
+    from jaxfeed.conversion.formats.periods import warn_of_periods
 
     for file in files[:1]:
         with read_errors(file.url), _opened(file, None) as (schema, _):

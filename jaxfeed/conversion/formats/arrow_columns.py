@@ -14,6 +14,7 @@ from jaxfeed import fields
 from jaxfeed.conversion.formats.arrow_values import check_names, is_numeric, unwrapped, values_of
 from jaxfeed.conversion.formats.base import Table
 from jaxfeed.conversion.formats.huggingface_features import Feature
+from jaxfeed.conversion.formats.periods import with_times
 from jaxfeed.storage.arrow_column import ArrowColumn, dtype_of, to_numpy
 
 _log = logging.getLogger("jaxfeed")
@@ -49,18 +50,10 @@ class RangeIndex(NamedTuple):
         return None
 
 
-def warn_of_periods(schema: Any, where: str) -> None:
-    for column in json.loads((schema.metadata or {}).get(b"pandas", "{}")).get("columns", ()):
-        if str(kind := column.get("numpy_type")).startswith("period["):
-            _log.warning(
-                f'Field "{column.get("field_name")}" of {where} is a pandas {kind}, and is stored '
-                "as the number of periods since 1970. For dates, save it after to_timestamp()."
-            )
-
-
 def to_table(batch: Any, rows: Feature, index: RangeIndex | None = None, first: int = 0) -> Table:
     """`first` is the number of the batch's first row in its file."""
-    columns = _columns(batch.schema.names, batch.columns, rows)
+    arrays = list(map(with_times, batch.schema, batch.columns))
+    columns = _columns(batch.schema.names, arrays, rows)
     if index:
         some = index.values[first : first + batch.num_rows]
         columns[index.name] = some.start + some.step * np.arange(len(some), dtype=np.int64)

@@ -82,6 +82,7 @@ class Context(NamedTuple):
     stored: Columns  # of the dataset that these rows are appended to, unless a transform is between
     has_transform: bool
     classes: tuple[str, ...] = ()  # of all splits of the input, so that their labels agree
+    field_name: Callable[[str], str] = str  # for a field that is named after its file
 
     @classmethod
     def for_a_look(cls, file: File) -> Context:
@@ -102,6 +103,7 @@ class Input:
     format: str = ""
     classes: tuple[str, ...] = ()  # those that its folders name
     partitions: tuple[str, ...] = ()  # the columns that its folders name
+    has_types_of_card: bool = False  # then `types` may change while `files` do not
 
     @classmethod
     def of_files(cls, files: Sequence[File], pieces: Callable[[Context], Sequence[Piece]]) -> Input:

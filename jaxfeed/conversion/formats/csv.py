@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import bisect
 import functools
-import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from jaxfeed import fields
+from jaxfeed.conversion.formats import csv_doubts
 from jaxfeed.conversion.formats.base import (
     BadRow,
     Context,
@@ -25,7 +24,7 @@ from jaxfeed.conversion.formats.base import (
 )
 from jaxfeed.conversion.formats.csv_cells import read_cells
 from jaxfeed.conversion.formats.csv_layout import Layout, Position
-from jaxfeed.conversion.formats.csv_numbers import COMMA, POINT, Evidence
+from jaxfeed.conversion.formats.csv_numbers import Evidence
 from jaxfeed.conversion.formats.csv_rows import read_rows
 from jaxfeed.conversion.formats.csv_survey import settled_layout, survey
 from jaxfeed.conversion.formats.csv_values import Reader, reader_for
@@ -36,8 +35,6 @@ from jaxfeed.storage.codec import row_of
 from jaxfeed.storage.columns import MAX_FIELDS
 from jaxfeed.support import checks
 from jaxfeed.support.progress import progress
-
-_log = logging.getLogger("jaxfeed")
 
 
 class _Stretch(FilePiece):
@@ -123,31 +120,6 @@ def _check_width(text: TextFile, layout: Layout) -> None:
         )
 
 
-def _settle_thousands(evidence: dict[str, Evidence], context: Context) -> None:
-    """In a table with semicolons, 330.000 is a whole number if others have a decimal comma."""
-    has_commas = any(s.notations == {COMMA} and s.plainly_decimal for s in evidence.values())
-    has_points = any(s.notations == {POINT} and s.has_plain_point for s in evidence.values())
-    for name, seen in evidence.items():
-        declared = context.declared.get(name)
-        if not seen.may_be_thousands or (declared and isinstance(declared.type, fields.Text)):
-            continue
-        doubt = f'In column "{name}", each point may stand between thousands, as in 330.000'
-        if has_commas and (declared or name in context.stored):
-            if not isinstance((declared or context.stored[name]).type, fields.Text):
-                raise InputError(
-                    f"{doubt}, and other columns have decimal commas. Declare it as Text(), or "
-                    "save the table without marks between thousands."
-                )
-        elif has_commas:
-            seen.notations = frozenset()
-            _log.warning(f"{doubt}, and other columns have decimal commas. So it stays text.")
-        elif not has_points:
-            _log.warning(
-                f"{doubt}. It is read as a decimal point. To keep such cells as text, pass "
-                'format_options={"decimal": ","}.'
-            )
-
-
 def _pieces(
     usual: str, files: Sequence[File], options: Options, context: Context
 ) -> Sequence[Piece]:
@@ -166,11 +138,9 @@ def _pieces(
                 tables.append(
                     (text, layout, survey(text, layout, own, context.piece_bytes, bar.update))
                 )
-    for name, seen in evidence.items():
-        if seen.first_text and name not in context.declared and name not in context.stored:
-            _log.warning(f'{seen.first_text} is not a plain number, so column "{name}" stays text.')
     if not decimal and any(layout.delimiter == ";" for _, layout, _ in tables):
-        _settle_thousands(evidence, context)
+        csv_doubts.settle_thousands(evidence, context)
+    csv_doubts.warn(evidence, context, decimal)
     pieces: list[Piece] = []
     for text, layout, starts in tables:
         readers = {

@@ -20,6 +20,7 @@ from jaxfeed.support import checks
 _log = logging.getLogger("jaxfeed")
 
 _DELIMITERS = ",;\t|"
+_QUOTED_AND_SPACED = re.compile(r'"[^"]*"(?: "[^"]*")+')  # the header of R's write.table
 _SAMPLE_ROWS = 200
 _SAMPLE_LINES = 20_000
 _LINE_END = re.compile(rb"\r?\r?\n|\r")
@@ -59,6 +60,8 @@ def find_layout(text: TextFile, options: Options, usual: str) -> Layout:
     if stated := lines and re.fullmatch(r'"?sep=(.)"?', lines[0]):  # Excel's way to say it
         delimiter, skip = delimiter or stated[1], max(skip, 1)
     delimiter = "\t" if delimiter in ("\\t", "tab") else delimiter
+    if delimiter is None and any(map(_QUOTED_AND_SPACED.fullmatch, lines[: skip + 1][-2:])):
+        delimiter = " "
     if delimiter is None:
         delimiter = max(
             usual + _DELIMITERS, key=lambda mark: _score(_sample(lines, skip, {"delimiter": mark}))

@@ -10,7 +10,14 @@ from typing import Any
 
 from jaxfeed import fields
 from jaxfeed.conversion.formats.base import BadRow, Context
-from jaxfeed.conversion.formats.csv_numbers import COMMA, INTEGER, POINT, Evidence, notations_of
+from jaxfeed.conversion.formats.csv_numbers import (
+    COMMA,
+    INTEGER,
+    POINT,
+    WITH_THOUSANDS_POINTS,
+    Evidence,
+    notations_of,
+)
 from jaxfeed.conversion.formats.json_parsing import parse_json
 from jaxfeed.conversion.widening import NULL
 from jaxfeed.storage.arrow_column import ArrowColumn
@@ -131,6 +138,8 @@ class _Declared(Reader):
         return cell
 
     def _number(self, cell: str) -> Any:
+        if self.decimal == "," and WITH_THOUSANDS_POINTS.fullmatch(cell):
+            cell = cell.replace(".", "")
         with contextlib.suppress(ValueError):
             return int(cell)
         with contextlib.suppress(ValueError):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -57,10 +58,11 @@ def check_not_a_wrapper(value: dict[str, Any]) -> None:
             f'records, pass format_options={{"key": "{keys[0]}"}}. {_AS_ONE_RECORD}'
         )
     if keys:
+        choices = " or ".join(f"format_options={json.dumps({'key': key})}" for key in keys[:4])
         raise ValueError(
             f"the file is one object, with lists of objects under {checks.listing(keys)}. A "
-            f'conversion reads one of them, as with format_options={{"key": "{keys[0]}"}}; if '
-            f"they are splits, convert each with its own key and split. {_AS_ONE_RECORD}"
+            f"conversion reads one of them, with {choices}. If they are splits, convert each with "
+            f'its own key and split, such as split="{keys[-1]}". {_AS_ONE_RECORD}'
         )
 
 

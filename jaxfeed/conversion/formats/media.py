@@ -46,7 +46,7 @@ def pieces(
     if not classes:
         return [_Media(some, (name, {})) for some in file_lists(files, context)]
     names, known = sorted({*classes.values(), *context.classes}), context.known_classes()
-    if set(known) & set(names):
+    if set(known) & set(names) or "label" in context.stored:
         names = known + sorted(set(names) - set(known))
     label = fields.Label(names)
     ids = {class_name: ClassId(number, label) for number, class_name in enumerate(names)}

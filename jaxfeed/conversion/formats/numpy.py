@@ -173,6 +173,10 @@ def _npy(files: Sequence[File], options: Options, context: Context) -> Sequence[
         if array.seekable and array.offset + array.shape[0] * array.row_bytes > file.size:
             raise InputError(f"{file.url} is cut short: it is too small for shape {array.shape}.")
         parts.setdefault(options.get("field", stem), []).append(array)
+    plain = {context.field_name(name): arrays for name, arrays in parts.items()}
+    is_known = any(name in context.stored or name in context.declared for name in parts)
+    if len(plain) == len(parts) and not is_known:
+        parts = plain
     if len(parts) == 1:
         parts = {options.get("field", "data"): next(iter(parts.values()))}
     if (

@@ -137,7 +137,8 @@ def _cut(group: _Part, count: int) -> Iterator[_Part]:
 def _pieces(files: Sequence[File], options: Options, context: Context) -> Sequence[Piece]:
     import pyarrow.parquet as pq
 
-    from jaxfeed.conversion.formats.arrow_columns import RangeIndex, warn_of_periods
+    from jaxfeed.conversion.formats.arrow_columns import RangeIndex
+    from jaxfeed.conversion.formats.periods import warn_of_periods
 
     found: list[tuple[File, Feature, RangeIndex | None, list[_Part]]] = []
     for file in files:

@@ -123,14 +123,16 @@ class _Neighbours:
 class _Samples(FilePiece):
     parse = staticmethod(_record)
 
-    def __init__(self, file: File, gather: bool) -> None:
+    def __init__(self, file: File, gather: bool, only_in: str) -> None:
         super().__init__(file)
-        self._gather = gather
+        self._gather, self._only_in = gather, only_in
 
     def read(self, report: Report) -> Iterator[Item]:
         gather = self._gather or (archives.is_local(self.file) and _lies_apart(self.file))
         members = self._gathered(report) if gather else self._in_order(report)
         for number, (key, group) in enumerate(itertools.groupby(members, lambda each: each[0])):
+            if self._only_in and f"/{self._only_in}/" not in f"/{key}":
+                continue
             sample = [(field, data) for _, field, data in group]
             yield number, (key, sample), sum(len(data) for _, data in sample)
 
@@ -180,13 +182,15 @@ class _Samples(FilePiece):
 
 def _pieces(files: Sequence[File], options: Options, context: Context) -> Sequence[Piece]:
     gather = checks.flag("gather", options.get("gather", False))
-    return [_Samples(file, gather) for file in files]
+    if not isinstance(folder := options.get("folder", ""), str):
+        raise InputError(f'folder must be a name in the tar, such as "train", not {folder!r}.')
+    return [_Samples(file, gather, folder.strip("/")) for file in files]
 
 
 WEBDATASET = Format(
     "webdataset",
     archives.TAR_SUFFIXES,
-    ("gather",),
+    ("gather", "folder"),
     _pieces,
     lambda head: head[257:262] == b"ustar",
 )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import xxhash
@@ -20,7 +21,17 @@ from jaxfeed.support import checks
 
 _log = logging.getLogger("jaxfeed")
 
-_NOTE = np.dtype([("url", "<u8"), ("size", "<u8"), ("stamp", "<u8"), ("sample", "<u8")])
+
+class _Note(NamedTuple):
+    """What is stored of one file. All but its size are hashes."""
+
+    url: int
+    size: int
+    stamp: int
+    sample: int
+
+
+_NOTE = np.dtype([(name, "<u8") for name in _Note._fields])
 _NO_SAMPLE = 0
 _MOST_SAMPLED_FILES = 1024
 _SAMPLED_BYTES = 32 << 10  # at each end of a file
@@ -83,17 +94,36 @@ def _held(store: Store, version: Version, files: list[File], are_one: bool) -> l
         data = store.read(inputs_name(version.run))
     except FileNotFoundError:
         return []
-    notes = np.frombuffer(data, _NOTE, len(data) // _NOTE.itemsize).tolist()
-    by_url = {url: rest for url, *rest in notes}
-    known = [(file, note) for file in files if (note := by_url.get(_hash(file.url)))]
-    held = [file for file, note in known if _still_holds(file, *note)]
-    return [] if are_one and len(held) < len(known) else held
+    notes = list(map(_Note._make, np.frombuffer(data, _NOTE, len(data) // _NOTE.itemsize).tolist()))
+    by_url = {note.url: note for note in notes}
+    known = {file: note for file in files if (note := by_url.get(_hash(file.url)))}
+    held = [file for file, note in known.items() if _still_holds(file, note)]
+    if are_one and len(held) < len(known):
+        return []
+    if not held and (alike := _alike(files, known, notes)):
+        _log.warning(
+            f"Version {version.number} of {store.root} may hold rows of "
+            f"{checks.listing([file.url for file in alike], 3)} already, since it was made from "
+            "files of the same name or content. If so, this append stores them twice."
+        )
+    return held
 
 
-def _still_holds(file: File, size: int, stamp: int, sample: int) -> bool:
-    if sample == _NO_SAMPLE:
-        return (file.size, _hash(file.stamp)) == (size, stamp)
-    return file.size >= size and _sample(file, size) == sample
+def _still_holds(file: File, note: _Note) -> bool:
+    if note.sample == _NO_SAMPLE:
+        return (file.size, _hash(file.stamp)) == (note.size, note.stamp)
+    return file.size >= note.size and _sample(file, note.size) == note.sample
+
+
+def _alike(files: list[File], known: dict[File, _Note], notes: list[_Note]) -> list[File]:
+    """Files that have changed in a way that no sample tells, and copies under other names."""
+    changed = [f for f, note in known.items() if note.sample == _NO_SAMPLE and f.size >= note.size]
+    samples = {(note.size, note.sample) for note in notes if note.sample != _NO_SAMPLE}
+    sizes = {size for size, _ in samples}
+    same_size = [file for file in files if file.size in sizes][:_MOST_SAMPLED_FILES]
+    return changed + [
+        file for file in same_size if (file.size, _sample(file, file.size)) in samples
+    ]
 
 
 def _sample(file: File, size: int) -> int:

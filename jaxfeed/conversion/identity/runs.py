@@ -15,6 +15,7 @@ from jaxfeed.conversion.formats.base import Input, read_errors
 from jaxfeed.conversion.formats.files import File
 from jaxfeed.conversion.identity import code
 from jaxfeed.conversion.identity.first_walk import Doubt, FirstWalk
+from jaxfeed.storage.columns import to_json
 from jaxfeed.support.hashing import digest
 
 _UNKNOWN = "?"
@@ -26,12 +27,14 @@ _FIRST_OPTIONS = frozenset(
 )
 _TRANSFORM_PARTS = ("transform", "transform_version", "libraries")
 _PARTS_BESIDE_ROWS = frozenset(
-    "inputs in_place layout libraries format compression on_error shard_size shard_records".split()
+    "inputs in_place layout card libraries format compression on_error shard_size "
+    "shard_records".split()
 )
 _IN_WORDS = {
     "inputs": "the input files or their content",
     "in_place": "the files that the input names or reads in place",
     "layout": "the classes or partitions that the folders give",
+    "card": "the features that the card declares",
     "libraries": "the Python version or a library that the transform uses",
     "transform": "the transform or a value that it refers to",
 }
@@ -122,6 +125,8 @@ class Identity:
             )[:16]
         if source.classes or source.partitions:
             parts["layout"] = _hash([source.classes, source.partitions])
+        if source.has_types_of_card:
+            parts["card"] = digest(to_json(source.types))[:16]
         return cls(parts | recipe.parts, recipe, source, joined)
 
     @property

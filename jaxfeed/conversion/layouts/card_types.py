@@ -1,4 +1,4 @@
-"""The features that a hub card declares for CSV and JSON files, which have no schema."""
+"""The features that a hub card declares for files that do not say them themselves."""
 
 from __future__ import annotations
 
@@ -11,9 +11,10 @@ from jaxfeed.conversion.formats.base import Context, Input, Piece
 from jaxfeed.conversion.layouts import tables
 from jaxfeed.conversion.layouts.base import Folder
 from jaxfeed.storage.columns import Column, Columns
+from jaxfeed.storage.labels import ClassId
 
 _WITHOUT_TYPES = ("csv", "tsv")
-_WITHOUT_LABELS = (*_WITHOUT_TYPES, "json", "jsonl")
+_WITHOUT_LABELS = (*_WITHOUT_TYPES, "json", "jsonl", "parquet")
 
 
 def declared_in(dataset_info: Any, subset: str) -> Columns:
@@ -48,15 +49,16 @@ def with_types(source: Input, columns: Columns, folder: Folder) -> Input:
     """The input with those of these columns that its first row has. `schema` still overrules."""
     if not columns or source.format not in _WITHOUT_LABELS:
         return source
-    present = tables.columns_of(folder, source.files[0])
+    row = tables.first_row(folder, source.files[0])
     types = {
         name: column
         for name, column in columns.items()
-        if name in present
+        if name in row
+        and not isinstance(row[name], ClassId)  # the file says so itself
         and (source.format in _WITHOUT_TYPES or isinstance(column.type, fields.Label))
     }
 
     def pieces(context: Context) -> Sequence[Piece]:
         return source.pieces(context._replace(declared=types | context.declared))
 
-    return dataclasses.replace(source, pieces=pieces, types=types)
+    return dataclasses.replace(source, pieces=pieces, types=types, has_types_of_card=bool(types))

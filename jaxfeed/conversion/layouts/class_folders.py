@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from jaxfeed.conversion.formats import detection, media, metadata
 from jaxfeed.conversion.formats.base import Input
@@ -21,6 +21,8 @@ from jaxfeed.conversion.layouts.base import (
 )
 from jaxfeed.conversion.layouts.media_splits import Paths, is_container, splits_of
 from jaxfeed.support import checks
+
+WITHOUT_CLASSES = "media files"
 
 _NUMBERED_PART = re.compile(r"(images|imgs|audio|part|shard|batch|chunk|fold)[-_ ]?\d+", re.I)
 _TARGETS = re.compile(r"masks?|labels?|annotations?|segmentation\w*|gt|ground_?truth", re.I)
@@ -51,8 +53,14 @@ def _read(folder: Folder) -> Reading | None:
         split: _input(folder, kind, [n for n in groups[split] if n not in left_out], labels)
         for split, labels in classes.items()
     }
-    name = "class folders" if any(classes.values()) else "media files"
-    return Reading(name, with_shared_classes(splits), folder.by_url(left_out))
+    name = "class folders" if any(classes.values()) else WITHOUT_CLASSES
+    warnings = [
+        f"In {folder.root}, {label!r} is read as a class. If it is a split, say which files are "
+        "which with the argument splits."
+        for label in (splits[None].classes if None in splits and not folder.is_one_split else ())
+        if label.lower() in ("val", "dev")
+    ]
+    return Reading(name, with_shared_classes(splits), folder.by_url(left_out), warnings)
 
 
 def _come_along(kind: str, names: list[str], media_names: list[str], has_classes: bool) -> bool:
@@ -84,11 +92,11 @@ def _classes(
     for paths in groups.values():
         if len(found := _first_folders(_below_wrappers(paths, set(), False))) > 1:
             known |= found
-    classes = {}
-    for split, paths in groups.items():
-        paths = _below_wrappers(paths, known, split is not None or folder.is_one_split)
-        classes[split] = _labels(folder, split, paths, left_out)
-    return classes
+    below = {
+        split: _below_wrappers(paths, known, split is not None or folder.is_one_split)
+        for split, paths in groups.items()
+    }
+    return {split: _labels(folder, below, split, left_out) for split in groups}
 
 
 def _first_folders(paths: Paths) -> set[str]:
@@ -111,8 +119,9 @@ def _below_wrappers(paths: Paths, known: set[str], may_be_one_class: bool) -> Pa
 
 
 def _labels(
-    folder: Folder, split: str | None, paths: Paths, left_out: dict[str, str]
+    folder: Folder, groups: dict[str | None, Paths], split: str | None, left_out: dict[str, str]
 ) -> dict[str, str]:
+    paths = groups[split]
     classes = _first_folders(paths)
     if not classes or all(map(_NUMBERED_PART.fullmatch, classes)):
         return {}
@@ -120,22 +129,32 @@ def _labels(
     loose = [name for name in paths if name not in labels]
     targets = sorted(filter(_TARGETS.fullmatch, classes))
     if targets and any(map(is_container, classes)):
-        inputs = [name for name, label in labels.items() if is_container(label)]
         raise Unfit(
             f"In {folder.root}, {targets[0]!r} looks like the targets of the other files, not "
             'like a class. Pair them in a metadata.csv with the columns "file_name" and '
             '"mask_file_name", or read only the inputs, as in '
-            f"{splits_for({split or 'train': inputs}, paths)}."
+            f"{_only_in(folder, groups, is_container)}."
         )
     if loose and (len(loose) >= len(labels) or not kinds.are_illustrations(loose)):
         raise Unfit(
             f"In {folder.root}, {checks.listing(loose, 3)} lie beside class folders such as "
             f"{min(classes)!r}, and so have no class. Read only the classes, as in "
-            f"{splits_for({split or 'train': list(labels)}, folder.files)}, or read all "
+            f"{_only_in(folder, groups, bool)}, or read all "
             f'files without labels through the glob "{folder.root}/**".'
         )
     left_out |= dict.fromkeys(loose, "in no class folder")
     return labels
+
+
+def _only_in(
+    folder: Folder, groups: dict[str | None, Paths], is_wanted: Callable[[str], bool]
+) -> str:
+    """Advice to read only some folders of each split, and all of a split that has no such one."""
+    chosen = {}
+    for split, paths in groups.items():
+        wanted = [name for name, path in paths.items() if path and is_wanted(path[0])]
+        chosen[split or "train"] = wanted or list(paths)
+    return splits_for(chosen, folder.files)
 
 
 def _input(folder: Folder, kind: str, names: Sequence[str], labels: dict[str, str]) -> Input:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from jaxfeed.conversion.formats.base import read_errors
 from jaxfeed.conversion.layouts import kinds, split_names
 from jaxfeed.conversion.layouts.advice import splits_option
 from jaxfeed.conversion.layouts.base import Folder
 from jaxfeed.errors import InputError
+
+_COMPARED_BYTES = 64 << 10
 
 
 def refuse_nested_copy(folder: Folder) -> None:
@@ -24,13 +27,29 @@ def refuse_nested_copy(folder: Folder) -> None:
     for top, twins in inside.items():
         if any(twin not in sizes or twin in twins for twin in twins.values()):
             continue
-        files, beside = sizes.get(top, {}), sizes.get(top[:-1], {})
-        has_same_files = len(files) > 1 and files.items() <= beside.items()
-        has_same_folders = not files and len(twins) > 1
-        if (has_same_files or has_same_folders) and not split_names.is_split(top[-1]):
+        if top in sizes:
+            is_copy = _has_same_files(folder, top, sizes[top], sizes[top[:-1]])
+        else:
+            is_copy = len(twins) > 1
+        # "test/cat" beside "cat" is a split, but "train/train/cat" beside "train/cat" is not.
+        repeats_parent = len(top) > 1 and top[-1].lower() == top[-2].lower()
+        if is_copy and (repeats_parent or not split_names.is_split(top[-1])):
             name = "/".join(top)
             raise InputError(
                 f"In {folder.root}, {name!r} repeats the names that lie beside it, so it may be a "
-                f"copy of them. Give {folder.root}/{name} as the input to read only that, or say "
-                f"which files are which, as in {splits_option({'train': '**'})} to read all."
+                f"copy of them. If it is, move it away, or give {folder.root}/{name} as the input "
+                f"to read only that. If not, say which files are which: "
+                f"{splits_option({'train': '**'})} reads all as one split."
             )
+
+
+def _has_same_files(
+    folder: Folder, inner: tuple[str, ...], sizes: dict[str, int], beside: dict[str, int]
+) -> bool:
+    if not sizes.items() <= beside.items() or len(sizes) == 1 < len(beside):
+        return False
+    # Arrays and uncompressed media of one shape all have one size.
+    name = max(sizes, key=sizes.__getitem__)
+    one, other = (folder.files["/".join([*path, name])] for path in (inner, inner[:-1]))
+    with read_errors(one.url):
+        return one.head(_COMPARED_BYTES) == other.head(_COMPARED_BYTES)

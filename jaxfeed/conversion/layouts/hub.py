@@ -10,7 +10,7 @@ import yaml
 
 from jaxfeed.conversion.formats.base import read_errors
 from jaxfeed.conversion.formats.files import File
-from jaxfeed.conversion.layouts import card_types, patterns, split_names, tables
+from jaxfeed.conversion.layouts import card_types, kinds, patterns, split_names, tables
 from jaxfeed.conversion.layouts.base import Folder, Layout, Reading, Splits
 from jaxfeed.errors import InputError
 from jaxfeed.support import checks
@@ -33,7 +33,7 @@ def _by_card(folder: Folder) -> Reading | None:
     card = folder.files["README.md"]
     subsets, dataset_info = _read_card(card)
     if not subsets:
-        return None
+        return _by_features(folder, dataset_info)
     present = {name: found for name, each in subsets.items() if (found := _splits(folder, each))}
     options = dict(folder.options)
     if not present and "subset" not in options:
@@ -74,23 +74,34 @@ def _by_card(folder: Folder) -> Reading | None:
     return dataclasses.replace(reading, splits=typed(reading.splits))
 
 
+def _by_features(folder: Folder, dataset_info: Any) -> Reading | None:
+    """For a card that declares features, and leaves the splits to the names of the files."""
+    types = card_types.declared_in(dataset_info, "default")
+    if not types or len(folder.files) == 1:
+        return None
+    reading = folder.read(folder.part(name for name in folder.files if name != "README.md"))
+    splits = {s: card_types.with_types(each, types, folder) for s, each in reading.splits.items()}
+    left_out = reading.left_out | folder.by_url({"README.md": kinds.PAPERWORK})
+    return dataclasses.replace(reading, splits=splits, left_out=left_out)
+
+
 def _read_card(card: File) -> tuple[dict[str, dict[str, Any]], Any]:
     """Its subsets by name, and its `dataset_info`."""
     with read_errors(card.url):
         text = card.head(_MOST_CARD_BYTES).decode("utf-8-sig", "replace")
     found = _FRONT_MATTER.match("\n".join(text.splitlines()))
-    if not found or not re.search(r"^configs:", found[1], re.MULTILINE):
+    if not found or not re.search(r"^(configs|dataset_info):", found[1], re.MULTILINE):
         return {}, None
     try:
         # Every value stays text, so that the subset of the language "no" is not False.
         stated = yaml.load(found[1], yaml.BaseLoader)
         subsets = {
             str(config.get("config_name", "default")): config
-            for config in stated["configs"]
+            for config in stated.get("configs", ())
             if isinstance(config, dict)  # old cards list only names
         }
         return subsets, stated.get("dataset_info")
-    except (yaml.YAMLError, TypeError, RecursionError) as error:
+    except (yaml.YAMLError, TypeError, AttributeError, RecursionError) as error:
         raise _damaged(card.url, " ".join(str(error).split())) from error
 
 

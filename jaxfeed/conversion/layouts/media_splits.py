@@ -17,7 +17,7 @@ _CONTAINER = re.compile(
     re.IGNORECASE,
 )
 # Words for splits that are also things or verdicts: CIFAR-100 has a class "train".
-_ALSO_CLASSES = ("train", "training", "valid", "dev")
+_ALSO_CLASSES = ("train", "training", "valid", "dev", "val")
 
 Paths = dict[str, tuple[str, ...]]  # for each file, the folders above it that may be classes
 
@@ -46,9 +46,12 @@ def splits_of(
         groups.setdefault(split_of[path[depth]], {})[name] = path[shared:depth] + below
     named = {str(split): list(some) for split, some in groups.items()}
     if outside and not kinds.are_illustrations(outside):
+        remedy = f"{splits_for(named, outside)}, which leaves those out"
+        if "train" not in map(split_names.meaning, named):
+            remedy = splits_for({"train": outside} | named)
         raise Unfit(
             f"In {folder.root}, {checks.listing(outside, 3)} lie outside the folders of the "
-            f"splits. Say which files are which, as in {splits_for(named, outside)}."
+            f"splits. Say which files are which, as in {remedy}."
         )
     inner = {part for path in inside.values() for part in path[depth + 1 : depth + 2]}
     if len(above) > 1 and sum(not is_container(part) for part in inner) > 1:

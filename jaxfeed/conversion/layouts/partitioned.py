@@ -7,7 +7,7 @@ import functools
 import itertools
 import re
 import urllib.parse
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,9 @@ from jaxfeed import fields
 from jaxfeed.conversion.formats import detection
 from jaxfeed.conversion.formats.base import Context, FilePiece, Input, Item, Piece, Report, Table
 from jaxfeed.conversion.layouts import split_names, tables
-from jaxfeed.conversion.layouts.advice import splits_for
+from jaxfeed.conversion.layouts.advice import splits_for, splits_option
 from jaxfeed.conversion.layouts.base import Folder, Layout, Reading, Splits, Unfit
+from jaxfeed.support import checks
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
@@ -51,11 +52,10 @@ def splits_of(root: str, names: list[str]) -> split_names.Groups:
     """By a column such as split=train, or else by what is not a partition in the names."""
     values = [folder_values(name) for name in names]
     for key in values[0]:
-        found = {each.get(key) for each in values}
-        if None not in found and _are_splits(key, set(map(str, found))):
-            groups: split_names.Groups = {}
-            for name, each in zip(names, values, strict=True):
-                groups.setdefault(each[key], []).append(name)
+        groups: split_names.Groups = {}
+        for name, each in zip(names, values, strict=True):
+            groups.setdefault(each.get(key), []).append(name)
+        if None not in groups and _are_splits(root, key, groups):
             return groups
     plain: dict[str, list[str]] = {}
     for name in names:
@@ -68,12 +68,20 @@ def splits_of(root: str, names: list[str]) -> split_names.Groups:
     return {split: [n for n in names if split_of[n] == split] for split in by_plain_name}
 
 
-def _are_splits(key: str, values: set[str]) -> bool:
+def _are_splits(root: str, key: str, groups: split_names.Groups) -> bool:
     """Not team=dev beside team=test, nor vehicle=train beside vehicle=bus."""
-    meanings = {split_names.meaning(value) for value in values if split_names.is_split(value)}
+    by_value = {str(value): names for value, names in groups.items()}
+    meanings = {split_names.meaning(value) for value in by_value if split_names.is_split(value)}
     if _WORDS_FOR_SPLIT.intersection(split_names.words(key)):
         return len(meanings) > 1 or (bool(meanings) and key.lower() == "split")
-    return len(meanings) > 1 and "train" in meanings
+    if len(meanings) < 2 or "train" not in meanings:
+        return False
+    if all(split_names.is_split(value) or split_names.is_other_split(value) for value in by_value):
+        return True
+    raise Unfit(
+        f'In {root}, the values {checks.listing(by_value, 5)} of the column "{key}" may be splits. '
+        f"If they are, pass {splits_for(by_value)}. If not, pass {splits_option({'train': '**'})}."
+    )
 
 
 def with_columns(folder: Folder, groups: split_names.Groups) -> Splits:
@@ -82,13 +90,16 @@ def with_columns(folder: Folder, groups: split_names.Groups) -> Splits:
     first = next(iter(values))
     for name, found in values.items():
         if found.keys() != values[first].keys() and not folder.is_one_split:
-            alike = [
-                n for n in values if values[n].keys() == max(found, values[first], key=len).keys()
-            ]
+            columns = max(found, values[first], key=len).keys()
+            alike = {
+                split or "train": kept
+                for split, some in groups.items()
+                if (kept := [each for each in some if values[each].keys() == columns])
+            }
             raise Unfit(
                 f"In {folder.root}, {first!r} and {name!r} are not partitioned by the same "
                 "columns, so they are not one table. Say which files to read, as in "
-                f"{splits_for({'train': alike}, values)}."
+                f"{splits_for(alike, values)}."
             )
     # Files that the user joins outright get None for a column that their folders lack.
     keys = dict.fromkeys(key for found in values.values() for key in found)
@@ -134,19 +145,21 @@ def _pieces(
     ]
 
 
-def with_stored_partitions(pieces: Sequence[Piece], context: Context) -> Sequence[Piece]:
+def with_stored_partitions(
+    pieces: Sequence[Piece], context: Context, stored: Collection[str]
+) -> Sequence[Piece]:
     """In an append, also a folder at or above the input, such as day=2, gives a stored column."""
 
     def extended(piece: Piece) -> Piece:
         values = {
             key: _typed(key, value, _kind([value]), context)
             for key, value in folder_values(piece.name).items()
-            if key in context.stored
+            if key in stored
         }
         is_in_one_folder = isinstance(piece, FilePiece | _WithColumns)
         return _WithColumns(piece, values) if values and is_in_one_folder else piece
 
-    return list(map(extended, pieces)) if context.stored else pieces
+    return list(map(extended, pieces))
 
 
 def _typed(key: str, value: str | None, inferred: type, context: Context) -> Any:

@@ -30,6 +30,7 @@ _FILLERS = frozenset(
 )
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_A-Za-z]+")
 _COMPOUND = re.compile(rf"({'|'.join(_MEANINGS)})(set|data|dataset|(?<=test)[ab])")
+_SPLIT_SUFFIX = re.compile(rf"\.({'|'.join(_MEANINGS)}|test[ab])", re.IGNORECASE)
 _SUFFIXES = re.compile(r"(\.[A-Za-z]\w*(-\d+-of-\d+|[-_.]\d+)?)(\.(gz|gzip|bz2|xz|zstd?))?$")
 
 
@@ -47,7 +48,7 @@ def stem(name: str) -> str:
     """A file's name without its folder and suffixes. In "cooking.valid", the suffix is kept."""
     name = name.rpartition("/")[2]
     found = _SUFFIXES.search(name)
-    return name[: found.start()] if found and found[1][1:].lower() not in _MEANINGS else name
+    return name[: found.start()] if found and not _SPLIT_SUFFIX.fullmatch(found[1]) else name
 
 
 def split_word(name: str) -> str | None:
@@ -59,6 +60,12 @@ def split_word(name: str) -> str | None:
 def meaning(name: str) -> str | None:
     """The split that a name says: "validation" for "val_2020"."""
     return _MEANINGS.get(split_word(name) or "")
+
+
+def without_split(name: str) -> str:
+    """A name without its word for a split: "x" for "x_train"."""
+    rest = _WORD.sub(lambda word: "" if word[0].lower() in _MEANINGS else word[0], name)
+    return re.sub(r"([-_. ])[-_. ]", r"\1", rest).strip("-_. ") if rest not in (name, "") else name
 
 
 def qualifiers(name: str) -> tuple[str, ...]:
@@ -184,7 +191,7 @@ def _say_splits(groups: Groups, are_documents: bool) -> bool:
     """Whether names with a word for a split mean it, given that other names have none."""
     named = [name for split, some in groups.items() if split for name in some]
     if are_documents and "train" not in map(meaning, map(str, groups)):
-        if not any(split_word(stem(name)) or is_other_split(stem(name)) for name in named):
+        if all(split_word(name.rpartition("/")[0]) for name in named):
             return False  # a tree of texts with a folder "test" or "dev"
     if any(map(is_named_as_split, named)) or not _OTHER_SPLITS.isdisjoint(groups):
         return True
@@ -202,7 +209,7 @@ def check_all_named(root: str, groups: Groups, may_be_one: bool = False) -> None
         if "train" in map(meaning, named):
             remedy = f"{splits_for(named, groups[None])}, which leaves those out"
         else:
-            remedy = splits_for({"train": groups[None]} | named)
+            remedy, may_be_one = splits_for({"train": groups[None]} | named), True
         joining = f", or join all with {splits_option({'train': '**'})}" if may_be_one else ""
         raise Unfit(
             f"In {root}, names such as {examples} say splits, but not which one holds "
@@ -239,8 +246,10 @@ def _check_not_several(root: str, groups: Groups) -> None:
         if len(found) == 1 or found in others or in_parts or split in ("train", "training"):
             continue
         apart = {str(other): some for other, some in groups.items() if other != split}
+        shared = set.intersection(*map(set, found))
         for name in groups[split]:
-            apart.setdefault("_".join([str(split), *qualifiers(stem(name))]), []).append(name)
+            own = [word for word in qualifiers(stem(name)) if word not in shared]
+            apart.setdefault("_".join([str(split), *own]), []).append(name)
         raise Unfit(
             f"In {root}, {checks.listing(groups[split], 3)} may be one {split} split or several. "
             f"Say which files are which, as in {splits_for(apart)}."

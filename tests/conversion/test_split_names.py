@@ -1,0 +1,170 @@
+"""Names that only look like splits are none, and names that are splits are never joined."""
+
+import gzip
+import pathlib
+import re
+
+import numpy as np
+import pytest
+
+import jaxfeed as jf
+from jaxfeed.conversion.layouts import split_names
+from tests.conversion.advice import arguments_in
+from tests.conversion.trees import advice, content, converted, tarred, write
+
+
+@pytest.mark.parametrize(
+    ("records", "warning"),
+    [
+        ("team=dev/0.csv team=test/0.csv", ""),
+        ("env=dev/0.csv env=prod/0.csv env=test/0.csv", ""),
+        ("anna/0.png:anna bob/0.png:bob dev/0.png:dev val/0.png:val", "'val' is read as a class"),
+        ("repo/dev/a.txt repo/src/b.txt repo/test/test_b.txt", "may be a split"),
+        ("mytest.csv mytrain.csv", "'mytest.csv' may be a split"),
+        ("cat/0.png:cat cat/x/0.png:cat dog/0.png:dog", ""),
+    ],
+)
+def test_these_stay_one_split(tmp_path, caplog, records, warning):
+    assert converted(write(tmp_path, re.sub(r":\w+", "", records))) == {"train": records}
+    assert warning in caplog.text and bool(warning) == bool(caplog.text)
+
+
+@pytest.mark.parametrize(
+    "splits",
+    [
+        {"train": "fold=train/0.csv", "test": "fold=test/0.csv"},
+        {"train": "eng.train.txt", "test": "eng.testa.txt"},
+        {"train": "TRAIN.csv", "val": "Val.csv"},
+    ],
+)
+def test_these_are_splits(tmp_path, splits):
+    assert converted(write(tmp_path, " ".join(splits.values()))) == splits
+
+
+def test_a_suffix_such_as_testa_is_a_split(tmp_path):
+    write(tmp_path, "eng.train eng.testa")
+    assert converted(tmp_path, format="text") == {"train": "eng.train", "test": "eng.testa"}
+
+
+OTHER_COLUMNS = "y,z\n1,2\n"
+# The files, words of the refusal, and what its first piece of advice gives.
+REFUSED = [
+    (
+        "eng.train.txt eng.testa.txt eng.testb.txt",
+        "one test split or several",
+        {"train": "eng.train.txt", "test_a": "eng.testa.txt", "test_b": "eng.testb.txt"},
+    ),
+    (
+        "job=training/0.csv job=dev/0.csv job=sales/0.csv",
+        'column "job" may be splits',
+        {name: f"job={name}/0.csv" for name in ("training", "dev", "sales")},
+    ),
+    ("data.csv test.csv", "data.csv", {"train": "data.csv", "test": "test.csv"}),
+    (
+        "1.png 2.png test/0.png val/0.png",
+        "outside the folders",
+        {"train": "1.png 2.png", "test": "test/0.png", "val": "val/0.png"},
+    ),
+    (
+        dict.fromkeys(["train-0.csv", "train-1.csv", "test.csv"]) | {"train_y.csv": OTHER_COLUMNS},
+        "different columns",
+        {"train": "train-0.csv train-1.csv", "test": "test.csv"},
+    ),
+    (
+        "train.csv test.csv test.csv.gz",
+        "copies of each other",
+        {"train": "train.csv", "test": "test.csv test.csv"},
+    ),
+    (
+        "train/k=1/0.csv test/k=1/0.csv test/all.csv",
+        "not partitioned",
+        {"train": "train/k=1/0.csv", "test": "test/k=1/0.csv"},
+    ),
+    (
+        "train/a/0.png train/b/0.png test/a/0.png test/b/0.png test/1.png test/2.png",
+        "have no class",
+        {"train": "train/a/0.png:a train/b/0.png:b", "test": "test/a/0.png:a test/b/0.png:b"},
+    ),
+    (
+        "train/images/0.png train/masks/0.png test/images/0.png test/masks/0.png",
+        "not like a class",
+        {"train": "train/images/0.png", "test": "test/images/0.png"},
+    ),
+]
+
+
+@pytest.mark.parametrize(("files", "words", "result"), REFUSED, ids=lambda each: str(each)[:30])
+def test_advice_keeps_all_splits(tmp_path, files, words, result):
+    write(tmp_path, files)
+    if (packed := tmp_path / "test.csv.gz").exists():
+        packed.write_bytes(gzip.compress(content("test.csv")))
+    first, *others = advice(tmp_path, words)
+    assert converted(tmp_path, **first) == result
+    for joining in others:
+        assert len(converted(tmp_path, **joining)["train"].split()) == len(files.split())
+
+
+@pytest.mark.parametrize(
+    ("files", "outer", "copy"),
+    [
+        ("daisy/0.png rose/0.png", "flowers/", "flowers/flowers/"),
+        ("train/a/0.png train/b/0.png test/a/0.png", "", "xray/"),
+        ("a/0.png b/0.png", "train/", "train/train/"),
+        ("train.csv test.csv", "", "titanic/"),
+        ("rows.csv", "", "rows/"),
+    ],
+)
+def test_a_nested_copy_is_refused(tmp_path, files, outer, copy):
+    write(tmp_path / outer, files)
+    expected = converted(tmp_path)
+    write(tmp_path / copy, files)
+    with pytest.raises(jf.InputError, match="may be a copy") as caught:
+        converted(tmp_path)
+    assert converted(re.search(r"give (\S+) as the input", str(caught.value))[1]) == expected
+
+
+def test_a_tar_of_a_corpus_is_not_one_sample(tmp_path, caplog):
+    for name in ("ptb", "wikitext-103"):
+        splits = {split: f"data/{name}.{split}.txt" for split in ("train", "valid", "test")}
+        write(tmp_path, {"a.tar": tarred(" ".join(splits.values()))})
+        assert converted(tmp_path / "a.tar") == splits
+    write(tmp_path, {"b.tar": tarred("news.de.jsonl news.en.jsonl")})
+    assert converted(tmp_path / "b.tar") == {"train": "news.de.jsonl news.en.jsonl"}
+    names = "ptb.train.txt ptb.test.txt ptb.char.train.txt ptb.char.test.txt"
+    converted(write(tmp_path, {"c.tar": tarred(names)}) / "c.tar")
+    assert "'ptb/char' each have all splits" in caplog.text
+
+
+@pytest.mark.parametrize("tars", [["train test"], ["train", "test"]])
+def test_split_folders_in_a_webdataset_are_not_joined(tmp_path, store, tars):
+    for number, splits in enumerate(tars):
+        members = {
+            f"{s}/{n}.{e}": "1" for s in splits.split() for n in "01" for e in ("txt", "cls")
+        }
+        write(tmp_path, {f"shard-{number}.tar": tarred(members)})
+    with pytest.raises(jf.InputError, match="named as different splits") as caught:
+        store(tmp_path)
+    test, as_test, train, as_train, joining = arguments_in(str(caught.value))
+    for split, options in {"test": test | as_test, "train": train | as_train}.items():
+        assert options["split"] == split
+        assert [row["__key__"] for row in store(tmp_path, **options)] == [
+            f"{split}/0",
+            f"{split}/1",
+        ]
+    assert len(store(tmp_path, **joining)) == 4
+
+
+def test_arrays_have_the_same_fields_in_all_splits(tmp_path, store):
+    (tmp_path / "in").mkdir()
+    for name in ("x_train", "train_labels", "x_test", "test_labels"):
+        np.save(tmp_path / f"in/{name}.npy", np.arange(2))
+    for split in ("train", "test"):
+        assert set(store(tmp_path / "in", split=split).schema) == {"x", "labels"}
+    assert set(store(tmp_path / "in/*train*").schema) == {"x_train", "train_labels"}
+
+
+def test_the_manual_names_every_word_for_a_split():
+    manual = (pathlib.Path(__file__).parents[2] / "docs/converting.md").read_text()
+    section = manual.partition("### Names of splits")[2].partition("\n#")[0]
+    words = {*split_names._MEANINGS, *split_names._OTHER_SPLITS}
+    assert words <= set(re.findall("[a-z]+", section))
