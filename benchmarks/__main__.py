@@ -10,6 +10,7 @@ SECTIONS = {
     "rows": "loaders",
     "tokens": "loaders",
     "jpeg": "loaders",
+    "imagenet": "tf_data",
     "flac": "loaders",
     "converting": "converting",
     "tables": "converting",
