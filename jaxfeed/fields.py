@@ -15,7 +15,7 @@ import numpy as np
 from jaxfeed.errors import InputError
 from jaxfeed.support import checks
 
-__all__ = ["Array", "Audio", "Bytes", "Field", "Image", "Json", "Label", "Text"]
+__all__ = ["Array", "Audio", "Bytes", "Field", "Frames", "Image", "Json", "Label", "Text"]
 
 
 class Field:
@@ -133,6 +133,21 @@ class Image(Field):
 @dataclass(frozen=True)
 class Audio(Field):
     """An audio file, stored as it is and read as float32 `(frames, channels)`, with its rate."""
+
+
+@dataclass(frozen=True)
+class Frames(Field):
+    """A sequence of image files of one size, such as the camera of an episode.
+
+    They are stored as they are and read as uint8 `(T, H, W, C)`. A window over them reads and
+    decodes only its own. Conversion takes a list of what `Image` takes, or an array of frames.
+
+    Example:
+        >>> clip = np.zeros((5, 8, 8, 3), "uint8")
+        >>> clips = jf.convert([{"clip": clip}], "data/clips", schema={"clip": jf.fields.Frames()})
+        >>> clips[0]["clip"].shape
+        (5, 8, 8, 3)
+    """
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,8 @@ class WebServer:
     def __init__(self, folder, delay=0.0):
         self.folder, self.delay = folder, delay
         self.faults = collections.deque()
-        self.requests = self.bytes = 0
+        self.requests = self.bytes = 0  # of shards
+        self.index_requests = self.index_bytes = 0
         self._connections = set()
 
     def __enter__(self):
@@ -85,6 +86,9 @@ class _Connection(asyncio.Protocol):
             body = os.pread(file.fileno(), end - start, start) if method == "GET" else b""
         server.requests += is_shard
         server.bytes += is_shard * len(body)
+        if path.endswith(".index"):
+            server.index_requests += 1
+            server.index_bytes += len(body)
         headers = f'Content-Length: {end - start}\r\nETag: "{stat.st_mtime_ns}"'
         headers += f"\r\nContent-Range: bytes {start}-{end - 1}/{stat.st_size}" * bool(asked)
         body = bytes(byte ^ 1 for byte in body) if fault == "flip" else body

@@ -5,13 +5,13 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
+from jaxfeed import fields
 from jaxfeed.cli import common
 from jaxfeed.datasets.dataset import Dataset, node_of
 from jaxfeed.datasets.sources.stored import Stored
 from jaxfeed.errors import InputError
 from jaxfeed.sampling.usage import usage
-from jaxfeed.storage.codec import Codec
-from jaxfeed.storage.columns import Columns
+from jaxfeed.storage.columns import Columns, leaves
 from jaxfeed.support import checks
 
 
@@ -62,8 +62,9 @@ def _facts(data: Dataset) -> dict[str, Any]:
             "compression": stored.segments[-1].compression,
             "tokenizer": stored.tokenizer and stored.tokenizer["name"],
         }
-        for number, slot in enumerate(Codec(stored.columns).measured):
-            totals[slot.path[0]] = sum(segment.totals[number] for segment in stored.segments)
+        for path, column in leaves(stored.columns):
+            if not isinstance(column.type, fields.Json):
+                totals["/".join(path)] = stored.total(path)
     rows = _fields(node.spec.columns or {}, "")
     return facts | {"fields": [row | {"total_length": totals.get(row["field"])} for row in rows]}
 

@@ -24,7 +24,7 @@ from jaxfeed.errors import CorruptDataError, InputError, StorageError
 from jaxfeed.storage import compression, framing, manifest
 from jaxfeed.storage.codec import Codec
 from jaxfeed.storage.columns import Column, Columns, leaves, to_json
-from jaxfeed.storage.index import IndexWriter, file_checksum
+from jaxfeed.storage.index_writer import IndexWriter
 from jaxfeed.storage.manifest import Segment, Shard, Version
 from jaxfeed.storage.records import RecordReader, checksums_of, open_shards, split
 from jaxfeed.storage.remote.cache import Cache
@@ -88,17 +88,20 @@ def commit(
     rewrites = [item for item in plan if isinstance(item, _Rewrite)]
     rewritten = iter(runner.map(_rewrite, rewrites, sum(item.shard.size for item in rewrites)))
     shards = [next(rewritten) if isinstance(item, _Rewrite) else item for item in plan]
-    refuse_repeat(converter, shards, kept, len(Codec(columns).measured))
+    refuse_repeat(converter, shards, kept)
     segments.append(_index(converter, shards, columns, sum(s.records for s in segments)))
 
     content = [sum(half) % 2**64 for half in zip(*(s.content for s in segments), strict=True)]
-    fingerprint = digest(to_json(columns, identity=True), sum(s.records for s in segments), content)
+    records = sum(segment.records for segment in segments)
+    fingerprint = digest(to_json(columns, identity=True), records, content)
     tokenizer = converter.encoder.tokenizer
     record = tokenizer.record if tokenizer else earlier.tokenizer if earlier else None
     _report_skipped(converter, [row for each in receipts for r in each for row in r.skipped])
     warn_of_counts([receipt.counts for each in receipts for receipt in each], run.root)
     _check_whole(converter, shards)
-    version = Version(run.base + 1, fingerprint, columns, segments, record, run.name, run.identity)
+    version = Version(
+        run.base + 1, fingerprint, columns, segments, record, run.name, run.identity, records
+    )
     manifest.write(run.store, [*kept, version])
     run.clean_up()
 
@@ -202,21 +205,17 @@ def _rewrite(converter: Converter, job: _Rewrite) -> Shard:
 def _index(converter: Converter, shards: list[Shard], columns: Columns, before: int) -> Segment:
     run, codec, store = converter.run, Codec(columns), converter.run.store
     name, path = f"{run.name}-{secrets.token_hex(4)}.index", store.scratch(f"{FOLDER}/index")
-    sectors = codec.packable and not converter.encoder.zstd
     try:
         with storage_errors(f"write the index {run.root}/{name}"), open(path, "w+b") as file:
-            writer = IndexWriter(
-                file, name, sum(s.records for s in shards), len(codec.measured), before, sectors
-            )
+            writer = IndexWriter(file, name, codec, shards, before)
             for shard in shards:
                 writer.add(run.summary(shard))
-            checksum = file_checksum(file)
+            segment = writer.finish(converter.encoder.zstd)
         store.publish(path, name)
     finally:
         with contextlib.suppress(OSError):
             os.unlink(path)
-    kind = "zstd" if converter.encoder.zstd else None
-    return Segment(name, checksum, sectors, kind, writer.totals, writer.content, shards)
+    return segment
 
 
 def _report_widening(before: Columns, after: Columns, where: str) -> None:

@@ -19,10 +19,9 @@ from jaxfeed.conversion.widening import DECLARED, EMPTY, NULL, SHAPELESS, STORED
 from jaxfeed.datasets.batches import each
 from jaxfeed.errors import InputError, is_accident
 from jaxfeed.storage import compression
-from jaxfeed.storage.arrow_column import ArrowColumn
 from jaxfeed.storage.codec import Codec, pick
 from jaxfeed.storage.columns import Column
-from jaxfeed.storage.writer import Encoded
+from jaxfeed.storage.encoded import Encoded
 
 
 class Chunk(NamedTuple):
@@ -201,13 +200,9 @@ class Encoder:
         codec = Codec(column.type)
         values = {path: pick(ready, path) for path in codec.slots}
         try:
-            records = codec.encode(values, count)
+            return Encoded.of(codec, values, count, self.zstd), column
         except InputError as error:
             raise Misfit(f"is too large: {str(error).rstrip('.')}") from None
-        lengths = np.zeros((count, len(codec.measured)), np.int64)
-        for number, slot in enumerate(codec.measured):
-            lengths[:, number] = _lengths(values[slot.path], audio=slot.array is None)
-        return Encoded.of(records, lengths, self.zstd), column
 
     def again(self, records: list[Any], compressed: bool, old: Column, new: Column) -> Encoded:
         """Records that were encoded under `old`, under the wider `new`."""
@@ -236,12 +231,6 @@ def _with_bare_lists(value: Any, column: Column) -> Any:
     if isinstance(value, dict) and isinstance(kind, dict):
         return {name: _with_bare_lists(item, kind[name]) for name, item in value.items()}
     return [] if has_bare_lists and value is not None and not len(value) else value
-
-
-def _lengths(values: Any, audio: bool) -> Any:
-    if isinstance(values, ArrowColumn):
-        return values.lengths()
-    return [0 if value is None else value.frames if audio else len(value) for value in values]
 
 
 def settled(column: Column) -> Column:

@@ -18,7 +18,7 @@ from jaxfeed.errors import CorruptDataError, InputError
 from jaxfeed.storage import columns as stored_columns
 from jaxfeed.storage import manifest
 from jaxfeed.storage.columns import Column
-from jaxfeed.storage.index import Summary
+from jaxfeed.storage.index_writer import Summary
 from jaxfeed.storage.manifest import Shard
 from jaxfeed.storage.stores import Store, open_store
 from jaxfeed.support.hashing import digest
@@ -132,7 +132,7 @@ class Run:
                 io.BytesIO(self.store.read(f"{FOLDER}/{shard.name}.npz")), allow_pickle=False
             ) as arrays:
                 return Summary(*arrays.values())
-        except (OSError, ValueError, zipfile.BadZipFile) as error:
+        except (OSError, ValueError, TypeError, zipfile.BadZipFile) as error:
             raise _damaged(self.store, f"{FOLDER}/{shard.name}.npz") from error
 
     def clean_up(self) -> None:
@@ -140,7 +140,12 @@ class Run:
         store = self.store
         versions = manifest.read(store)
         live = {version.run for version in versions}
-        needed = {name for version in versions for part in version.segments for name in part.files}
+        needed = {
+            name
+            for added in manifest.added_segments(versions)
+            for part in added
+            for name in part.files
+        }
         needed |= {name for run in live for name in (f"{run}-skipped.jsonl", inputs_name(run))}
         self._delete(
             store, {self.name, *self.replaces} if self.name in live else {self.name}, needed

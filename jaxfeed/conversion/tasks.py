@@ -15,7 +15,8 @@ from jaxfeed.conversion.formats.base import Item, Lines, Piece, Table, read_erro
 from jaxfeed.conversion.receipts import FOLDER, Receipt, Run, is_finished
 from jaxfeed.errors import InputError, RecordError
 from jaxfeed.storage.columns import Column
-from jaxfeed.storage.writer import Encoded, ShardWriter
+from jaxfeed.storage.encoded import Encoded
+from jaxfeed.storage.writer import ShardWriter
 from jaxfeed.support.arrays import let_glibc_reuse_large_blocks
 
 _CHUNK_BYTES = 1 << 20

@@ -13,7 +13,7 @@ import copy
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, Self, final
+from typing import Any, BinaryIO, Protocol, Self, final
 
 import numpy as np
 
@@ -95,7 +95,19 @@ class Source(Node):
         """The requested records."""
 
     def read_spans(self, request: Request) -> Batch | None:
-        """For each field of `request.spans`, the spans end to end, if they can be read alone."""
+        """For each field of `request.spans`, the spans end to end, if they can be read alone.
+
+        The batch is flat, and its keys are the names as given. A field's entries are in one array
+        if the columns give them all one shape, and otherwise in a list.
+        """
+        return None
+
+    def open_files(self, field: str, request: Request) -> list[BinaryIO] | None:
+        """The file that this field holds in each row, if it can be read in part.
+
+        Each is seekable, and fetches and checks only what is read of it. A C decoder swallows the
+        error of a read, so `close` raises it again: use each file in a `with` block.
+        """
         return None
 
     def lengths(self, field: str, records: Ints) -> Ints | None:

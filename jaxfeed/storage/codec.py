@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import struct
-from collections.abc import Container
+from collections.abc import Iterator
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from jaxfeed import fields
 from jaxfeed.errors import CorruptDataError, InputError
-from jaxfeed.storage import arrow_column, json_values
+from jaxfeed.storage import arrow_column, frames, json_values
 from jaxfeed.storage.arrow_column import ArrowColumn
 from jaxfeed.storage.columns import Column, Columns, Path, leaves
 from jaxfeed.support.arrays import starts_of
@@ -23,7 +23,7 @@ from jaxfeed.support.hashing import Ints
 Buffer = NDArray[np.uint8]
 
 MAX_RECORD_BYTES = 2**30
-_NULL = 0xFFFFFFFF
+NULL_SIZE = 0xFFFFFFFF
 
 
 class Slot(NamedTuple):
@@ -43,6 +43,19 @@ class Slot(NamedTuple):
         shape = self.array.shape if self.array and not self.column.nullable else ()
         return shape[:1] == (None,) and all(shape[1:])
 
+    @property
+    def is_sequence(self) -> bool:
+        """Whether it has a first axis, or is JSON, which may hold a list."""
+        if self.array is not None:
+            return bool(self.array.shape)
+        return isinstance(self.column.type, fields.Frames | fields.Json)
+
+    def stacked(self, data: Buffer, count: int) -> Any:
+        """The values of a field of fixed size, from their bytes end to end."""
+        assert self.array is not None
+        values = np.require(data.view(self.array.dtype), requirements="A")
+        return values.reshape(count, *self.array.shape)
+
     def bytes_below(self, axis: int) -> int:
         assert self.array is not None
         return math.prod(n or 0 for n in self.array.shape[axis:]) * self.array.dtype.itemsize
@@ -58,14 +71,20 @@ class Codec:
         self.fixed = [slot for slot in slots if slot.fixed]
         # Ragged arrays come first, so that their places follow from the lengths in the index.
         others = [slot for slot in slots if not slot.fixed]
-        self.varying = sorted(others, key=lambda slot: not (slot.ragged and _has_length(slot)))
+        self.varying = sorted(others, key=lambda slot: not (slot.ragged and len(slot.path) == 1))
         widths = [slot.bytes_below(0) for slot in self.fixed]
         self.offsets = dict(
             zip((slot.path for slot in self.fixed), accumulate([0, *widths]), strict=False)
         )
-        self._sizes_at = sum(widths)
-        self.header_bytes = self._sizes_at + 4 * len(self.varying)
+        self.sizes_at = sum(widths)
+        self.header_bytes = self.sizes_at + 4 * len(self.varying)
+        # The fields whose lengths an index may hold, and those of them that format 1 held.
         self.measured = [slot for slot in self.varying if _has_length(slot)]
+        self.measured_in_format_1 = [
+            slot
+            for slot in self.measured
+            if len(slot.path) == 1 and not isinstance(slot.column.type, fields.Json | fields.Frames)
+        ]
         self._nested = {s.path: Codec(t) for s in slots if isinstance(t := s.column.type, dict)}
 
     @property
@@ -75,7 +94,7 @@ class Codec:
             (
                 slot.path,
                 slot.fixed,
-                slot in self.measured,
+                slot.ragged and slot.column.shape != (None,),  # it then does not state its axes
                 self._nested[slot.path].layout
                 if slot.path in self._nested
                 else slot.array or slot.column.type,
@@ -88,8 +107,11 @@ class Codec:
         arrays = [slot.array for slot in self.slots.values() if slot.array and len(slot.path) == 1]
         return any(len(array.shape) == 1 and array.dtype.kind in "iu" for array in arrays)
 
-    def encode(self, values: dict[Path, Any], count: int) -> list[bytes]:
-        """`values` holds `count` values for each field, which must already fit its type."""
+    def encode(self, values: dict[Path, Any], count: int) -> tuple[list[bytes], Ints]:
+        """The records, and in each the size of each varying field.
+
+        `values` holds `count` values for each field, which must already fit its type.
+        """
         header = np.empty((count, self.header_bytes), np.uint8)
         for slot in self.fixed:
             assert slot.array is not None
@@ -100,21 +122,22 @@ class Codec:
                 target[:, 0] = stacked.reshape(-1).view(np.uint8).view(target.dtype)
         parts = [self._encode_each(slot, values[slot.path]) for slot in self.varying]
         sizes = np.array(list(map(_sizes, parts)), np.int64).reshape(len(parts), count).T
-        largest = self.header_bytes + int(np.maximum(sizes, 0).sum(axis=1).max(initial=0))
+        taken = np.maximum(sizes, 0)
+        largest = self.header_bytes + int(taken.sum(axis=1).max(initial=0))
         if largest > MAX_RECORD_BYTES:
             raise InputError(
                 f"a record of {largest:,} bytes is over the limit of {MAX_RECORD_BYTES:,}. "
                 "Cut it into several records."
             )
-        header[:, self._sizes_at :] = sizes.astype("<u4", order="C").view(np.uint8)
+        header[:, self.sizes_at :] = sizes.astype("<u4", order="C").view(np.uint8)
         if not parts:
-            return _split_rows(header)
+            return _split_rows(header), taken
         if not any(isinstance(part, list) for part in parts):
-            return arrow_column.join_rows(header, parts)
+            return arrow_column.join_rows(header, parts), taken
         parts = [part if isinstance(part, list) else part.to_pylist() for part in parts]
         for at in np.flatnonzero((sizes < 0).any(axis=0)).tolist():
             parts[at] = [piece or b"" for piece in parts[at]]
-        return list(map(b"".join, zip(_split_rows(header), *parts, strict=True)))
+        return list(map(b"".join, zip(_split_rows(header), *parts, strict=True))), taken
 
     def _encode_each(self, slot: Slot, values: Any) -> Any:
         """The bytes of each value, or a null: in a list, or in an Arrow array if they came so."""
@@ -126,29 +149,27 @@ class Codec:
             codec = self._nested[slot.path]
             present = [value for value in values if value is not None]
             by_path = {path: [pick(value, path) for value in present] for path in codec.slots}
-            records = iter(codec.encode(by_path, len(present)))
+            records = iter(codec.encode(by_path, len(present))[0])
             return [None if value is None else next(records) for value in values]
         if isinstance(slot.column.type, fields.Text):
             with contextlib.suppress(TypeError, UnicodeError):  # a null, or a lone surrogate
                 return list(map(str.encode, values))
             return [None if v is None else v.encode("utf-8", "surrogatepass") for v in values]
+        if isinstance(slot.column.type, fields.Frames):
+            return [None if files is None else frames.encode(files) for files in values]
         return list(values)  # bytes, media files, and JSON that is already encoded
 
-    def decode(self, data: Buffer, sizes: Ints, keep: Container[str]) -> dict[str, Any]:
-        """The top-level fields in `keep`, of records that lie end to end. Media stay encoded."""
-        try:
-            return self._decode(data, sizes, keep)
-        except (
-            ValueError,
-            TypeError,
-            LookupError,
-            OverflowError,
-            RecursionError,
-            struct.error,
-        ) as e:
-            raise CorruptDataError(f"A record does not match the dataset's schema: {e}") from e
+    def decode(self, data: Buffer, sizes: Ints, kept: Columns) -> dict[str, Any]:
+        """The fields in `kept`, of records that lie end to end. Media stay encoded."""
+        with schema_errors():
+            return self._decode(data, sizes, kept)
 
-    def _decode(self, data: Buffer, sizes: Ints, keep: Container[str]) -> dict[str, Any]:
+    def slots_in(self, kept: Columns) -> list[Slot]:
+        """The slots of these columns, which are some of the codec's own."""
+        paths = {path for path, _ in leaves(kept)}
+        return [slot for slot in self.slots.values() if slot.path in paths]
+
+    def _decode(self, data: Buffer, sizes: Ints, kept: Columns) -> dict[str, Any]:
         count = len(sizes)
         places = {}
         if not self.varying:
@@ -159,31 +180,28 @@ class Codec:
             starts = starts_of(sizes)
             shape = max(0, len(data) - self.header_bytes + 1), self.header_bytes
             header = np.ndarray(shape, np.uint8, data, strides=(1, 1))[starts]
-            stated = header[:, self._sizes_at :].copy().view("<u4").astype(np.int64)
-            lengths = np.where(stated == _NULL, 0, stated)
+            stated = header[:, self.sizes_at :].copy().view("<u4").astype(np.int64)
+            lengths = np.where(stated == NULL_SIZE, 0, stated)
             ends = lengths.cumsum(axis=1) + (starts + self.header_bytes)[:, None]
             if (ends[:, -1] != starts + sizes).any():
                 raise ValueError("its fields do not add up to its size")
-            begins = np.where(stated == _NULL, -1, ends - lengths)
+            begins = np.where(stated == NULL_SIZE, -1, ends - lengths)
             places = {s.path: (begins[:, i], ends[:, i]) for i, s in enumerate(self.varying)}
         batch: dict[str, Any] = {}
-        for slot in self.slots.values():
-            if slot.path[0] not in keep:
-                continue
+        for slot in self.slots.values() if kept is self.columns else self.slots_in(kept):
             values: Any
-            if slot.array and slot.fixed:
+            if slot.fixed:
                 at = self.offsets[slot.path]
                 raw = np.ascontiguousarray(header[:, at : at + slot.bytes_below(0)]).reshape(-1)
-                values = np.require(raw.view(slot.array.dtype), requirements="A")
-                values = values.reshape(count, *slot.array.shape)
+                values = slot.stacked(raw, count)
             else:
                 view = data.data
                 spans = zip(*(side.tolist() for side in places[slot.path]), strict=True)
-                values = [None if a < 0 else self._decode_one(slot, view[a:b]) for a, b in spans]
+                values = [None if a < 0 else self.decode_one(slot, view[a:b]) for a, b in spans]
             place(batch, slot.path, values)
         return batch
 
-    def _decode_one(self, slot: Slot, data: memoryview) -> Any:
+    def decode_one(self, slot: Slot, data: memoryview) -> Any:
         kind = slot.column.type
         if slot.array is not None:
             return _decode_array(slot, slot.array, data)
@@ -191,10 +209,24 @@ class Codec:
             return str(data, "utf-8", "surrogatepass")
         if isinstance(kind, fields.Json):
             return json_values.decode(data)
+        if isinstance(kind, fields.Frames):
+            return frames.decode(data)
         if isinstance(kind, dict):
             record = np.frombuffer(bytearray(data), np.uint8)
             return row_of(self._nested[slot.path]._decode(record, np.array([len(data)]), kind), 0)
         return bytes(data)
+
+
+def mismatch(how: object) -> CorruptDataError:
+    return CorruptDataError(f"A record does not match the dataset's schema: {how}")
+
+
+@contextlib.contextmanager
+def schema_errors() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, LookupError, OverflowError, RecursionError, struct.error) as e:
+        raise mismatch(e) from e
 
 
 def _array_of(column: Column) -> fields.Array | None:
@@ -204,11 +236,9 @@ def _array_of(column: Column) -> fields.Array | None:
 
 
 def _has_length(slot: Slot) -> bool:
-    if len(slot.path) > 1:
-        return False
     if slot.array is not None:
         return slot.array.shape[:1] == (None,)
-    return isinstance(slot.column.type, fields.Audio)
+    return isinstance(slot.column.type, fields.Audio | fields.Frames | fields.Json)
 
 
 def _encode_array(slot: Slot, kind: fields.Array, value: Any) -> bytes:

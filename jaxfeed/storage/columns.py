@@ -25,6 +25,7 @@ _PLAIN: dict[str, fields.Field] = {
     "image": fields.Image(),
     "raw_image": fields.Image(raw=True),
     "audio": fields.Audio(),
+    "frames": fields.Frames(),
 }
 
 

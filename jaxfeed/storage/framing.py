@@ -19,8 +19,9 @@ WRITER_OPTIONS = "group_size:1,uncompressed,max_parallelism:1"
 BLOCK = 65536
 _BLOCK_HEADER = 24
 _BLOCK_DATA = BLOCK - _BLOCK_HEADER
-_SECTORS_PER_BLOCK = 19  # it divides a block's data, so no header interrupts a sector
-SECTOR = _BLOCK_DATA // _SECTORS_PER_BLOCK
+# Both divide a block's data, so no header interrupts a sector.
+SECTOR, SMALL_SECTOR = _BLOCK_DATA // 19, _BLOCK_DATA // 76
+LARGE_RECORD = 8 << 10  # up to this size, a record is read whole even for one of its fields
 _FILE_HEADER = 40
 RECORD_HEADER = 42  # and the record's size as a varint
 
@@ -41,8 +42,8 @@ def record_offsets(sizes: Ints) -> Ints:
     return np.asarray(_FILE_HEADER + np.cumsum(RECORD_HEADER + varint + sizes) - sizes)
 
 
-def sectors_in(file_size: int) -> int:
-    return -(-file_size // BLOCK) * _SECTORS_PER_BLOCK
+def sectors_in(file_size: int, sector_bytes: int) -> int:
+    return -(-file_size // BLOCK) * (_BLOCK_DATA // sector_bytes)
 
 
 def without_headers(blocks: bytes) -> NDArray[np.uint8]:

@@ -35,6 +35,12 @@ class JsonValue:
     value: Any
 
 
+class EncodedList(bytes):
+    """The bytes of a list, which know its length."""
+
+    entries: int
+
+
 def plain_scalar(value: Any) -> Any:
     """Times as NumPy's (aware ones in UTC); decimals, times of day and UUIDs as exact text."""
     if isinstance(value, datetime.datetime | datetime.timedelta) and hasattr(value, "to_numpy"):
@@ -88,8 +94,14 @@ def encode(value: Any) -> bytes:
             return item
         raise ValueError(f"it holds a {type(item).__name__}, which cannot be stored")
 
-    text = _dumps(walk(value, 0))
-    return ("$" + text if tagged else text).encode("utf-8", "surrogatepass")
+    plain = walk(value, 0)
+    text = _dumps(plain)
+    data = ("$" + text if tagged else text).encode("utf-8", "surrogatepass")
+    if not isinstance(plain, list):
+        return data
+    listed = EncodedList(data)
+    listed.entries = len(plain)
+    return listed
 
 
 def decode(data: memoryview) -> Any:

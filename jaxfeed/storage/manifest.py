@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import re
 from dataclasses import asdict, dataclass
@@ -9,13 +10,15 @@ from typing import Any
 
 from jaxfeed.errors import CorruptDataError, InputError
 from jaxfeed.storage import columns as stored_columns
-from jaxfeed.storage.columns import Columns
+from jaxfeed.storage import framing
+from jaxfeed.storage.codec import Codec
+from jaxfeed.storage.columns import Columns, Path
 from jaxfeed.storage.stores import Store
 from jaxfeed.support.hashing import digest
 
 NAME = "manifest.json"
 FORMAT = "jaxfeed"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -32,13 +35,15 @@ class Segment:
 
     index: str
     index_checksum: str
-    has_sectors: bool  # whether the index holds their checksums
+    sector_bytes: int  # 0 if the index holds no checksums of sectors
     compression: str | None
-    totals: list[int]  # of each field whose lengths the index holds
+    measured: list[Path]  # the fields whose lengths the index holds
+    totals: list[int]  # of each of those
+    field_bytes: list[int] | None  # of each field whose size varies; format 1 did not count them
     content: list[int]  # its share of the fingerprint
     shards: list[Shard]
 
-    @property
+    @functools.cached_property
     def records(self) -> int:
         return sum(shard.records for shard in self.shards)
 
@@ -56,36 +61,54 @@ class Version:
     tokenizer: dict[str, Any] | None
     run: str  # names the files of the conversion that made it
     identity: str | None  # of that conversion's inputs and options
+    records: int
 
-    @property
-    def records(self) -> int:
-        return sum(segment.records for segment in self.segments)
+    def total(self, field: Path) -> int | None:
+        """The sum of a field's lengths, if the index of every segment holds them."""
+        if not all(field in segment.measured for segment in self.segments):
+            return None
+        return sum(segment.totals[segment.measured.index(field)] for segment in self.segments)
+
+
+def added_segments(versions: list[Version]) -> list[list[Segment]]:
+    """For each version, the segments that the one before lacks. It has all of those, or none."""
+    added: list[list[Segment]] = []
+    before: list[Segment] = []
+    for version in versions:
+        extends = bool(before) and version.segments[0].index == before[0].index
+        added.append(version.segments[len(before) :] if extends else version.segments)
+        before = version.segments
+    return added
 
 
 def write(store: Store, versions: list[Version]) -> None:
+    entries, segments = [], list[Segment]()
+    stated: dict[str, Any] = {}
+    for version, added in zip(versions, added_segments(versions), strict=True):
+        segments += added
+        entry = {
+            "number": version.number,
+            "records": version.records,
+            "fingerprint": version.fingerprint,
+            "segments": [len(segments) - len(version.segments), len(segments)],
+            "run": version.run,
+            "identity": version.identity,
+        }
+        lasting = {
+            "schema": stored_columns.to_json(version.columns),
+            "tokenizer": version.tokenizer,
+        }
+        changed = {key: value for key, value in lasting.items() if stated.get(key, ()) != value}
+        entries.append(entry | changed)
+        stated = lasting
     document: dict[str, Any] = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
-        "versions": [
-            {
-                "number": version.number,
-                "records": version.records,
-                "fingerprint": version.fingerprint,
-                "schema": stored_columns.to_json(version.columns),
-                "tokenizer": version.tokenizer,
-                "segments": [segment.index for segment in version.segments],
-                "run": version.run,
-                "identity": version.identity,
-            }
-            for version in versions
-        ],
-        "segments": [
-            asdict(segment)
-            for segment in {s.index: s for version in versions for s in version.segments}.values()
-        ],
+        "versions": entries,
+        "segments": [asdict(segment) for segment in segments],
     }
     document["checksum"] = digest(document)
-    store.write(NAME, json.dumps(document, indent=1).encode())
+    store.write(NAME, json.dumps(document, separators=(",", ":")).encode())
 
 
 def read(store: Store) -> list[Version]:
@@ -108,30 +131,59 @@ def parse(data: bytes, where: str) -> list[Version]:
             )
         if document.pop("checksum") != digest(document):
             raise ValueError("its checksum does not match")
-        segments = {entry["index"]: _segment(entry) for entry in document["segments"]}
-        return [
-            Version(
-                entry["number"],
-                entry["fingerprint"],
-                stored_columns.from_json(entry["schema"]),
-                [segments[name] for name in entry["segments"]],
-                entry["tokenizer"],
-                entry["run"],
-                entry["identity"],
-            )
-            for entry in document["versions"]
-        ]
+        return _versions(_from_format_1(document) if document["format_version"] == 1 else document)
     except InputError:
         raise
-    except (ValueError, TypeError, KeyError, RecursionError) as error:
+    except (ValueError, TypeError, LookupError, RecursionError) as error:
         raise CorruptDataError(
             f"The manifest {where} is damaged ({type(error).__name__}: {error}). "
             "Copy it again from a good source, or convert again into a new folder."
         ) from error
 
 
+def _versions(document: dict[str, Any]) -> list[Version]:
+    segments = list(map(_segment, document["segments"]))
+    versions: list[Version] = []
+    for entry in document["versions"]:
+        # A version states its schema and its tokenizer only where they change.
+        schema = entry.get("schema")
+        versions.append(
+            Version(
+                entry["number"],
+                entry["fingerprint"],
+                versions[-1].columns if schema is None else stored_columns.from_json(schema),
+                segments[slice(*entry["segments"])],
+                entry["tokenizer"] if "tokenizer" in entry else versions[-1].tokenizer,
+                entry["run"],
+                entry["identity"],
+                entry["records"],
+            )
+        )
+    return versions
+
+
+def _from_format_1(document: dict[str, Any]) -> dict[str, Any]:
+    """There each version named all its segments, and the schema said what their indexes hold."""
+    segments = document["segments"]
+    places = {segment["index"]: place for place, segment in enumerate(segments)}
+    for version in document["versions"]:
+        own = [places[name] for name in version["segments"]]
+        if own != list(range(own[0], own[-1] + 1)):
+            raise ValueError("the segments of a version do not follow each other")
+        version["segments"] = own[0], own[-1] + 1
+        codec = Codec(stored_columns.from_json(version["schema"]))
+        for segment in (segments[place] for place in own if "has_sectors" in segments[place]):
+            segment["sector_bytes"] = framing.SECTOR if segment.pop("has_sectors") else 0
+            segment["measured"] = [slot.path for slot in codec.measured_in_format_1]
+            segment["field_bytes"] = None
+    return document
+
+
 def _segment(entry: dict[str, Any]) -> Segment:
-    segment = Segment(**{**entry, "shards": [Shard(**shard) for shard in entry["shards"]]})
+    shards = [Shard(**shard) for shard in entry["shards"]]
+    segment = Segment(
+        **{**entry, "shards": shards, "measured": list(map(tuple, entry["measured"]))}
+    )
     for name in segment.files:
         # An overwrite deletes these, so none may point outside the folder.
         if not re.fullmatch(r"\w[\w.-]*\.(array_record|index)", name):

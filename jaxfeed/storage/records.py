@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-import functools
 import io
 from collections.abc import Iterable
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from xxhash import xxh3_64_digest, xxh3_128
+from numpy.typing import NDArray
+from xxhash import xxh3_64_digest
 
 from jaxfeed.errors import CorruptDataError
 from jaxfeed.storage import compression, framing
 from jaxfeed.storage.codec import Buffer
 from jaxfeed.storage.framing import SECTOR, Ranges
-from jaxfeed.storage.index import Index, file_checksum, index_bytes
+from jaxfeed.storage.index import Index
+from jaxfeed.storage.local.index_words import MappedWords
 from jaxfeed.storage.local.shards import LocalShards
-from jaxfeed.storage.manifest import Segment, Shard, Version
+from jaxfeed.storage.manifest import Shard, Version
 from jaxfeed.storage.remote.cache import Cache
+from jaxfeed.storage.remote.index_words import PagedWords
 from jaxfeed.storage.remote.shards import RemoteShards
-from jaxfeed.storage.remote.store import RemoteStore
 from jaxfeed.storage.shards import Shards, pick_out
-from jaxfeed.storage.stores import storage_errors
 from jaxfeed.support.arrays import starts_of
 from jaxfeed.support.hashing import Ints, Words
 from jaxfeed.support.paths import is_url
@@ -70,14 +70,28 @@ class RecordReader:
     def __init__(self, root: str, version: Version, cache: Cache, mapped: bool = True) -> None:
         self._root, self._cache = root, cache
         self.compressed = any(segment.compression for segment in version.segments)
-        self._has_sectors = all(segment.has_sectors for segment in version.segments)
+        self._has_sectors = all(segment.sector_bytes == SECTOR for segment in version.segments)
+        sector_bytes = np.array([s.sector_bytes for s in version.segments for _ in s.shards])
+        self.sector_bytes = int(sector_bytes.max())  # it follows from the schema
+        self._shard_has_sectors = (sector_bytes > 0) & (sector_bytes == self.sector_bytes)
         self.shard_list = [shard for segment in version.segments for shard in segment.shards]
         self._zstd = np.array([bool(s.compression) for s in version.segments for _ in s.shards])
         mean = sum(shard.size for shard in self.shard_list) // max(1, version.records)
         self._page = min(max(_SMALLEST_PAGE, 1 << mean.bit_length()), _LARGEST_PAGE)
         self.shards = open_shards(root, self.shard_list, cache, version.fingerprint, mapped=mapped)
-        opener = functools.partial(open_index, root, cache)
-        self.index = Index(version.segments, root, opener)
+        segments = version.segments
+        words = PagedWords(root, segments, cache) if is_url(root) else MappedWords(root, segments)
+        self.index = Index(root, version, words)
+
+    def has_parts(self, records: Ranges) -> NDArray[np.bool_]:
+        """Which of the records at these places can be read in part, and are worth it."""
+        return np.asarray(
+            self._shard_has_sectors[records.shard] & (records.size > framing.LARGE_RECORD)
+        )
+
+    def caches(self, nearby: bool) -> bool:
+        """Whether what is read goes through the cache."""
+        return is_url(self._root) and (nearby or self._cache.keeps_records)
 
     def read(self, records: Ints, *, nearby: bool = False) -> tuple[Buffer, Ints]:
         """The records end to end, and their sizes. `nearby`: their neighbours come next."""
@@ -89,7 +103,8 @@ class RecordReader:
         try:
             return self._parts(self._covering(records, starts, sizes), sizes, page)
         except CorruptDataError:
-            # A sector holds several short records, and the damage may be in another's.
+            # A sector holds several short records, and the damage may be in another's, or in a
+            # cached checksum.
             return self._parts(self._covering(records, starts, sizes, runs=False), sizes, page)
 
     def warm(self, records: Ints, starts: Ints | None = None, sizes: Ints | None = None) -> None:
@@ -103,18 +118,22 @@ class RecordReader:
         cells = self._whole(records)
         return np.asarray(records[self._fetch(cells, 0, True)[2] != cells.checksums])
 
-    def file_checksum(self, shard: int) -> str:
-        state, size = xxh3_128(), self.shard_list[shard].size
-        for start in range(0, size, 8 << 20):
-            stretch = np.array([[shard], [start], [min(8 << 20, size - start)]])
-            state.update(self.shards.read(Ranges(*stretch), fresh=True).data)
-        return state.hexdigest()
+    def damage(self, record: int, number: int) -> CorruptDataError:
+        """For a record, in the shard with this number, that has failed its check twice."""
+        shard, size = self.shard_list[number], self.shards.size(int(number))
+        how = "its checksum does not match"
+        if size != shard.size:
+            how = f"the file has {size:,} bytes instead of {shard.size:,}"
+        return CorruptDataError(
+            f"Record {record} in {self._root}/{shard.name} is damaged: {how}. "
+            "`jaxfeed verify` lists all damage; copy those files again, or convert again."
+        )
 
     def _bad_index(self) -> CorruptDataError:
         return CorruptDataError(f"The index of {self._root} is damaged. Run `jaxfeed verify`.")
 
     def _page_for(self, nearby: bool, page: int) -> int:
-        return page if nearby or self._cache.keeps_records else 0
+        return page if self.caches(nearby) else 0
 
     def _whole(self, records: Ints) -> _Cells:
         entries = self.index.entries(records)
@@ -151,7 +170,9 @@ class RecordReader:
                 np.where(is_sector, sector * SECTOR, offset[part]),
                 np.where(is_sector, SECTOR, size[part]),
             ),
-            np.where(is_sector, self.index.sector_checksums(shard, sector), checksums[part]),
+            np.where(
+                is_sector, self.index.sector_checksums(shard, sector, not runs), checksums[part]
+            ),
         )
         skip = np.where(in_sectors, begin - first * SECTOR, starts)
         return _Cover(cells, ends - counts - shared, skip)
@@ -187,15 +208,7 @@ class RecordReader:
             if (found == cells.checksums).all():
                 return data, sizes
         at = np.flatnonzero(found != cells.checksums)[0]
-        number = int(cells.ranges.shard[at])
-        shard, size = self.shard_list[number], self.shards.size(number)
-        how = "its checksum does not match"
-        if size != shard.size:
-            how = f"the file has {size:,} bytes instead of {shard.size:,}"
-        raise CorruptDataError(
-            f"Record {cells.records[at]} in {self._root}/{shard.name} is damaged: {how}. "
-            "`jaxfeed verify` lists all damage; copy those files again, or convert again."
-        )
+        raise self.damage(cells.records[at], cells.ranges.shard[at])
 
 
 def open_shards(
@@ -205,17 +218,3 @@ def open_shards(
     if is_url(root):
         return RemoteShards(root, names, sizes, cache, content)
     return LocalShards([f"{root}/{name}" for name in names], sizes, mapped)
-
-
-def open_index(root: str, cache: Cache, segment: Segment, fresh: bool = False) -> BinaryIO:
-    where, size = f"{root}/{segment.index}", index_bytes(segment)
-    if not is_url(root):
-        with storage_errors(f"read the index {where}"):
-            return open(where, "rb")
-    download = functools.partial(RemoteStore(root).download, segment.index, size)
-    for again in (fresh, True):
-        file = cache.open(segment.index_checksum, size, download, fresh=again)
-        if file_checksum(file) == segment.index_checksum:
-            return file
-        file.close()
-    raise CorruptDataError(f"The index {where} is damaged. Copy it again.")

@@ -11,18 +11,23 @@ from jaxfeed.storage.codec import Buffer
 from jaxfeed.storage.framing import Ranges
 from jaxfeed.support.hashing import Ints
 
+EXACT_GAP = 256  # an exact read still passes over a block's header, or a record's
+
 
 class Shards(Protocol):
-    def read(self, ranges: Ranges, *, page: int = 0, fresh: bool = False) -> Buffer:
+    def read(
+        self, ranges: Ranges, *, page: int = 0, fresh: bool = False, exact: bool = False
+    ) -> Buffer:
         """The bytes of these stretches of files, joined. What a file lacks reads as zeros.
 
         A reader that has a cache fills it `page` bytes at a time, and `fresh` distrusts it.
+        Near neighbours are read together with what lies between them, unless `exact`.
         """
 
     def read_alike(self, records: Ranges) -> Buffer | None:
         """Records of one size, at the index's offsets, if there is a quicker way for those."""
 
-    def warm(self, ranges: Ranges, page: int) -> None:
+    def warm(self, ranges: Ranges, page: int, exact: bool = False) -> None:
         """Notes that these stretches will be read soon."""
 
     def size(self, shard: int) -> int:

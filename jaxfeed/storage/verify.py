@@ -6,13 +6,16 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from xxhash import xxh3_128
 
 from jaxfeed.errors import CorruptDataError, StorageError
 from jaxfeed.storage.foreign.array_records import ArrayRecords
-from jaxfeed.storage.index import file_checksum
-from jaxfeed.storage.manifest import Version
-from jaxfeed.storage.records import RecordReader, open_index
+from jaxfeed.storage.framing import Ranges
+from jaxfeed.storage.index_format import index_bytes
+from jaxfeed.storage.manifest import Segment, Shard, Version
+from jaxfeed.storage.records import RecordReader, open_shards
 from jaxfeed.storage.remote.cache import Cache
+from jaxfeed.storage.shards import Shards
 from jaxfeed.support.hashing import Ints
 
 _READ_BYTES = 8 << 20
@@ -34,25 +37,40 @@ def verify_stored(
 ) -> Iterator[Finding]:
     cache, checked = Cache.create(), set()
     for version in reversed(versions):
+        if version.segments[-1].index in checked:  # a later version has all of its segments
+            continue
         reader, first, number = RecordReader(root, version, cache, mapped=False), 0, 0
         for segment in version.segments:
-            is_new, indexed = segment.index not in checked, True
             checked.add(segment.index)
+            indexed = True
             try:
-                if is_new:
-                    with open_index(root, cache, segment, fresh=True) as file:
-                        if file_checksum(file) != segment.index_checksum:
-                            raise CorruptDataError("its checksum does not match")
+                _check_index(root, segment, cache)
             except (CorruptDataError, StorageError) as error:
                 indexed = False
                 yield _finding(
                     f"{root}/{segment.index}", f"{error}; its records cannot be checked", []
                 )
             for shard in segment.shards:
-                if is_new:
-                    yield from _verify_shard(f"{root}/{shard.name}", reader, number, first, indexed)
-                    report(shard.size)
+                yield from _verify_shard(f"{root}/{shard.name}", reader, number, first, indexed)
+                report(shard.size)
                 first, number = first + shard.records, number + 1
+
+
+def _check_index(root: str, segment: Segment, cache: Cache) -> None:
+    index = Shard(segment.index, segment.records, index_bytes(segment), segment.index_checksum)
+    files = open_shards(root, [index], cache, "index", mapped=False)
+    if (size := files.size(0)) != index.size:
+        raise CorruptDataError(f"it has {size:,} bytes instead of {index.size:,}")
+    if _file_checksum(files, 0, size) != index.checksum:
+        raise CorruptDataError("its checksum does not match")
+
+
+def _file_checksum(files: Shards, number: int, size: int) -> str:
+    state = xxh3_128()
+    for start in range(0, size, _READ_BYTES):
+        stretch = np.array([[number], [start], [min(_READ_BYTES, size - start)]])
+        state.update(files.read(Ranges(*stretch), fresh=True).data)
+    return state.hexdigest()
 
 
 def _verify_shard(
@@ -66,7 +84,7 @@ def _verify_shard(
             damaged += reader.damaged(records).tolist()
         if damaged:
             problems.append(f"{len(damaged):,} of its {shard.records:,} records are damaged")
-        if not problems and reader.file_checksum(number) != shard.checksum:
+        if not problems and _file_checksum(reader.shards, number, size) != shard.checksum:
             problems.append("its checksum does not match, although no record was found damaged")
     except StorageError as error:
         problems.append(f"it cannot be read: {error}")

@@ -6,17 +6,18 @@ import collections
 import contextlib
 import os
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from xxhash import xxh3_64, xxh3_64_intdigest, xxh3_128
 
 from jaxfeed.errors import StorageError
-from jaxfeed.storage import compression, framing
-from jaxfeed.storage.framing import SECTOR, Ranges
-from jaxfeed.storage.index import Summary
+from jaxfeed.storage import framing
+from jaxfeed.storage.encoded import Encoded
+from jaxfeed.storage.framing import Ranges
+from jaxfeed.storage.index_writer import Summary
 from jaxfeed.storage.manifest import Shard
-from jaxfeed.storage.records import checksums_in, checksums_of
+from jaxfeed.storage.records import checksums_in
 from jaxfeed.storage.stores import Store
 from jaxfeed.support.hashing import Ints, Words
 
@@ -27,28 +28,6 @@ _ONLY_COUNTING = "readahead_buffer_size:0,max_parallelism:0,index_storage_option
 _RECORD_OVERHEAD, _BLOCK_OVERHEAD, _FILE_OVERHEAD = framing.RECORD_HEADER + 24, 24, 512
 
 
-class Encoded(NamedTuple):
-    """Records as they will be stored."""
-
-    records: list[bytes]
-    sizes: Ints
-    checksums: Words  # before compression
-    lengths: Ints
-
-    @classmethod
-    def of(cls, records: list[bytes], lengths: Ints, zstd: bool) -> Encoded:
-        checksums = checksums_of(records)
-        records = compression.compress(records) if zstd else records
-        sizes = np.fromiter(map(len, records), np.int64, len(records))
-        return cls(records, sizes, checksums, lengths)
-
-    def part(self, start: int, stop: int) -> Encoded:
-        these = slice(start, stop)
-        return Encoded(
-            self.records[these], self.sizes[these], self.checksums[these], self.lengths[these]
-        )
-
-
 class ShardWriter:
     """Builds a shard under a scratch name. It appears in the store only when it is whole."""
 
@@ -56,7 +35,8 @@ class ShardWriter:
         from array_record.python.array_record_module import ArrayRecordWriter
 
         self._store, self._path = store, store.scratch(scratch_name)
-        self._notes: list[tuple[Ints, Words, Ints]] = []
+        self._notes: list[tuple[Ints, Words, Ints, Ints]] = []
+        self._sector_bytes = framing.SECTOR
         self._samples: list[tuple[int, int]] = []  # a record's number, and its stored bytes' hash
         self.records = self._bytes = 0
         with self._errors():
@@ -73,23 +53,28 @@ class ShardWriter:
     def write(self, encoded: Encoded) -> None:
         with self._errors():
             collections.deque(map(self._writer.write, encoded.records), maxlen=0)
-        self._notes.append(encoded[1:])
+        field_bytes = encoded.field_sizes.sum(axis=0)
+        self._notes.append((encoded.sizes, encoded.checksums, encoded.lengths, field_bytes))
+        self._sector_bytes = encoded.sector_bytes
         self.records += len(encoded.records)
         self._samples.append((self.records - 1, xxh3_64_intdigest(encoded.records[-1])))
         self._bytes += int(encoded.sizes.sum()) + _RECORD_OVERHEAD * len(encoded.records)
 
     def finish(self, stem: str) -> tuple[Shard, Summary]:
-        """The summary's lengths hold only if all records had one layout."""
-        sizes, checksums, lengths = zip(*self._notes, strict=True)
+        """What the summary says of fields holds only if all records had one layout."""
+        sizes, checksums, lengths, field_bytes = zip(*self._notes, strict=True)
         if len({part.shape[1] for part in lengths}) > 1:
             lengths = tuple(part[:, :0] for part in lengths)
+        if len(set(map(len, field_bytes))) > 1:
+            field_bytes = tuple(part[:0] for part in field_bytes)
         with self._errors():
             self._writer.close()
             self._check_count()
             self._check_places(np.concatenate(sizes))
             checksum, sectors = self._checksums()
             size = os.path.getsize(self._path)
-        summary = Summary(*map(np.concatenate, (sizes, checksums, lengths, sectors)))
+        joined = map(np.concatenate, (sizes, checksums, lengths, sectors))
+        summary = Summary._make([*joined, np.sum(field_bytes, axis=0)])
         # Named by content, so that two attempts at one task can never be mistaken for each other.
         name = f"{stem}-{checksum[:8]}.array_record"
         self._store.publish(self._path, name)
@@ -129,12 +114,12 @@ class ShardWriter:
 
     def _checksums(self) -> tuple[str, list[Words]]:
         """Of the file, and of its sectors."""
-        whole, sectors = xxh3_128(), []
+        whole, sectors, size = xxh3_128(), [], self._sector_bytes
         with open(self._path, "rb") as file:
             while blocks := file.read(_READ_BYTES):
                 whole.update(blocks)
                 data = framing.without_headers(blocks)
-                sectors.append(checksums_in(data, np.full(len(data) // SECTOR, SECTOR)))
+                sectors.append(checksums_in(data, np.full(len(data) // size, size)))
         return whole.hexdigest(), sectors
 
     @contextlib.contextmanager

@@ -51,7 +51,9 @@ def test_the_record_codec(store):
     codec, refused = Codec(data._node.manifest.columns), 0
     for record in mutations(data._node.reader.open().read(np.array([0]))[0].tobytes(), 3000):
         try:
-            found = codec.decode(np.frombuffer(record, "u1"), np.array([len(record)]), row)
+            found = codec.decode(
+                np.frombuffer(record, "u1"), np.array([len(record)]), codec.columns
+            )
             assert found.keys() == row.keys()  # the checksum, not the codec, guards the values
         except jf.CorruptDataError:
             refused += 1
@@ -92,6 +94,6 @@ def test_tfrecord_framing(shared):
 def test_a_newer_format_version_asks_for_an_upgrade(tmp_path):
     jf.convert(numbered(3), tmp_path)
     path = tmp_path / "train/manifest.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 2}))
-    with pytest.raises(jf.InputError, match="version 2.*Upgrade"):
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 3}))
+    with pytest.raises(jf.InputError, match="version 3.*Upgrade"):
         jf.load(tmp_path)

@@ -8,6 +8,9 @@ import dataclasses
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, Self
 
+import numpy as np
+from numpy.typing import NDArray
+
 from jaxfeed import fields
 from jaxfeed.datasets import batches, tracing
 from jaxfeed.datasets.batches import Batch, Row
@@ -19,7 +22,7 @@ from jaxfeed.datasets.views.keep import kept_columns
 from jaxfeed.errors import InputError
 from jaxfeed.media import images, raw_images, sounds
 from jaxfeed.storage import field_paths
-from jaxfeed.storage.columns import Column, Columns
+from jaxfeed.storage.columns import Column, Columns, Shape
 
 
 class FileSource(Source):
@@ -76,6 +79,8 @@ class FileSource(Source):
                 if isinstance(column.type, fields.Audio):
                     samples_and_rate = (None, None) if value is None else sounds.decode(value)
                     row[name], row[f"{name}_rate"] = samples_and_rate
+                elif isinstance(column.type, fields.Frames) and value is not None:
+                    row[name] = decode_frames(value, column.decoded[1:])
                 elif value is not None:
                     row[name] = _decode_image(value, column)
             except InputError:  # a decoder is not installed
@@ -87,6 +92,18 @@ class FileSource(Source):
 
 def _decode_image(file: bytes, column: Column) -> Any:
     return raw_images.decode(file, column.raw_dtype) if column.raw_dtype else images.decode(file)
+
+
+def decode_frames(files: Sequence[bytes], frame: Shape) -> NDArray[np.uint8]:
+    """The frames, stacked. `frame` is their shape, as far as the schema says it."""
+    if not files:
+        return np.empty((0, *(size or 0 for size in frame)), np.uint8)
+    first = images.decode(files[0])
+    stacked = np.empty((len(files), *first.shape), np.uint8)
+    stacked[0] = first
+    for number in range(1, len(files)):
+        stacked[number] = images.decode(files[number])
+    return stacked
 
 
 def _has_media(columns: Columns) -> bool:

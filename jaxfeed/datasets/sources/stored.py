@@ -2,21 +2,33 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO
 
 import numpy as np
 
+from jaxfeed import fields
+from jaxfeed.datasets import tracing
 from jaxfeed.datasets.batches import Batch
+from jaxfeed.datasets.nodes import Node
 from jaxfeed.datasets.reader import uneven_fields
 from jaxfeed.datasets.request import Request, Spans
-from jaxfeed.datasets.sources.files import FileSource
+from jaxfeed.datasets.sources.files import FileSource, decode_frames
 from jaxfeed.datasets.spec import Spec
+from jaxfeed.errors import InputError
+from jaxfeed.media import images
 from jaxfeed.order.packing import Extents
-from jaxfeed.storage.codec import Codec
+from jaxfeed.storage import field_paths, framing
+from jaxfeed.storage.codec import Codec, Slot
+from jaxfeed.storage.columns import Columns, Path, Shape
+from jaxfeed.storage.field_reader import FieldReader, UnevenSpans, row_groups
 from jaxfeed.storage.manifest import Version
 from jaxfeed.storage.records import RecordReader
 from jaxfeed.storage.remote.cache import Cache
+from jaxfeed.storage.sequences import NotAList
+from jaxfeed.storage.token_spans import TokenSpans
+from jaxfeed.support.arrays import expand
 from jaxfeed.support.hashing import Ints
 from jaxfeed.support.locks import ProcessLock
 from jaxfeed.support.paths import is_url
@@ -42,7 +54,7 @@ class LazyReader:
 
 
 class _IndexedExtents:
-    def __init__(self, reader: LazyReader, field: int, total: int) -> None:
+    def __init__(self, reader: LazyReader, field: Path, total: int) -> None:
         self._reader, self._field, self.total = reader, field, total
 
     def find(self, tokens: Ints) -> Ints:
@@ -50,12 +62,6 @@ class _IndexedExtents:
 
     def bounds(self, documents: Ints) -> tuple[Ints, Ints]:
         return self._reader.open().index.bounds(self._field, documents)
-
-
-class _ByteRanges(NamedTuple):
-    records: Ints
-    starts: Ints
-    sizes: Ints
 
 
 class Stored(FileSource):
@@ -66,8 +72,11 @@ class Stored(FileSource):
         self.earlier_records = {each.fingerprint: each.records for each in earlier}
         self.manifest, self.reader = version, LazyReader(root, version, cache)
         self._codec = Codec(version.columns)
-        # The fields whose lengths the index holds, and their numbers there.
-        self._indexed = {slot.path[0]: number for number, slot in enumerate(self._codec.measured)}
+        # The fields whose lengths the index holds, and their sums.
+        totals = {slot.path: version.total(slot.path) for slot in self._codec.measured}
+        self._totals = {path: total for path, total in totals.items() if total is not None}
+        self._has_sectors = any(segment.sector_bytes for segment in version.segments)
+        self._is_packable = self._codec.packable
         size = sum(shard.size for segment in version.segments for shard in segment.shards)
         spec = Spec(
             rows=version.records,
@@ -83,89 +92,156 @@ class Stored(FileSource):
     def fingerprint(self) -> str:
         return self.manifest.fingerprint
 
+    def _set_columns(self, columns: Columns) -> None:
+        super()._set_columns(columns)
+        self._kept = self._codec.slots_in(columns)
+        self._reads_fields_alone = self._leaves_most_unread()
+
+    def _leaves_most_unread(self) -> bool:
+        """Whether the kept fields are so little of the records that it pays to find them first.
+
+        It holds for all rows alike, so that damage costs the same rows on any number of hosts.
+        """
+        if not self._kept or len(self._kept) == len(self._codec.slots):
+            return False
+        kept, codec = {slot.path for slot in self._kept}, self._codec
+        counted = [
+            s for s in self.manifest.segments if s.sector_bytes and s.field_bytes is not None
+        ]
+        records = sum(segment.records for segment in counted)
+        sizes = {slot.path: slot.bytes_below(0) * records for slot in codec.fixed}
+        for slot, *each in zip(codec.varying, *(s.field_bytes or () for s in counted), strict=True):
+            sizes[slot.path] = sum(each)
+        unread = sum(size for path, size in sizes.items() if path not in kept)
+        return 2 * unread > sum(sizes.values()) and unread > framing.LARGE_RECORD // 2 * records
+
+    def with_only(self, names: tuple[str, ...]) -> Node | None:
+        paths = [path for name in names if (path := field_paths.find(name, self.columns))]
+        # A dict that may be None is stored as one value, and so is read whole.
+        if len(paths) < len(names) or any(
+            field_paths.is_in_nullable_dict(self.columns, path) for path in paths
+        ):
+            return super().with_only(names)
+        return self._with_columns(field_paths.only(self.columns, paths))
+
     def read_undecoded(self, request: Request) -> Batch:
-        nearby = request.order.shuffle == "blocks"
-        data, sizes = self.reader.open().read(request.keys, nearby=nearby)
+        if self._reads_fields_alone and len(request.keys):
+            return self._field_reader(self._kept, request).read()
+        data, sizes = self.reader.open().read(request.keys, nearby=_is_nearby(request))
         return self._codec.decode(data, sizes, self.columns)
 
     def lengths(self, field: str, records: Ints) -> Ints | None:
-        if field in self._indexed:
-            before, after = self.reader.open().index.bounds(self._indexed[field], records)
-            return after - before
-        column = self.manifest.columns.get(field)
-        if column and column.shape and column.shape[0] is not None and not column.nullable:
-            return np.full_like(records, column.shape[0])
+        slot = self._slot(field)
+        if slot is None:
+            return None
+        if slot.path in self._totals:
+            before, after = self.reader.open().index.bounds(slot.path, records)
+            if not isinstance(slot.column.type, fields.Json):
+                return after - before
+            # The index holds one more than a list's length, and 0 for any other value.
+            return after - before - 1 if (after > before).all() else None
+        shape = slot.column.shape
+        if shape and shape[0] is not None and not slot.column.nullable:
+            return np.full_like(records, shape[0])
         return None
 
     def extents(self, field: str) -> Extents | None:
-        if field not in self._indexed:
+        slot = self._slot(field)
+        if slot is None or slot.path not in self._totals or slot.column.type == fields.Json():
             return None
-        number = self._indexed[field]
-        total = sum(segment.totals[number] for segment in self.manifest.segments)
-        return _IndexedExtents(self.reader, number, total)
+        return _IndexedExtents(self.reader, slot.path, self._totals[slot.path])
 
     def read_spans(self, request: Request) -> Batch | None:
         request.stopwatch.enter("read")
         spans = request.spans
         assert spans is not None
-        ranges = self._byte_ranges(request.keys, spans)
-        if ranges is None:
+        slots = self._sequences(spans)
+        if slots is None or not len(request.keys):
             return None
-        data = self.reader.open().read_parts(*ranges, request.order.shuffle == "blocks")
-        values, start, count = {}, 0, int(spans.size.sum())
-        for name in spans.fields:
-            slot = self._codec.slots[(name,)]
-            assert slot.array is not None
-            stop = start + count * slot.bytes_below(1)
-            aligned = np.require(data[start:stop].view(slot.array.dtype), requirements="A")
-            values[name], start = aligned.reshape(count, *slot.array.shape[1:]), stop
-        return values
+        try:
+            if tokens := self._token_spans(slots, request, spans):
+                return dict(zip(spans.fields, tokens.read(_is_nearby(request)), strict=True))
+            parts = [
+                self._field_reader(slots, request.take(rows)).read_spans(*spans.take(rows)[1:])
+                for rows in row_groups(self.reader.open(), request.keys)
+            ]
+        except NotAList:
+            return None
+        except UnevenSpans as error:
+            raise uneven_fields(spans.fields, error.record) from None
+        batch = dict(zip(spans.fields, map(_joined, zip(*parts, strict=True)), strict=True))
+        for name, slot in zip(spans.fields, slots, strict=True):
+            if decoded := field_paths.column_at(self.columns, slot.path).decoded:
+                batch[name] = self._decoded_frames(name, batch[name], decoded[1:], request)
+        return batch
+
+    def open_files(self, field: str, request: Request) -> list[BinaryIO] | None:
+        slot = self._slot(field)
+        if slot is None or slot.column.nullable or not self._has_sectors:
+            return None
+        if not isinstance(slot.column.type, fields.Audio | fields.Image | fields.Bytes):
+            return None
+        request.stopwatch.enter("read")
+        return self._field_reader([slot], request).open_files() if len(request.keys) else []
 
     def warm(self, request: Request) -> None:
-        if not self.spec.is_remote:
+        if not self.spec.is_remote or not len(request.keys):
             return
-        ranges = None if request.spans is None else self._byte_ranges(request.keys, request.spans)
-        if ranges is None:
+        spans = request.spans
+        slots = None if spans is None else self._sequences(spans)
+        if spans is not None and slots is not None:
+            with contextlib.suppress(NotAList, UnevenSpans):  # the read itself will say so
+                if tokens := self._token_spans(slots, request, spans):
+                    tokens.warm()
+                else:
+                    self._field_reader(slots, request).warm_spans(spans.start, spans.size)
+        elif self._reads_fields_alone:
+            self._field_reader(self._kept, request).warm()
+        elif self._kept:
             self.reader.open().warm(request.keys)
-        else:
-            self.reader.open().warm(*ranges)
 
-    def _byte_ranges(self, records: Ints, spans: Spans) -> _ByteRanges | None:
-        """The bytes of each span, one field after another. None if the index cannot tell."""
-        widths = []
-        for name in spans.fields:
-            slot = self._codec.slots.get((name,))
-            if slot is None or not (slot.ragged or (slot.fixed and slot.column.shape)):
-                return None
-            widths.append(slot.bytes_below(1))
-        offsets = self._field_offsets(records, spans.fields)
-        starts = [
-            offsets[name] + spans.start * width
-            for name, width in zip(spans.fields, widths, strict=True)
-        ]
-        sizes = [spans.size * width for width in widths]
-        return _ByteRanges(
-            np.concatenate([records] * len(widths)), np.concatenate(starts), np.concatenate(sizes)
+    def _slot(self, name: str) -> Slot | None:
+        return self._codec.slots.get(field_paths.find(name, self.columns) or ())
+
+    def _sequences(self, spans: Spans) -> list[Slot] | None:
+        slots = [slot for slot in map(self._slot, spans.fields) if slot and slot.is_sequence]
+        return slots if len(slots) == len(spans.fields) else None
+
+    def _field_reader(self, slots: list[Slot], request: Request) -> FieldReader:
+        reader = self.reader.open()
+        return FieldReader(reader, self._codec, slots, request.keys, _is_nearby(request))
+
+    def _token_spans(self, slots: list[Slot], request: Request, spans: Spans) -> TokenSpans | None:
+        if not self._is_packable or not all(map(TokenSpans.can_read, slots)):
+            return None
+        return TokenSpans(self.reader.open(), self._codec, slots, request.keys, *spans[1:])
+
+    def _decoded_frames(self, name: str, files: list[bytes], frame: Shape, request: Request) -> Any:
+        """A frame that several rows share is one object in `files`, and is decoded once."""
+        assert request.spans is not None
+        request.stopwatch.enter("decode")
+        decoded = {}
+        for file, row in zip(files, expand(request.spans.size)[0].tolist(), strict=True):
+            try:
+                if id(file) not in decoded:
+                    decoded[id(file)] = images.decode(file)
+            except InputError:  # a decoder is not installed
+                raise
+            except Exception as error:
+                what = f"Decoding field {name!r} of {self.location}"
+                raise tracing.failure(self, request, row, what, error) from error
+        if None in frame:
+            return [decoded[id(file)].copy() for file in files]
+        return (
+            np.stack([decoded[id(file)] for file in files]) if files else decode_frames([], frame)
         )
 
-    def _field_offsets(self, records: Ints, names: tuple[str, ...]) -> dict[str, Any]:
-        """Where these fields start in each record. It raises if their lengths differ."""
-        offsets: dict[str, Any] = {path[0]: at for path, at in self._codec.offsets.items()}
-        lengths: dict[str, Any] = {}
-        offset: Any = self._codec.header_bytes
-        for slot in self._codec.varying:
-            name = slot.path[0]
-            offsets[name] = offset
-            # A lone first field, the usual case, needs no lengths at all.
-            if names == (name,) or not slot.ragged or name not in self._indexed:
-                break
-            lengths[name] = self.lengths(name, records)
-            offset = offset + lengths[name] * slot.bytes_below(1)
-        if len(names) > 1:
-            table = np.array(
-                [lengths[n] if n in lengths else self.lengths(n, records) for n in names]
-            )
-            is_uneven = (table != table[0]).any(axis=0)
-            if is_uneven.any():
-                raise uneven_fields(names, records[is_uneven][0])
-        return offsets
+
+def _is_nearby(request: Request) -> bool:
+    return request.order.shuffle == "blocks"
+
+
+def _joined(parts: Sequence[Any]) -> Any:
+    if isinstance(parts[0], list):
+        return [entry for part in parts for entry in part]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)

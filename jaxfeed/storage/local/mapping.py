@@ -39,6 +39,16 @@ _live: weakref.WeakSet[Mapping] = weakref.WeakSet()
 
 
 @functools.cache
+def _mmap() -> Any:
+    """The C library's own function. Unlike Python's, it keeps no descriptor for a mapping."""
+    if sys.platform != "linux":
+        return None
+    function, word, pointer = ctypes.CDLL(None).mmap, ctypes.c_long, ctypes.c_void_p
+    function.argtypes, function.restype = [pointer, word, word, word, word, word], pointer
+    return function
+
+
+@functools.cache
 def _libc() -> Any:
     """The C library, or None where a process may not gather from its own memory."""
     if sys.platform != "linux" or not hasattr(libc := ctypes.CDLL(None), "process_vm_writev"):
@@ -46,7 +56,6 @@ def _libc() -> Any:
     word, pointer = ctypes.c_long, ctypes.c_void_p
     libc.process_vm_writev.argtypes = [word, pointer, word, pointer, word, word]
     libc.process_vm_writev.restype = word
-    libc.mmap.argtypes, libc.mmap.restype = [pointer, word, word, word, word, word], pointer
     byte = np.zeros(1, np.uint8)
     trial = np.array([byte.ctypes.data, 1]).ctypes
     return (
@@ -78,27 +87,20 @@ def join(addresses: Ints, sizes: Ints) -> Buffer | None:
     return out
 
 
-def map_file(file: BinaryIO, size: int) -> mmap.mmap:
-    """Unlike Python's own mapping it keeps no descriptor, of which a large mix would run out."""
-    if _libc():
-        space = mmap.mmap(-1, size, mmap.MAP_PRIVATE, mmap.PROT_READ)
-        if _map_at(address_of(np.frombuffer(space, np.uint8)), size, file):
-            return space
-    return mmap.mmap(file.fileno(), size, prot=mmap.PROT_READ)
-
-
 class SideBySide:
-    """Whole files in one buffer, each from its offset on. Where they cannot be mapped, copies."""
+    """Whole files in one buffer, each from its offset on. Off Linux, several are copied."""
 
     def __init__(self, sizes: Sequence[int]) -> None:
         self._sizes = sizes
         self.offsets = bounds_of([-(-size // mmap.PAGESIZE) * mmap.PAGESIZE for size in sizes])
-        access = mmap.PROT_READ if _libc() else mmap.PROT_READ | mmap.PROT_WRITE
+        access = mmap.PROT_READ if _mmap() else mmap.PROT_READ | mmap.PROT_WRITE
         self.buffer = mmap.mmap(-1, int(self.offsets[-1]), mmap.MAP_PRIVATE, access)
 
     def add(self, number: int, file: BinaryIO) -> None:
         offset, size = int(self.offsets[number]), self._sizes[number]
-        if not _libc():
+        if not _mmap() and len(self._sizes) == 1:
+            self.buffer = mmap.mmap(file.fileno(), size, prot=mmap.PROT_READ)
+        elif not _mmap():
             file.seek(0)
             self.buffer[offset : offset + size] = file.read(size)
         elif not _map_at(address_of(np.frombuffer(self.buffer, np.uint8)) + offset, size, file):
@@ -107,7 +109,7 @@ class SideBySide:
 
 def _map_at(address: int, size: int, file: BinaryIO) -> bool:
     flags = mmap.MAP_SHARED | _MAP_FIXED
-    return bool(_libc().mmap(address, size, mmap.PROT_READ, flags, file.fileno(), 0) == address)
+    return bool(_mmap()(address, size, mmap.PROT_READ, flags, file.fileno(), 0) == address)
 
 
 def address_of(array: Any) -> int:

@@ -14,7 +14,7 @@ from jaxfeed.storage import framing
 from jaxfeed.storage.codec import Buffer
 from jaxfeed.storage.framing import Ranges
 from jaxfeed.storage.local.mapping import Mapping
-from jaxfeed.storage.shards import cut, padded
+from jaxfeed.storage.shards import EXACT_GAP, cut, padded
 from jaxfeed.support.locks import ProcessLock
 
 # Past this size a system call per range costs little, and plain reads keep resident memory flat.
@@ -79,12 +79,14 @@ class LocalShards:
     def __del__(self, files: OpenFiles = OPEN_FILES) -> None:
         files.forget(self, range(len(self._paths)))
 
-    def read(self, ranges: Ranges, *, page: int = 0, fresh: bool = False) -> Buffer:
+    def read(
+        self, ranges: Ranges, *, page: int = 0, fresh: bool = False, exact: bool = False
+    ) -> Buffer:
         if self._mapping and not fresh and ranges.size.sum() <= _MAPPED_UP_TO * len(ranges.size):
             data = self._mapping.gather(ranges)
             if data is not None:
                 return data
-        reads, which = framing.coalesce(ranges, gap=4096, most=64 << 20)
+        reads, which = framing.coalesce(ranges, gap=EXACT_GAP if exact else 4096, most=64 << 20)
         return cut(self._pread(reads), which, ranges.start - reads.start[which], ranges.size)
 
     def read_alike(self, records: Ranges) -> Buffer | None:
@@ -98,7 +100,7 @@ class LocalShards:
             data.reshape(-1, size)[broken] = mended.reshape(-1, size)
         return data
 
-    def warm(self, ranges: Ranges, page: int) -> None:
+    def warm(self, ranges: Ranges, page: int, exact: bool = False) -> None:
         """Local reads need no notice."""
 
     def size(self, shard: int) -> int:

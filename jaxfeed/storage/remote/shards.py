@@ -15,7 +15,7 @@ from jaxfeed.storage.codec import Buffer
 from jaxfeed.storage.framing import Ranges
 from jaxfeed.storage.remote.cache import Cache
 from jaxfeed.storage.remote.store import CONCURRENT_REQUESTS, ByteRange, RemoteStore
-from jaxfeed.storage.shards import cut, padded
+from jaxfeed.storage.shards import EXACT_GAP, cut, padded
 from jaxfeed.support.arrays import expand, groups
 from jaxfeed.support.hashing import Ints, digest
 
@@ -42,9 +42,12 @@ class RemoteShards:
         self._cache, self._content = cache, content
         self._warned = False
 
-    def read(self, ranges: Ranges, *, page: int = 0, fresh: bool = False) -> Buffer:
+    def read(
+        self, ranges: Ranges, *, page: int = 0, fresh: bool = False, exact: bool = False
+    ) -> Buffer:
+        gap = EXACT_GAP if exact else _GAP_BYTES
         if not page:
-            reads, which = framing.coalesce(ranges, _GAP_BYTES, _REQUEST_BYTES)
+            reads, which = framing.coalesce(ranges, gap, _REQUEST_BYTES)
             arrived = dict(self._fetch(reads, CONCURRENT_REQUESTS))
             joined = [arrived[number] for number in range(len(arrived))]
             return cut(joined, which, ranges.start - reads.start[which], ranges.size)
@@ -52,13 +55,13 @@ class RemoteShards:
         keys = self._keys(pages)
         blobs = [None if fresh else self._cache.get(key) for key in keys]
         missing = [i for i, blob in enumerate(blobs) if len(blob or b"") != pages.size[i]]
-        self._fill(pages, keys, np.array(missing, np.int64), blobs, CONCURRENT_REQUESTS)
+        self._fill(pages, keys, np.array(missing, np.int64), blobs, CONCURRENT_REQUESTS, gap)
         return cut(blobs, which, starts, sizes)
 
     def read_alike(self, records: Ranges) -> None:
         return None
 
-    def warm(self, ranges: Ranges, page: int) -> None:
+    def warm(self, ranges: Ranges, page: int, exact: bool = False) -> None:
         pages = self._pages(ranges, page)[0]
         if (needed := 3 * int(pages.size.sum())) > self._cache.limit and not self._warned:
             self._warned = True
@@ -71,7 +74,8 @@ class RemoteShards:
             if not self._cache.is_writable:
                 return  # nothing would be kept
             missing = [i for i, key in enumerate(keys) if not self._cache.has(key)]
-            self._fill(pages, keys, np.array(missing, np.int64), None, _WARM_REQUESTS)
+            gap = EXACT_GAP if exact else _GAP_BYTES
+            self._fill(pages, keys, np.array(missing, np.int64), None, _WARM_REQUESTS, gap)
 
     def size(self, shard: int) -> int:
         try:
@@ -98,11 +102,17 @@ class RemoteShards:
         ]
 
     def _fill(
-        self, pages: Ranges, keys: list[str], missing: Ints, blobs: list[Any] | None, most: int
+        self,
+        pages: Ranges,
+        keys: list[str],
+        missing: Ints,
+        blobs: list[Any] | None,
+        most: int,
+        gap: int,
     ) -> None:
         if not len(missing):
             return
-        reads, which = framing.coalesce(pages.take(missing), _GAP_BYTES, _REQUEST_BYTES)
+        reads, which = framing.coalesce(pages.take(missing), gap, _REQUEST_BYTES)
         pages_of_read = dict(groups(which))
         for number, data in self._fetch(reads, most):
             view, start, entries = memoryview(data), reads.start[number], {}

@@ -1,0 +1,136 @@
+"""The index files of a version in a store, fetched a page at a time as they are needed.
+
+Pages are kept in the cache, and the latest also in memory. Nothing here checks them: the index
+has a guard for each value, and asks again with `fresh` when one fails.
+"""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import os
+import threading
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxfeed.storage.framing import Ranges
+from jaxfeed.storage.index_format import ROW_WORDS, index_bytes
+from jaxfeed.storage.index_words import Search, Segments, bisect
+from jaxfeed.storage.manifest import Segment
+from jaxfeed.storage.remote.cache import Cache
+from jaxfeed.storage.remote.shards import RemoteShards
+from jaxfeed.support.arrays import bounds_of, bucket, starts_of
+from jaxfeed.support.hashing import Ints
+from jaxfeed.support.locks import ProcessLock
+
+_PAGE_BYTES = 4096
+_PAGE_WORDS = _PAGE_BYTES // 8
+_PAGES_IN_MEMORY = 8192  # for all datasets of a process together
+_INTERPOLATIONS = 4  # enough for 10 billion documents in random order
+
+_Key = tuple[int, int]  # a reader's number, and a page's
+
+_lock = ProcessLock()
+_in_memory: collections.OrderedDict[_Key, bytes] = collections.OrderedDict()
+_under_way: dict[_Key, threading.Event] = {}
+_reader_numbers = itertools.count()
+os.register_at_fork(after_in_child=_under_way.clear)  # the child has no thread that fetches them
+
+
+class PagedWords:
+    is_cached = True
+
+    def __init__(self, root: str, segments: Sequence[Segment], cache: Cache) -> None:
+        sizes = [index_bytes(segment) for segment in segments]
+        self._sizes = np.array(sizes, np.int64)
+        self._first_page = bounds_of(-(-self._sizes // _PAGE_BYTES))
+        self.first = self._first_page * _PAGE_WORDS
+        # An index never changes and has a random name, so its pages serve later versions too.
+        self._files = RemoteShards(root, [s.index for s in segments], sizes, cache, "index")
+        self._number = next(_reader_numbers)
+
+    def take(self, segments: Segments, places: Ints, fresh: bool) -> Ints:
+        words, shifts = self._pages_under(places, fresh)
+        return words.take(places + shifts)
+
+    def take_rows(self, segments: Segments, rows: Ints, fresh: bool) -> Ints:
+        words, shifts = self._pages_under(rows * ROW_WORDS, fresh)
+        return words.reshape(-1, ROW_WORDS).take(rows + shifts // ROW_WORDS, 0)
+
+    def search(self, segments: Segments, search: Search, fresh: bool) -> Ints:
+        """Running lengths grow about evenly, so interpolation finds the page in a few tries."""
+        low, high = search.low.copy(), search.high.copy()
+        at_low, at_high = np.zeros_like(low), search.total.copy()
+        tries = 0
+        while len(left := np.flatnonzero(high - low > 1)):
+            values = search.values[left]
+            share = (values - at_low[left]) / np.maximum(at_high[left] - at_low[left], 1)
+            if tries >= _INTERPOLATIONS and tries % 2:  # for lengths that are far from even
+                share[:] = 0.5
+            guess = low[left] + (share.clip(0, 1) * (high - low)[left]).astype(np.int64)
+            guess = guess.clip(low[left] + 1, high[left] - 1)
+            words, shifts = self._pages_under(guess, fresh)
+            page = guess - guess % _PAGE_WORDS
+            begin = np.maximum(page, low[left] + 1) + shifts
+            end = np.minimum(page + _PAGE_WORDS, high[left]) + shifts
+            below = np.where(
+                words[begin] <= values, bisect(words.take, begin, end, values), begin - 1
+            )
+            has = below >= begin
+            low[left[has]], at_low[left[has]] = (below - shifts)[has], words[below[has]]
+            has = below + 1 < end
+            high[left[has]], at_high[left[has]] = (below - shifts)[has] + 1, words[below[has] + 1]
+            tries += 1
+        return low
+
+    def _pages_under(self, places: Ints, fresh: bool) -> tuple[Ints, Ints]:
+        """The words of the pages that hold these places, and how far each place has moved."""
+        pages = places // _PAGE_WORDS
+        numbers, which = np.unique(pages, return_inverse=True)
+        found: dict[int, bytes] = {}
+        while missing := [number for number in numbers.tolist() if number not in found]:
+            found |= self._get(missing, fresh)
+        words = np.frombuffer(b"".join([found[number] for number in numbers.tolist()]), np.int64)
+        return words, (which.reshape(pages.shape) - pages) * _PAGE_WORDS
+
+    def _get(self, numbers: list[int], fresh: bool) -> dict[int, bytes]:
+        """These pages, less those that other threads were fetching. It waits for those."""
+        found, mine, others, done = {}, [], set(), threading.Event()
+        try:
+            with _lock.held:
+                for number in numbers:
+                    key = self._number, number
+                    if key in _in_memory and not fresh:
+                        _in_memory.move_to_end(key)
+                        found[number] = _in_memory[key]
+                    elif key in _under_way:
+                        others.add(_under_way[key])
+                    else:
+                        mine.append(number)
+                        _under_way[key] = done
+            if mine:
+                found |= self._fetch(mine, fresh)
+        finally:
+            with _lock.held:
+                for number in mine:
+                    _under_way.pop((self._number, number), None)
+                    if number in found:
+                        _in_memory[self._number, number] = found[number]
+                while len(_in_memory) > _PAGES_IN_MEMORY:
+                    _in_memory.popitem(last=False)
+            done.set()
+        for event in others:
+            event.wait()
+        return found
+
+    def _fetch(self, numbers: list[int], fresh: bool) -> dict[int, bytes]:
+        files = bucket(self._first_page, np.array(numbers))
+        starts = (numbers - self._first_page[files]) * _PAGE_BYTES
+        sizes = np.minimum(self._sizes[files] - starts, _PAGE_BYTES)
+        ranges = Ranges(files, starts, sizes)
+        data = self._files.read(ranges, page=_PAGE_BYTES, fresh=fresh, exact=True)
+        return {
+            number: data[start : start + size].tobytes().ljust(_PAGE_BYTES, b"\0")
+            for number, start, size in zip(numbers, starts_of(sizes), sizes, strict=True)
+        }
