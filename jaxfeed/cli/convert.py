@@ -26,7 +26,7 @@ from jaxfeed.support.paths import location
 
 _TYPES = {
     kind.__name__.lower(): kind()
-    for kind in (fields.Text, fields.Bytes, fields.Json, fields.Image, fields.Audio)
+    for kind in (fields.Text, fields.Bytes, fields.Json, fields.Image, fields.Frames, fields.Audio)
 } | {"raw_image": fields.Image(raw=True)}
 _PASSED_ON = (
     *("format", "split", "tokenizer", "text_field", "eos_id", "shard_size", "shard_records"),
@@ -76,7 +76,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="FIELD=TYPE",
-        help="text, bytes, json, image, raw_image, audio, label[cat,dog], int32 or "
+        help="text, bytes, json, image, raw_image, frames, audio, label[cat,dog], int32 or "
         "float32[None,3]; repeatable",
     )
     add(

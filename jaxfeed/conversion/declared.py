@@ -30,6 +30,8 @@ def fit(value: Any, kind: fields.Field, folder: str, rate: Any = None) -> Any:
         return _label(value, kind)
     if isinstance(kind, fields.Image | fields.Audio):
         return _media(value, kind, folder, rate)
+    if isinstance(kind, fields.Frames):
+        return _frames(value, folder)
     if isinstance(kind, fields.Bytes):
         if isinstance(value, str):
             return value.encode("utf-8", "surrogateescape")
@@ -145,6 +147,15 @@ def _label(value: Any, kind: fields.Label) -> int:
     if not isinstance(value, numbers.Integral) or not -1 <= int(value) < len(kind.names):
         raise ValueError(f"it is neither a class name nor an index below {len(kind.names)}")
     return int(value)
+
+
+def _frames(value: Any, folder: str) -> list[bytes]:
+    if not isinstance(value, list | tuple):
+        value = np.asarray(value)
+        # With three axes, it could be one image with channels or several without.
+        if value.ndim != 4 and value.shape != (0,):
+            raise ValueError("frames must be a list of images, or a uint8 array (T, H, W, C)")
+    return [_media(frame, fields.Image(), folder, None) for frame in value]
 
 
 def _media(value: Any, kind: fields.Field, folder: str, rate: Any) -> bytes:

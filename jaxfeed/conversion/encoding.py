@@ -238,7 +238,8 @@ def settled(column: Column) -> Column:
     if isinstance(column.type, dict):
         return replace(column, type={name: settled(child) for name, child in column.type.items()})
     kind = column.type
-    opaque = isinstance(kind, fields.Image | fields.Audio | fields.Label | fields.Json)
+    is_media = isinstance(kind, fields.Image | fields.Audio | fields.Frames)
+    opaque = is_media or isinstance(kind, fields.Label | fields.Json)
     fills = isinstance(kind, fields.Array) and kind.fill is not None
     if fills or (opaque and not column.notes & {NULL, EMPTY}):
         return replace(column, notes=column.notes | {DECLARED})

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxfeed import fields
 from jaxfeed.conversion.array_types import common_shape
-from jaxfeed.conversion.widening import declaration
+from jaxfeed.conversion.widening import NO_FRAMES, declaration
 from jaxfeed.media import images, raw_images
 from jaxfeed.storage import field_paths, manifest
-from jaxfeed.storage.columns import Column, Columns, Path
+from jaxfeed.storage.columns import Column, Columns, Path, Shape
 from jaxfeed.storage.stores import open_store
 
 _log = logging.getLogger("jaxfeed")
@@ -33,6 +33,13 @@ def probe(kind: fields.Image, file: bytes) -> Probed:
         shape, dtype = raw_images.probe(file)
         return Probed(shape, dtype.name)
     return Probed(images.probe(file), loses_values=raw_images.has_raw_values(file))
+
+
+def probe_frames(files: Sequence[bytes]) -> Shape:
+    shapes = list(dict.fromkeys(map(images.probe, files)))
+    if len(shapes) > 1:
+        raise ValueError(f"they must have one shape, not both {shapes[0]} and {shapes[1]}")
+    return (len(files), *shapes[0]) if files else NO_FRAMES
 
 
 def image_column(kind: fields.Image, files: Iterable[Probed]) -> Column:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from jaxfeed import fields
-from jaxfeed.conversion import declared
+from jaxfeed.conversion import declared, schema_paths
 from jaxfeed.conversion.value_types import Seen, each_of, infer, media_column
 from jaxfeed.conversion.whole_columns import observe_whole
 from jaxfeed.conversion.widening import (
@@ -46,6 +46,8 @@ def observe_table(
     table: Mapping[str, Any], count: int, hint: Column | None, folder: str, path: Path = ()
 ) -> Seen:
     """The column that holds both `hint` and these values, and the values ready for the codec."""
+    if hint and isinstance(hint.type, dict) and all(isinstance(name, str) for name in table):
+        hint = schema_paths.as_in_table(hint, table)
     known = hint.type if hint and isinstance(hint.type, dict) else {}
     if hint and not isinstance(hint.type, dict) and NULL not in hint.notes:
         widen(hint, Column({}), path)
@@ -178,6 +180,6 @@ def _fit_all(values: list[Any], hint: Column, folder: str, path: Path, rates: An
         return declared.fit(value, kind, folder, rate)
 
     ready = each_of(values, path, f"does not fit {reprlib.repr(kind)[:60]}", fit, rates)
-    if isinstance(kind, fields.Image | fields.Audio):
+    if isinstance(kind, fields.Image | fields.Audio | fields.Frames):
         return widen(hint, media_column(kind, ready, path, rates), path), ready
     return replace(hint, type=kind), ready

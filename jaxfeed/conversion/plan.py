@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from jaxfeed import fields
+from jaxfeed.conversion import schema_paths
 from jaxfeed.conversion.declared import filler
 from jaxfeed.conversion.encoding import settled
 from jaxfeed.conversion.formats.base import Piece
@@ -14,11 +15,11 @@ from jaxfeed.conversion.identity import held_files
 from jaxfeed.conversion.identity.runs import Identity, is_from_first_release
 from jaxfeed.conversion.receipts import FOLDER, Run
 from jaxfeed.conversion.tasks import BadInput, Task
-from jaxfeed.conversion.widening import DECLARED, FRESH, UNSEEN
+from jaxfeed.conversion.widening import DECLARED, EMPTY, FRESH, NO_FRAMES, NULL, UNSEEN
 from jaxfeed.datasets.loading import splits_at
 from jaxfeed.errors import InputError
 from jaxfeed.storage import manifest
-from jaxfeed.storage.columns import Column, Columns
+from jaxfeed.storage.columns import Column, Columns, Shape
 from jaxfeed.storage.manifest import Version
 from jaxfeed.storage.stores import Store, open_store
 from jaxfeed.support import checks
@@ -50,17 +51,28 @@ def group(pieces: Sequence[Piece], size: int) -> list[Task]:
 
 
 def _check_same_images(name: str, stored: Column, declared: Column) -> None:
-    if {type(stored.type), type(declared.type)} == {fields.Image} and stored.type != declared.type:
+    kinds = {type(stored.type), type(declared.type)}
+    is_about_images = kinds == {fields.Image} or (
+        fields.Frames in kinds and not stored.notes & {NULL, EMPTY}
+    )
+    if is_about_images and stored.type != declared.type:
         raise BadInput(
             f'Field "{name}" is stored as {stored.type}, so an append cannot make it '
             f"{declared.type}. Convert the stored dataset into a new folder with that schema."
         )
 
 
+def _decoded(stored: Column, declared: Column) -> Shape | None:
+    """Stored empty lists become sequences of no frames."""
+    if declared.type == fields.Frames() and EMPTY in stored.notes:
+        return NO_FRAMES
+    return stored.decoded
+
+
 def starting_hint(declared: Columns, stored: Columns | None) -> Column:
     """What inference starts from: the stored schema of an append, and over it the declared one."""
     children = {name: settled(column) for name, column in (stored or {}).items()}
-    for name, column in declared.items():
+    for name, column in schema_paths.as_stored(declared, stored or {}).items():
         old = (stored or {}).get(name)
         if isinstance(column.type, dict):
             column = starting_hint(
@@ -70,7 +82,7 @@ def starting_hint(declared: Columns, stored: Columns | None) -> Column:
             column = replace(column, notes=frozenset({DECLARED}))
             if old:
                 _check_same_images(name, old, column)
-                column = replace(column, decoded=old.decoded, raw_dtype=old.raw_dtype)
+                column = replace(column, decoded=_decoded(old, column), raw_dtype=old.raw_dtype)
         nullable = (old.nullable if old else stored is not None) and filler(column) is None
         children[name] = replace(
             column, nullable=nullable, notes=column.notes | (set() if old else {UNSEEN})

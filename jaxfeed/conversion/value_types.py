@@ -19,10 +19,11 @@ from jaxfeed.conversion.array_types import (
     common_shape,
     of_arrays,
 )
-from jaxfeed.conversion.widening import Misfit, clash, declaration, widen
+from jaxfeed.conversion.widening import Misfit, clash, common_frames, declaration, widen
 from jaxfeed.media import images, raw_images, sounds
 from jaxfeed.storage import json_values
 from jaxfeed.storage.columns import Column, Path
+from jaxfeed.storage.frames import FrameFile
 from jaxfeed.storage.json_values import JsonObject, JsonValue
 from jaxfeed.storage.labels import ClassId
 
@@ -64,6 +65,9 @@ def media_column(kind: fields.Field, files: list[Any], path: Path, rates: Any) -
         probe = functools.partial(image_columns.probe, kind)
         probed = each_of(files, path, "cannot be read as an image", probe)
         return image_columns.image_column(kind, probed)
+    if isinstance(kind, fields.Frames):
+        clips = each_of(files, path, "cannot be read as frames", image_columns.probe_frames)
+        return Column(kind, decoded=functools.reduce(common_frames, set(clips)))
     shapes = []
     for at, (frames, channels, rate) in enumerate(
         each_of(files, path, "cannot be read as audio", sounds.probe_whole)
@@ -127,6 +131,8 @@ def _of_one_type(
         return [JSON], values
     if isinstance(first, Mapping):
         return [Column({})], values  # among values of other types, so it will be refused
+    if isinstance(first, list | tuple) and _are_frames(values):
+        return [media_column(fields.Frames(), values, path, None)], values
     if isinstance(first, list | tuple | np.ndarray | np.generic):
         return of_arrays(values, hint, path)
     if type(first).__module__.startswith("PIL."):
@@ -143,6 +149,10 @@ def _of_one_type(
         "in a transform; for the path of a media file, declare the field as Image() or Audio()",
         path,
     )
+
+
+def _are_frames(lists: list[Any]) -> bool:
+    return any(lists) and all(isinstance(item, FrameFile) for each in lists for item in each)
 
 
 def _python_numbers(values: list[Any], path: Path) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from dataclasses import replace
 from typing import Any
@@ -24,6 +25,7 @@ STORED = "stored"  # an append's: the dtype stays while it holds the values exac
 # The notes that hold only within one conversion, and are not stored.
 PASSING = frozenset({DECLARED, NATURAL, STORED})
 
+NO_FRAMES: Shape = (0, 0, 0, 0)  # its zeros say nothing of the frames of other rows
 NULL_COLUMN = Column(fields.Json(), True, notes=frozenset({NULL}))
 
 
@@ -117,6 +119,9 @@ def widen(old: Column | None, new: Column, path: Path = ()) -> Column:
         notes |= {SHAPELESS}
     decoded = _common(old.decoded, new.decoded) if old.decoded and new.decoded else None
     decoded = decoded or old.decoded or new.decoded
+    if isinstance(kind, fields.Frames):
+        shapes = [NO_FRAMES if EMPTY in each.notes else each.decoded for each in (old, new)]
+        decoded = functools.reduce(common_frames, filter(None, shapes)) if decoded else None
     return Column(kind, nullable, decoded, notes, common_raw_dtype([old, new]))
 
 
@@ -166,6 +171,12 @@ def _common(one: Shape, other: Shape) -> Shape:
     return tuple(a if a == b else None for a, b in zip(one, other, strict=True))
 
 
+def common_frames(one: Shape, other: Shape) -> Shape:
+    if NO_FRAMES in (one, other) and one != other:
+        return None, *(other if one == NO_FRAMES else one)[1:]
+    return _common(one, other)
+
+
 def _widen_type(one: Column, other: Column) -> fields.Field | None:
     a, b = one.type, other.type
     if isinstance(a, dict) or isinstance(b, dict):
@@ -190,6 +201,8 @@ def _widen_type(one: Column, other: Column) -> fields.Field | None:
         return (
             fields.Array(b.dtype, (None, *b.shape[1:]), names=b.names) if EMPTY in one.notes else a
         )
+    if EMPTY in one.notes and isinstance(b, fields.Frames):
+        return b
     if isinstance(a, fields.Label) and isinstance(b, fields.Label):
         return b if b.names[: len(a.names)] == a.names else None
     return b if isinstance(a, fields.Label) and b == fields.Array(np.int64) else None

@@ -12,7 +12,13 @@ from jaxfeed.storage.columns import Columns, Schema, from_schema
 from jaxfeed.support import checks
 
 # Media that are decoded already are declared as arrays.
-_PYTHON_TYPES = {fields.Text: str, fields.Bytes: bytes, fields.Image: bytes, fields.Audio: bytes}
+_PYTHON_TYPES = {
+    fields.Text: str,
+    fields.Bytes: bytes,
+    fields.Image: bytes,
+    fields.Audio: bytes,
+    fields.Frames: list,
+}
 
 
 def declared_columns(schema: Schema | None) -> Columns | None:

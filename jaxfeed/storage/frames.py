@@ -11,7 +11,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from jaxfeed.media.images import ImageFile
+
 OFFSET = np.dtype("<u4")
+
+
+class FrameFile(ImageFile):
+    """An image of a sequence. A list of these is stored as frames, also after a transform."""
 
 
 def encode(files: Sequence[bytes]) -> bytes:

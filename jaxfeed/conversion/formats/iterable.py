@@ -24,6 +24,7 @@ from jaxfeed.media.raw_images import RawImageFile
 from jaxfeed.media.sounds import AudioFile
 from jaxfeed.storage import field_paths
 from jaxfeed.storage.columns import Column, Columns
+from jaxfeed.storage.frames import FrameFile
 from jaxfeed.storage.json_values import JsonObject
 from jaxfeed.storage.labels import ClassId, ClassIds
 
@@ -59,6 +60,8 @@ def typed(row: dict[str, Any], columns: Columns) -> dict[str, Any]:
             row[name] = RawImageFile(value)
         elif isinstance(kind, fields.Image | fields.Audio) and isinstance(value, bytes):
             row[name] = (ImageFile if isinstance(kind, fields.Image) else AudioFile)(value)
+        elif isinstance(kind, fields.Frames) and isinstance(value, list):
+            row[name] = list(map(FrameFile, value))
         elif isinstance(kind, fields.Label) and value is not None:
             row[name] = ClassId(value, kind)
         elif isinstance(kind, fields.Array) and kind.names and isinstance(value, np.ndarray):

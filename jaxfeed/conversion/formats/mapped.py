@@ -16,6 +16,8 @@ from jaxfeed.support import checks
 
 _log = logging.getLogger("jaxfeed")
 
+_MEDIA = fields.Image, fields.Audio, fields.Frames
+
 
 def warn_of_losses(node: Node, row: Mapping[str, Any], declared: Columns) -> None:
     """A map is given pixels, samples and plain integers, so that is what it gives back.
@@ -30,7 +32,7 @@ def warn_of_losses(node: Node, row: Mapping[str, Any], declared: Columns) -> Non
     )
     typed = {name for name, kind in _leaves(node.spec.columns or {}) if _is_special(kind)}
     values = {name: v for name, v in _values(row) if name not in typed and name[0] not in declared}
-    has_media = any(isinstance(kind, fields.Image | fields.Audio) for kind in stored.values())
+    has_media = any(isinstance(kind, _MEDIA) for kind in stored.values())
     decoded = [
         "/".join(name)
         for name, value in values.items()
@@ -52,7 +54,7 @@ def warn_of_losses(node: Node, row: Mapping[str, Any], declared: Columns) -> Non
 
 
 def _is_special(kind: Any) -> bool:
-    return isinstance(kind, fields.Image | fields.Audio) or bool(getattr(kind, "names", None))
+    return isinstance(kind, _MEDIA) or bool(getattr(kind, "names", None))
 
 
 def _leaves(columns: Columns, above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:

@@ -6,15 +6,18 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from jaxfeed import fields
 from jaxfeed.conversion.formats.base import Context, Input, Options, Piece
 from jaxfeed.conversion.formats.files import File
 from jaxfeed.conversion.formats.iterable import typed
 from jaxfeed.conversion.formats.tfrecord import ArrayRecordRows, TFRecords, parse_with
 from jaxfeed.errors import InputError
+from jaxfeed.storage.columns import Columns, leaves
 from jaxfeed.storage.foreign.tfds_folder import TfdsDecoder, TfdsFolder
 from jaxfeed.support import checks
 
 _READERS = {"tfrecord": TFRecords, "array_record": ArrayRecordRows}
+_FRAMES = "decoded", "files", "encoded"
 
 
 def prepare(name: str, data_dir: Any) -> str:
@@ -45,8 +48,8 @@ def from_folder(
         raise InputError(
             f"{folder.root} is in TFDS's {folder.format} format. Prepare it as array_record."
         )
-    frames = checks.choice("frames", options.get("frames", "decoded"), ("decoded", "encoded"))
-    decoder = folder.decoder(frames == "decoded")
+    frames = checks.choice("frames", options.get("frames", "decoded"), _FRAMES)
+    folder.decoder(frames != "encoded")  # refuses unknown features before anything is written
     by_url = {file.url: file for file in files.values()}
     splits: dict[str | None, Input] = {}
     for split, shards in folder.splits.items():
@@ -57,7 +60,7 @@ def from_folder(
             if url in by_url
         ]
         splits[split] = Input.of_files(
-            present, functools.partial(_pieces, folder.format, listed, by_url, decoder)
+            present, functools.partial(_pieces, folder, listed, by_url, frames)
         )
     return splits
 
@@ -66,18 +69,24 @@ def _row(decoder: TfdsDecoder, record: bytes) -> dict[str, Any]:
     return typed(decoder(record), decoder.columns)
 
 
+def _frames_in(columns: Columns) -> set[str]:
+    return {"/".join(path) for path, column in leaves(columns) if column.type == fields.Frames()}
+
+
 def _pieces(
-    format: str,
+    folder: TfdsFolder,
     shards: list[tuple[str, int]],
     files: Mapping[str, File],
-    decoder: TfdsDecoder,
+    frames: str,
     context: Context,
 ) -> Sequence[Piece]:
+    asked = _frames_in(context.declared) | _frames_in(context.stored)
+    decoder = folder.decoder(frames != "encoded", None if frames == "files" else asked)
     pieces = []
     for url, count in shards:
         if url not in files:
             raise InputError(f"The shard {url} is missing. Get it, or choose another split.")
-        piece = _READERS[format](files[url])
+        piece = _READERS[folder.format](files[url])
         piece.expected, piece.parse = (
             count,
             functools.partial(parse_with, functools.partial(_row, decoder)),

@@ -13,7 +13,7 @@ from jaxfeed.conversion.formats.base import Context, Input, read_errors
 from jaxfeed.conversion.formats.files import File
 from jaxfeed.conversion.formats.metadata import parsed_rows
 from jaxfeed.errors import InputError
-from jaxfeed.storage import listing
+from jaxfeed.storage import field_paths, listing
 from jaxfeed.storage.columns import Columns
 
 _TABLES = {"csv", "tsv", "json", "jsonl", "parquet", "arrow"}
@@ -43,15 +43,18 @@ def _has_media(columns: Columns) -> bool:
     return any(
         _has_media(kind)
         if isinstance(kind, dict)
-        else isinstance(kind, fields.Image | fields.Audio)
+        else isinstance(kind, fields.Image | fields.Audio | fields.Frames)
         for kind in (column.type for column in columns.values())
     )
 
 
 def _media_values(row: Any, columns: Columns) -> Iterator[Any]:
     for name, column in columns.items():
-        value = row.get(name) if isinstance(row, Mapping) else None
+        path = field_paths.find(name, row) if isinstance(row, Mapping) else None
+        value = None if path is None else field_paths.get(row, path)
         if isinstance(column.type, dict):
             yield from _media_values(value, column.type)
         elif isinstance(column.type, fields.Image | fields.Audio) and value is not None:
             yield value
+        elif isinstance(column.type, fields.Frames) and isinstance(value, list):
+            yield from value

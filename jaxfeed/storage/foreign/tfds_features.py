@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import json
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,9 +27,18 @@ class Feature(NamedTuple):
 
 
 class FeatureReader:
-    def __init__(self, side_file: Callable[[str], str | None], decode_frames: bool) -> None:
-        """`side_file` gives the text of a file beside features.json, if there is one."""
+    def __init__(
+        self,
+        side_file: Callable[[str], str | None],
+        decode_frames: bool,
+        typed_frames: Collection[str] | None = (),
+    ) -> None:
+        """`side_file` gives the text of a file beside features.json, if there is one.
+
+        The sequences of 8-bit images in `typed_frames`, or with None all, stay files, as `Frames`.
+        """
         self._side_file, self._decode_frames = side_file, decode_frames
+        self._typed_frames = typed_frames
 
     def feature(self, node: Any, key: str = "", axes: Shape = ()) -> Feature:
         """`axes` are those of the sequences around it; TFDS stores a sequence field by field."""
@@ -56,6 +65,12 @@ class FeatureReader:
         if "video" in node:
             frames, *shape = _shape(node["video"])
             return self.feature({"image": {"shape": {"dimensions": shape}}}, key, (*axes, frames))
+        is_typed = self._typed_frames is None or key in self._typed_frames
+        is_8_bit_image = "image" in node and node["image"].get("dtype", "uint8") == "uint8"
+        if is_typed and is_8_bit_image and len(axes) == 1:
+            image, files = self._image(node["image"], in_sequence=False)
+            column = Column(fields.Frames(), decoded=(*axes, *(image.decoded or ())))
+            return Feature(column, lambda found: files(found, key))
         column, items = self._leaf(node, key, bool(axes))
         if not axes:
             return Feature(column, lambda found: _only(items, found, key, column))

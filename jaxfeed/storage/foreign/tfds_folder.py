@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+from collections.abc import Collection
 from typing import Any
 
 from jaxfeed.errors import InputError
@@ -75,7 +76,10 @@ class TfdsFolder:
             shards.append((name, length))
         return shards
 
-    def decoder(self, decode_frames: bool) -> TfdsDecoder:
+    def decoder(
+        self, decode_frames: bool, typed_frames: Collection[str] | None = ()
+    ) -> TfdsDecoder:
+        """The arguments are those of `FeatureReader`."""
         store, asked = open_store(self.root), dict[str, str | None]()
 
         def side_file(name: str) -> str | None:
@@ -86,21 +90,26 @@ class TfdsFolder:
             return asked[name]
 
         try:
-            column = FeatureReader(side_file, decode_frames).feature(self._features).column
+            reader = FeatureReader(side_file, decode_frames, typed_frames)
+            column = reader.feature(self._features).column
         except InputError:
             raise
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
             raise InputError(f"Cannot read {self.root}/features.json: {error!r}.") from error
         if not isinstance(column.type, dict):
             raise InputError(f"The records of {self.root} are not dicts of features.")
-        return TfdsDecoder(self._features, asked, decode_frames, column.type)
+        return TfdsDecoder(self._features, asked, (decode_frames, typed_frames), column.type)
 
 
 class TfdsDecoder:
     """From a record's bytes to a row, with single images and audio left as their files."""
 
     def __init__(
-        self, features: Any, side_files: dict[str, str | None], frames: bool, columns: Columns
+        self,
+        features: Any,
+        side_files: dict[str, str | None],
+        frames: tuple[bool, Collection[str] | None],
+        columns: Columns,
     ) -> None:
         self._arguments, self.columns = (features, side_files, frames, columns), columns
 
@@ -110,7 +119,7 @@ class TfdsDecoder:
     @functools.cached_property
     def _feature(self) -> Feature:
         features, side_files, frames, _ = self._arguments
-        return FeatureReader(side_files.get, frames).feature(features)
+        return FeatureReader(side_files.get, *frames).feature(features)
 
     def __call__(self, record: bytes) -> dict[str, Any]:
         return dict(self._feature.read(tf_example.features(record)))
