@@ -21,7 +21,7 @@ from jaxfeed.datasets.batches import Batch, Row
 from jaxfeed.datasets.request import Flags, Order, Request, Spans
 from jaxfeed.datasets.spec import Spec
 from jaxfeed.order.dealing import Slots, deal
-from jaxfeed.order.packing import Extents
+from jaxfeed.order.extents import Extents
 from jaxfeed.order.shuffles import shuffled
 from jaxfeed.support.hashing import Ints, digest, subkeys
 

@@ -15,6 +15,7 @@ from jaxfeed.datasets.reader import read_batch, read_rows
 from jaxfeed.datasets.request import Order, Request, Stopwatch
 from jaxfeed.datasets.views.keep import keep
 from jaxfeed.errors import InputError
+from jaxfeed.order.extents import Extents, ListedExtents
 from jaxfeed.storage import field_paths
 from jaxfeed.storage.columns import Column
 from jaxfeed.support import checks
@@ -87,6 +88,11 @@ def lengths(node: Node, *names: str) -> Ints:
         indices = np.arange(start, min(start + _LENGTHS_AT_ONCE, len(found)))
         found[indices] = lengths_of(node, names, request_for(node, indices))
     return found
+
+
+def extents(node: Node, name: str) -> Extents:
+    """Where the rows lie when a field is put end to end. They are listed only if they must be."""
+    return node.extents(name) or ListedExtents(lengths(node, name))
 
 
 def lengths_of(node: Node, names: Sequence[str], request: Request) -> Ints:

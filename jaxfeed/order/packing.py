@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from jaxfeed.order.extents import Extents
 from jaxfeed.order.permutation import permute
 from jaxfeed.order.stretches import TokenRanges
 from jaxfeed.support.arrays import bounds_of, bucket, expand, starts_of
@@ -25,58 +26,12 @@ class Pieces(NamedTuple):
     length: Ints  # of the whole document
 
 
-class Extents(Protocol):
-    """Where documents lie when they are put end to end."""
+class Lookup(Protocol):
+    """Integers by index: an array, or one that a saved view keeps in a file."""
 
-    @property
-    def total(self) -> int: ...
+    def __len__(self) -> int: ...
 
-    def find(self, tokens: Ints) -> Ints:
-        """The document that holds each token."""
-
-    def bounds(self, documents: Ints) -> tuple[Ints, Ints]:
-        """Each document's first token, and the one after its last."""
-
-
-class Plan(Protocol):
-    rows: int
-    tokens: int
-
-    def pieces(self, rows: Ints, keys: Words | None) -> Pieces:
-        """`keys`, one per row, pick how documents are grouped in a shuffled pass."""
-
-
-class ListedExtents:
-    def __init__(self, lengths: Ints) -> None:
-        self._bounds = bounds_of(lengths)
-        self.total = int(self._bounds[-1])
-
-    def find(self, tokens: Ints) -> Ints:
-        return bucket(self._bounds, tokens)
-
-    def bounds(self, documents: Ints) -> tuple[Ints, Ints]:
-        return self._bounds[documents], self._bounds[documents + 1]
-
-
-class ExtentsWithBos:
-    """The extents of documents that each have one more token at their start."""
-
-    def __init__(self, extents: Extents, documents: int) -> None:
-        self._extents, self._documents = extents, documents
-        self.total = extents.total + documents
-
-    def find(self, tokens: Ints) -> Ints:
-        low, high = np.zeros_like(tokens), np.minimum(tokens, self._documents - 1)
-        while (low < high).any():
-            middle = (low + high + 1) >> 1
-            starts_in_time = self.bounds(middle)[0] <= tokens
-            low = np.where(starts_in_time, middle, low)
-            high = np.where(starts_in_time, high, middle - 1)
-        return low
-
-    def bounds(self, documents: Ints) -> tuple[Ints, Ints]:
-        begin, end = self._extents.bounds(documents)
-        return begin + documents, end + documents + 1
+    def __getitem__(self, indices: Ints, /) -> Ints: ...
 
 
 def pieces_in(extents: Extents, ranges: TokenRanges) -> Pieces:
@@ -90,39 +45,46 @@ def pieces_in(extents: Extents, ranges: TokenRanges) -> Pieces:
     return Pieces(ranges.row[of_range], document, start - low, count, high - low)
 
 
-class _Parts:
+class Parts(NamedTuple):
     """The documents after the `overlong` policy: none is longer than a row."""
 
-    def __init__(self, lengths: Ints, width: int, overlong: str) -> None:
-        self.lengths, self.width = lengths, width
-        self.document: Ints | None = None  # None while each document is one part
-        self.start: Ints | None = None
-        self.count = np.minimum(lengths, width)
+    lengths: Lookup  # of each document
+    width: int
+    document: Lookup | None = None  # of each part; None if each document is one part
+    start: Lookup | None = None  # of each part in its document; None if all start at 0
+
+    @classmethod
+    def of(cls, lengths: Ints, width: int, overlong: str) -> Parts:
         if not (lengths > width).any() or overlong == "truncate":
-            return
+            return cls(lengths, width)
         if overlong == "drop":
-            self.document = np.flatnonzero(lengths <= width)
-            self.count = lengths[self.document]
-        else:
-            self.document, number = expand(np.maximum(1, -(-lengths // width)))
-            self.start = number * width
-            self.count = np.minimum(lengths[self.document] - self.start, width)
+            return cls(lengths, width, np.flatnonzero(lengths <= width))
+        document, number = expand(np.maximum(1, -(-lengths // width)))
+        return cls(lengths, width, document, number * width)
+
+    @property
+    def total(self) -> int:
+        return len(self.lengths if self.document is None else self.document)
+
+    def sizes(self) -> Ints:
+        every = np.arange(self.total)
+        return self.pieces(every, every).size
 
     def pieces(self, row: Ints, part: Ints) -> Pieces:
         document = part if self.document is None else self.document[part]
         start = np.zeros_like(part) if self.start is None else self.start[part]
-        return Pieces(row, document, start, self.count[part], self.lengths[document])
+        lengths = self.lengths[document]
+        return Pieces(row, document, start, np.minimum(lengths - start, self.width), lengths)
 
 
 class SinglePlan:
     """Gives each document a row of its own."""
 
-    def __init__(self, lengths: Ints, width: int, overlong: str) -> None:
-        self._parts = _Parts(lengths, width, overlong)
-        self.rows, self.tokens = len(self._parts.count), int(self._parts.count.sum())
+    def __init__(self, parts: Parts) -> None:
+        self.parts, self.rows = parts, parts.total
 
     def pieces(self, rows: Ints, keys: Words | None) -> Pieces:
-        return self._parts.pieces(np.arange(len(rows)), rows)
+        return self.parts.pieces(np.arange(len(rows)), rows)
 
 
 class WholePlan:
@@ -133,19 +95,15 @@ class WholePlan:
     length therefore regroups the rows and leaves their number as it is.
     """
 
-    def __init__(self, lengths: Ints, width: int, overlong: str) -> None:
-        self._parts = _Parts(lengths, width, overlong)
-        counts = self._parts.count
-        self.tokens = int(counts.sum())
-        self._histogram = np.bincount(counts, minlength=1)
-        self._by_length = np.argsort(counts.astype(np.min_scalar_type(width)), kind="stable")
-        self._first_of_length = starts_of(self._histogram)
-        patterns = best_fit(self._histogram, width)
+    def __init__(self, parts: Parts, histogram: Ints, by_length: Lookup) -> None:
+        self.parts, self.histogram, self.by_length = parts, histogram, by_length
+        self._first_of_length = starts_of(histogram)
+        patterns = best_fit(histogram, parts.width)
         self._first_row = bounds_of([rows for rows, _ in patterns])
         self.rows = int(self._first_row[-1])
         # A run is several documents of one length in one pattern.
         self._first_run = bounds_of([len(runs) for _, runs in patterns])
-        used = [0] * len(self._histogram)
+        used = [0] * len(histogram)
         table = []
         for rows, runs in patterns:
             for length, repeats in runs:
@@ -153,7 +111,13 @@ class WholePlan:
                 used[length] += rows * repeats
         self._runs = np.array(table, np.int64).reshape(-1, 3)
 
+    @classmethod
+    def of(cls, parts: Parts, sizes: Ints) -> WholePlan:
+        by_length = np.argsort(sizes.astype(np.min_scalar_type(parts.width)), kind="stable")
+        return cls(parts, np.bincount(sizes, minlength=1), by_length)
+
     def pieces(self, rows: Ints, keys: Words | None) -> Pieces:
+        """`keys`, one per row, pick how documents are grouped in a shuffled pass."""
         rows = permute(rows, self.rows, _SCATTER)  # patterns come out sorted by length
         pattern = bucket(self._first_row, rows)
         row, run = expand(self._first_run[pattern + 1] - self._first_run[pattern])
@@ -162,8 +126,8 @@ class WholePlan:
         run, slot = expand(repeats)
         row, length, rank = row[run], length[run], first[run] + slot
         if keys is not None:
-            rank = permute(rank, self._histogram[length], subkeys(keys[row], length))
-        return self._parts.pieces(row, self._by_length[self._first_of_length[length] + rank])
+            rank = permute(rank, self.histogram[length], subkeys(keys[row], length))
+        return self.parts.pieces(row, self.by_length[self._first_of_length[length] + rank])
 
 
 Pattern = tuple[int, tuple[tuple[int, int], ...]]

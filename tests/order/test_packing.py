@@ -2,7 +2,11 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxfeed.order.packing import WholePlan
+from jaxfeed.order.packing import Parts, WholePlan
+
+
+def whole_plan(lengths, width):
+    return WholePlan.of(Parts(lengths, width), lengths)
 
 
 def rows_of_best_fit_decreasing(lengths, width):
@@ -17,12 +21,12 @@ def rows_of_best_fit_decreasing(lengths, width):
 
 @given(st.lists(st.integers(0, 16), max_size=80))
 def test_the_histogram_fit_needs_as_few_rows_as_best_fit_decreasing(lengths):
-    plan = WholePlan(np.array(lengths, np.int64), 16, "raise")
+    plan = whole_plan(np.array(lengths, np.int64), 16)
     assert plan.rows == rows_of_best_fit_decreasing(lengths, 16)
 
 
 def test_rows_do_not_come_sorted_by_length():
-    plan = WholePlan(np.random.default_rng(0).integers(1, 200, 5000), 200, "raise")
+    plan = whole_plan(np.random.default_rng(0).integers(1, 200, 5000), 200)
     pieces = plan.pieces(np.arange(plan.rows), None)
     longest = pieces.size[np.flatnonzero(np.diff(pieces.row, prepend=-1))]
     assert abs(np.corrcoef(longest, np.arange(plan.rows))[0, 1]) < 0.1

@@ -18,7 +18,7 @@ from jaxfeed.datasets.sources.files import FileSource, decode_frames
 from jaxfeed.datasets.spec import Spec
 from jaxfeed.errors import InputError
 from jaxfeed.media import images
-from jaxfeed.order.packing import Extents
+from jaxfeed.order.extents import Extents
 from jaxfeed.storage import field_paths, framing
 from jaxfeed.storage.codec import Codec, Slot
 from jaxfeed.storage.columns import Columns, Path, Shape

@@ -14,7 +14,7 @@ from jaxfeed.datasets.batches import Batch
 from jaxfeed.datasets.nodes import Node, Source
 from jaxfeed.datasets.request import Request
 from jaxfeed.datasets.spec import Spec
-from jaxfeed.order.packing import Extents
+from jaxfeed.order.extents import Extents
 from jaxfeed.storage.columns import Column
 from jaxfeed.storage.foreign.token_documents import TokenDocuments
 from jaxfeed.storage.foreign.token_files import TokenFile

@@ -6,10 +6,12 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+from jaxfeed.datasets import scanning
 from jaxfeed.datasets.nodes import Node, Read, Selection
 from jaxfeed.datasets.request import Request
 from jaxfeed.datasets.spec import Spec, spec_over
 from jaxfeed.datasets.views.shared_draws import SharedDraws
+from jaxfeed.order.extents import Extents, JoinedExtents
 from jaxfeed.support import checks
 from jaxfeed.support.arrays import bounds_of, bucket, groups
 from jaxfeed.support.hashing import Ints
@@ -40,6 +42,10 @@ class Concat(Selection):
             used_before = self._shared_draws.are_taken(number, indices) if will_draw else False
             reads.append(self.read_of(number, request, indices, rows, used_before))
         return reads
+
+    def extents(self, field: str) -> Extents:
+        parts = [scanning.extents(child, field) for child in self.children]
+        return JoinedExtents(parts, self._lengths)
 
     def indices_holding(self, number: int, indices: Ints) -> Ints:
         return indices + int(self._first_rows[number])

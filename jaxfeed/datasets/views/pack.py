@@ -41,17 +41,19 @@ class _PiecesRead(Read):
 
 
 class Pack(View):
-    def __init__(self, documents: Node, options: PackOptions) -> None:
+    def __init__(
+        self,
+        documents: Node,
+        options: PackOptions,
+        saved_layout: JoinedLayout | FittedLayout | None = None,
+    ) -> None:
         _check_documents(documents.spec)
         self.options = options
         documents = keep(documents, options.stored_fields)
         if documents.spec.columns is not None:
             options.packed_columns(documents.spec.columns)  # raises before any scan
-        self.layout: JoinedLayout | FittedLayout
-        if options.mode == "concat":
-            self.layout = JoinedLayout.of(documents, options)
-        else:
-            self.layout = FittedLayout(documents, options)
+        kind = JoinedLayout if options.mode == "concat" else FittedLayout
+        self.layout = saved_layout or kind.of(documents, options)
         self.tokens, self.tokens_lost = self.layout.tokens, self.layout.tokens_lost
         self.fill = self.tokens / (self.layout.rows * options.length) if self.layout.rows else 1.0
         super().__init__(documents)

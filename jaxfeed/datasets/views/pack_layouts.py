@@ -14,7 +14,8 @@ from jaxfeed.datasets.views.pack_options import PackOptions
 from jaxfeed.errors import InputError
 from jaxfeed.order import packing
 from jaxfeed.order.dealing import Slots, deal
-from jaxfeed.order.packing import Extents, ExtentsWithBos, ListedExtents, Pieces
+from jaxfeed.order.extents import Extents, ExtentsWithBos
+from jaxfeed.order.packing import Parts, Pieces, SinglePlan, WholePlan
 from jaxfeed.order.shuffles import shuffled
 from jaxfeed.order.stretches import Pools, StretchRows, TokenRanges
 from jaxfeed.support.hashing import Ints
@@ -48,8 +49,7 @@ class JoinedLayout:
 
     @classmethod
     def of(cls, documents: Node, options: PackOptions) -> JoinedLayout:
-        extents = documents.extents(options.field)
-        extents = extents or ListedExtents(scanning.lengths(documents, options.field))
+        extents = scanning.extents(documents, options.field)
         if options.bos_id is not None:
             extents = ExtentsWithBos(extents, documents.spec.rows)
         return cls(extents, extents.total, options)
@@ -94,7 +94,12 @@ class JoinedLayout:
 class FittedLayout:
     """`"whole"` and `"single"`: no document that fits in a row is cut."""
 
-    def __init__(self, documents: Node, options: PackOptions) -> None:
+    def __init__(self, plan: SinglePlan | WholePlan, tokens: int, tokens_lost: int) -> None:
+        self.plan, self.rows, self.tokens, self.tokens_lost = plan, plan.rows, tokens, tokens_lost
+        self.regroups_rows = isinstance(plan, WholePlan)
+
+    @classmethod
+    def of(cls, documents: Node, options: PackOptions) -> FittedLayout:
         lengths = scanning.lengths(documents, options.field)
         if options.bos_id is not None:
             lengths += 1
@@ -105,19 +110,19 @@ class FittedLayout:
                 f"is document {too_long[0]}, with {lengths[too_long[0]]} tokens. Use longer rows, "
                 'or pass overlong="split", "truncate" or "drop".'
             )
-        self.regroups_rows = options.mode == "whole"
-        planner = packing.WholePlan if self.regroups_rows else packing.SinglePlan
-        self._plan: packing.Plan = planner(lengths, options.length, options.overlong)
-        self.rows, self.tokens, total = self._plan.rows, self._plan.tokens, int(lengths.sum())
-        self.tokens_lost = total - self.tokens
-        if self.tokens_lost:
+        parts = Parts.of(lengths, options.length, options.overlong)
+        sizes, total = parts.sizes(), int(lengths.sum())
+        lost = total - int(sizes.sum())
+        if lost:
             _log.warning(
-                f"pack with overlong={options.overlong!r} loses {self.tokens_lost} of {total} "
-                f"tokens ({self.tokens_lost / total:.2%}), from {len(too_long)} documents longer "
+                f"pack with overlong={options.overlong!r} loses {lost} of {total} tokens "
+                f"({lost / total:.2%}), from {len(too_long)} documents longer "
                 f"than {options.length}."
             )
+        plan = WholePlan.of(parts, sizes) if options.mode == "whole" else SinglePlan(parts)
+        return cls(plan, total - lost, lost)
 
     def pieces(self, request: Request) -> Pieces:
         regroups = self.regroups_rows and request.order.shuffle
         grouping = request.order.hash_keys("regroup", request.passes) if regroups else None
-        return self._plan.pieces(request.keys, grouping)
+        return self.plan.pieces(request.keys, grouping)

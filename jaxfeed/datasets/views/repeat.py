@@ -10,12 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from jaxfeed.datasets import scanning
 from jaxfeed.datasets.nodes import Node, Read, Selection
 from jaxfeed.datasets.request import Order, Request
 from jaxfeed.datasets.spec import Spec, spec_over
+from jaxfeed.datasets.views.select import Subset
 from jaxfeed.errors import InputError
 from jaxfeed.order.blend import MAX_POSITION
 from jaxfeed.order.dealing import Slots, deal
+from jaxfeed.order.extents import Extents, JoinedExtents, ListedExtents, RepeatedExtents
 from jaxfeed.order.permutation import permute
 from jaxfeed.order.shuffles import shuffled
 from jaxfeed.support.hashing import Ints, key
@@ -34,7 +37,7 @@ class Repeat(Selection):
                 f"repeat takes a finite number from 0 up, not {times!r}. To go on for ever, pass "
                 "repeat=True to the feed."
             )
-        exact = Fraction(str(times))  # the decimal that it prints as
+        self.times = exact = Fraction(str(times))  # the decimal that it prints as
         self._whole_rounds = math.floor(exact)
         self._extra_rows = round((exact - self._whole_rounds) * self._round_rows)
         self._rounds = self._whole_rounds + (self._extra_rows > 0)
@@ -74,6 +77,15 @@ class Repeat(Selection):
         passes = request.passes * self._rounds + request.keys // max(1, self._round_rows)
         own = request._replace(keys=self._child_keys(request.keys), passes=passes)
         return [Read(self.children[0], own)]
+
+    def extents(self, field: str) -> Extents:
+        one_round = scanning.extents(self.children[0], field)
+        whole = RepeatedExtents(one_round, self._round_rows, self._whole_rounds)
+        if not self._extra_rows:
+            return whole
+        first = self._whole_rounds * self._round_rows
+        extra = ListedExtents(scanning.lengths(Subset(self, range(first, self.spec.rows)), field))
+        return JoinedExtents([whole, extra], [first, self._extra_rows])
 
     def source_of(self, keys: Ints) -> Ints:
         return self.children[0].source_of(self._child_keys(keys))

@@ -18,26 +18,33 @@ from jaxfeed.datasets.reader import read_rows
 from jaxfeed.datasets.request import Flags, Request
 from jaxfeed.datasets.spec import Spec, spec_over
 from jaxfeed.errors import InputError
+from jaxfeed.order.extents import Extents, SlicedExtents
+from jaxfeed.order.packing import Lookup
 from jaxfeed.order.permutation import permute
 from jaxfeed.support import checks
 from jaxfeed.support.hashing import Ints, key
 from jaxfeed.support.progress import progress
 
-_SPLIT_ROWS_AT_ONCE = 1 << 16
+_ROWS_AT_ONCE = 1 << 16
 
 
 class Subset(Selection):
-    def __init__(self, child: Node, indices: Ints | range) -> None:
-        self._indices = indices
+    def __init__(
+        self,
+        child: Node,
+        indices: Lookup | range,
+        saved_extents: Mapping[str, Extents] | None = None,
+    ) -> None:
+        self.indices, self._saved_extents = indices, saved_extents or {}
         super().__init__(child)
 
     def make_spec(self) -> Spec:
-        return spec_over([self.children[0].spec], len(self._indices))
+        return spec_over([self.children[0].spec], len(self.indices))
 
     def identity(self) -> Sequence[Any]:
-        if isinstance(self._indices, range):
-            return "subset", [*self._indices[:2], len(self._indices)]
-        return "subset", self._indices
+        if isinstance(self.indices, range):
+            return "subset", [*self.indices[:2], len(self.indices)]
+        return "subset", self.indices
 
     def hashed_parts(self, children: list[str]) -> Sequence[Any]:
         kind, indices = self.identity()
@@ -49,27 +56,39 @@ class Subset(Selection):
 
     def indices_of(self, keys: Ints) -> Ints:
         """The child's index of each of these rows."""
-        if isinstance(self._indices, range):
-            return self._indices.start + keys * self._indices.step
-        return self._indices[keys]
+        if isinstance(self.indices, range):
+            return self.indices.start + keys * self.indices.step
+        return self.indices[keys]
 
     def resolve(self, request: Request) -> Sequence[Read]:
         will_draw = request.draw_salts is not None and self.spec.random_maps > 0
-        may_repeat = will_draw and not isinstance(self._indices, range)
+        may_repeat = will_draw and not isinstance(self.indices, range)
         used_before = self._is_repeat[request.keys] if may_repeat else False
         return [self.read_of(0, request, self.indices_of(request.keys), used_before=used_before)]
 
     def indices_holding(self, number: int, indices: Ints) -> Ints:
-        chosen = self._indices
+        chosen = self.indices
         if isinstance(chosen, range):
             return np.array([chosen.index(i) for i in indices.tolist() if i in chosen], np.int64)
-        return np.flatnonzero(np.isin(chosen, indices))
+        found = [np.empty(0, np.int64)]
+        for start in range(0, len(chosen), _ROWS_AT_ONCE):
+            rows = np.arange(start, min(start + _ROWS_AT_ONCE, len(chosen)))
+            found.append(rows[np.isin(chosen[rows], indices)])
+        return np.concatenate(found)
+
+    def extents(self, field: str) -> Extents | None:
+        chosen = self.indices
+        if isinstance(chosen, range) and chosen and abs(chosen.step) == 1:
+            of_child = self.children[0].extents(field)
+            return of_child and SlicedExtents(of_child, chosen)
+        return self._saved_extents.get(field)
 
     @functools.cached_property
     def _is_repeat(self) -> Flags:
         """Whether an earlier row has the same index."""
-        is_repeat = np.ones(len(self._indices), bool)
-        is_repeat[np.unique(self._indices, return_index=True)[1]] = False
+        indices = self.indices_of(np.arange(len(self.indices)))
+        is_repeat = np.ones(len(indices), bool)
+        is_repeat[np.unique(indices, return_index=True)[1]] = False
         return is_repeat
 
 
@@ -149,7 +168,7 @@ def split(node: Node, fractions: Mapping[str, float], seed: int) -> dict[str, Su
     names = sorted(fractions)
     ends = [round(length * share) for share in np.cumsum([fractions[n] for n in names[:-1]])]
     part_of_row = np.empty(length, np.int32)
-    for start in range(0, length, _SPLIT_ROWS_AT_ONCE):
-        rows = np.arange(start, min(start + _SPLIT_ROWS_AT_ONCE, length))
+    for start in range(0, length, _ROWS_AT_ONCE):
+        rows = np.arange(start, min(start + _ROWS_AT_ONCE, length))
         part_of_row[rows] = np.searchsorted(ends, permute(rows, length, split_key), side="right")
     return {name: select(node, part_of_row == names.index(name)) for name in fractions}
