@@ -15,11 +15,11 @@ from jaxfeed.storage import compression, framing
 from jaxfeed.storage.codec import Buffer
 from jaxfeed.storage.framing import SECTOR, Ranges
 from jaxfeed.storage.index import Index
-from jaxfeed.storage.local.index_words import MappedWords
+from jaxfeed.storage.index_files import open_words
+from jaxfeed.storage.index_format import index_bytes
 from jaxfeed.storage.local.shards import LocalShards
 from jaxfeed.storage.manifest import Shard, Version
 from jaxfeed.storage.remote.cache import Cache
-from jaxfeed.storage.remote.index_words import PagedWords
 from jaxfeed.storage.remote.shards import RemoteShards
 from jaxfeed.storage.shards import Shards, pick_out
 from jaxfeed.support.arrays import starts_of
@@ -80,7 +80,8 @@ class RecordReader:
         self._page = min(max(_SMALLEST_PAGE, 1 << mean.bit_length()), _LARGEST_PAGE)
         self.shards = open_shards(root, self.shard_list, cache, version.fingerprint, mapped=mapped)
         segments = version.segments
-        words = PagedWords(root, segments, cache) if is_url(root) else MappedWords(root, segments)
+        names = [segment.index for segment in segments]
+        words = open_words(root, names, list(map(index_bytes, segments)), cache)
         self.index = Index(root, version, words)
 
     def has_parts(self, records: Ranges) -> NDArray[np.bool_]:

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxfeed.storage.index_format import ROW_WORDS, damaged_index, index_bytes
+from jaxfeed.storage.index_format import ROW_WORDS, damaged_index
 from jaxfeed.storage.index_words import Search, Segments, bisect
 from jaxfeed.storage.local.mapping import SideBySide
-from jaxfeed.storage.manifest import Segment
 from jaxfeed.storage.store_protocol import storage_errors
 from jaxfeed.support.arrays import bucket, groups
 from jaxfeed.support.hashing import Ints
@@ -21,12 +20,12 @@ _FEW_SEGMENTS = 4  # up to this many, a compiled search in each beats one bisect
 class MappedWords:
     is_cached = False
 
-    def __init__(self, root: str, segments: Sequence[Segment]) -> None:
-        self._paths = [f"{root}/{segment.index}" for segment in segments]
-        self._sizes = [index_bytes(segment) for segment in segments]
+    def __init__(self, root: str, names: Sequence[str], sizes: Sequence[int]) -> None:
+        self._paths = [f"{root}/{name}" for name in names]
+        self._sizes = sizes
         self._files = SideBySide(self._sizes)
         self.first = self._files.offsets // 8
-        self._is_absent = np.ones(len(segments), bool)
+        self._is_absent = np.ones(len(names), bool)
         self._is_complete = False
         self._lock = ProcessLock()
 

@@ -15,9 +15,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxfeed.storage.framing import Ranges
-from jaxfeed.storage.index_format import ROW_WORDS, index_bytes
+from jaxfeed.storage.index_format import ROW_WORDS
 from jaxfeed.storage.index_words import Search, Segments, bisect
-from jaxfeed.storage.manifest import Segment
 from jaxfeed.storage.remote.cache import Cache
 from jaxfeed.storage.remote.shards import RemoteShards
 from jaxfeed.support.arrays import bounds_of, bucket, starts_of
@@ -41,13 +40,12 @@ os.register_at_fork(after_in_child=_under_way.clear)  # the child has no thread 
 class PagedWords:
     is_cached = True
 
-    def __init__(self, root: str, segments: Sequence[Segment], cache: Cache) -> None:
-        sizes = [index_bytes(segment) for segment in segments]
+    def __init__(self, root: str, names: Sequence[str], sizes: Sequence[int], cache: Cache) -> None:
         self._sizes = np.array(sizes, np.int64)
         self._first_page = bounds_of(-(-self._sizes // _PAGE_BYTES))
         self.first = self._first_page * _PAGE_WORDS
         # An index never changes and has a random name, so its pages serve later versions too.
-        self._files = RemoteShards(root, [s.index for s in segments], sizes, cache, "index")
+        self._files = RemoteShards(root, names, sizes, cache, "index")
         self._number = next(_reader_numbers)
 
     def take(self, segments: Segments, places: Ints, fresh: bool) -> Ints:
