@@ -158,3 +158,9 @@ def test_an_iterable_may_refill_an_image_a_tuple_or_a_series(store):
 
     found = [[row[name].max() for name in ("image", "pair", "series")] for row in store(rows())]
     assert found == [[10, 0, 0], [20, 1, 1]]
+
+
+@pytest.mark.parametrize(("start", "place"), [("[", "line 1.*column 11"), ("[\n", "2.*column 10")])
+def test_a_comma_after_the_last_record_is_found_at_its_column(read, start, place):
+    with pytest.raises(jf.InputError, match=rf"{place}\b"):
+        read(start + '{"a": 1},]', "a.json")

@@ -22,6 +22,7 @@ class Scanner:
         self._decoder = codecs.getincrementaldecoder("utf-8")()
         self._text, self._at, self._ended = "", 0, False
         self.line = 1
+        self._dropped = 0  # how many characters of its first line come before `_text`
 
     def fail(self, problem: str, line: int = 0) -> InputError:
         return InputError(f"{self._name}, line {line or self.line}: {problem}.")
@@ -57,6 +58,7 @@ class Scanner:
                 cut_off = error.pos > len(self._text) - 16 or error.msg.startswith("Unterminated")
                 if self._ended or not cut_off:
                     line = self.line + self._text.count("\n", self._at, error.pos)
+                    error.colno += self._dropped if error.lineno == 1 else 0
                     raise self.fail(reason(error), line) from None
             except (ValueError, RecursionError) as error:
                 raise self.fail(reason(error)) from None
@@ -93,5 +95,7 @@ class Scanner:
                 )
                 raise self.fail(f"the text is not UTF-8. {NAME_THE_ENCODING}", line) from None
             wanted -= len(parts[-1])
+        line_end = self._text.rfind("\n", 0, self._at)
+        self._dropped = self._dropped + self._at if line_end < 0 else self._at - line_end - 1
         self._text, self._at = "".join(parts), 0
         return bool(self._text)
