@@ -46,7 +46,7 @@ def splits_of(
         groups.setdefault(split_of[path[depth]], {})[name] = path[shared:depth] + below
     named = {str(split): list(some) for split, some in groups.items()}
     if outside and not kinds.are_illustrations(outside):
-        remedy = f"{splits_for(named, outside)}, which leaves those out"
+        remedy = f"this, which leaves those out: {splits_for(named, outside)}"
         if "train" not in map(split_names.meaning, named):
             remedy = splits_for({"train": outside} | named)
         raise Unfit(

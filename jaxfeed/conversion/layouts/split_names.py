@@ -207,7 +207,7 @@ def check_all_named(root: str, groups: Groups, may_be_one: bool = False) -> None
         named = {split: some for split, some in groups.items() if split}
         examples = checks.listing([some[0] for some in named.values()], 3)
         if "train" in map(meaning, named):
-            remedy = f"{splits_for(named, groups[None])}, which leaves those out"
+            remedy = f"this, which leaves those out: {splits_for(named, groups[None])}"
         else:
             remedy, may_be_one = splits_for({"train": groups[None]} | named), True
         joining = f", or join all with {splits_option({'train': '**'})}" if may_be_one else ""
