@@ -57,6 +57,8 @@ def run(arguments: argparse.Namespace) -> None:
         else:
             row["dataset"] = " ".join(dict.fromkeys(datasets))
             row["records"] = _runs(origin.records) or "(padding)"
+        if any(each.time_step is not None for each in origins):
+            row["time_step"] = origin.time_step
         if texts:
             segments = texts[number] if origin.records else []
             row["text"] = segments if arguments.json else _shortened(segments)

@@ -20,6 +20,7 @@ from jaxfeed.datasets.reader import read_rows
 from jaxfeed.datasets.sources.objects import warn_if_draws_are_frozen
 from jaxfeed.datasets.views import select as subsets
 from jaxfeed.datasets.views.batch_map import BatchMap
+from jaxfeed.datasets.views.episode_windows import EpisodeWindows
 from jaxfeed.datasets.views.keep import keep
 from jaxfeed.datasets.views.length_buckets import by_length
 from jaxfeed.datasets.views.map import Map, RandomMap, UserFunction
@@ -28,6 +29,9 @@ from jaxfeed.datasets.views.pack import Pack
 from jaxfeed.datasets.views.pack_options import PackOptions
 from jaxfeed.datasets.views.pad import Pad
 from jaxfeed.datasets.views.repeat import Repeat
+from jaxfeed.datasets.views.series_windows import SeriesWindows
+from jaxfeed.datasets.views.window_options import WindowOptions
+from jaxfeed.datasets.views.zip import Zip
 from jaxfeed.errors import InputError, NoLengthError
 from jaxfeed.storage.columns import Schema, to_schema
 from jaxfeed.support import checks
@@ -186,6 +190,56 @@ class Dataset:
         parts = subsets.split(self._node, fractions, seed)
         return {name: dataset_of(part) for name, part in parts.items()}
 
+    def zip(self, *others: Dataset) -> Dataset:
+        """The fields of equally long datasets side by side, such as images and their embeddings.
+
+        Args:
+            *others: Finite datasets with as many rows. No two may have a field of one name.
+
+        Example:
+            >>> squares = jf.convert([{"square": n * n} for n in range(10)], "data/squares")
+            >>> {name: int(value) for name, value in numbers.zip(squares)[3].items()}
+            {'x': 3, 'square': 9}
+        """
+        if not others or not all(isinstance(other, Dataset) for other in others):
+            raise InputError("zip takes one or more datasets, as in a.zip(b, c).")
+        return dataset_of(Zip([self._node, *(other._node for other in others)]))
+
+    def windows(
+        self,
+        offsets: Mapping[str, Sequence[int] | NDArray[np.integer[Any]]],
+        *,
+        over: Literal["field", "records"] = "field",
+        by: str | None = None,
+        stride: int = 1,
+        edges: Literal["repeat", "drop"] = "repeat",
+    ) -> Dataset:
+        """A row for each time step of each episode, with some of the steps around it.
+
+        Args:
+            offsets: For some fields, offsets from that step. Each gets that many entries, and a
+                boolean `{field}_valid`. The other sequences in their dict give their value at
+                that step, and the remaining fields are those of the record.
+            over: Time runs along the first axis of the `"field"`s, or along the `"records"`.
+            by: For `"records"`, the field that names each record's episode. An episode's records
+                must be consecutive. Without it, all records are one episode.
+            stride: Takes the steps 0, `stride`, `2 * stride` and so on of each episode.
+            edges: A window that reaches past its episode does `"repeat"` the first or last
+                step, or with `"drop"` is left out.
+
+        Example:
+            >>> row = documents.windows({"tokens": range(-1, 2)})[2]
+            >>> row["tokens"].tolist(), row["tokens_valid"].tolist(), row["title"]
+            ([2, 3, 3], [True, True, False], 'first')
+            >>> numbers.windows({"x": [0, 2]}, over="records", stride=3, edges="drop").column("x")
+            array([[0, 2],
+                   [3, 5],
+                   [6, 8]])
+        """
+        options = WindowOptions.checked(offsets, over, by, stride, edges)
+        view = EpisodeWindows if over == "field" else SeriesWindows
+        return dataset_of(view(self._node, options))
+
     def repeat(self, times: float) -> Dataset:
         """A finite dataset with each row several times, as for a token budget.
 
@@ -225,7 +279,7 @@ class Dataset:
 
         Args:
             *names: The fields to keep. Here and wherever a field is named, `"steps/action"` is a
-                nested one. An audio field brings its `{name}_rate`.
+                nested one. Audio brings its `{name}_rate`, and a window its `{name}_valid`.
 
         Example:
             >>> documents.keep("title")[0]

@@ -127,6 +127,10 @@ class Read:
     # For each row of `request`, the row of the view's own request that it becomes part of.
     # None if they are the same rows, in the same order.
     rows: Ints | None = None
+    # It only says which records the rows stand for, and its values are never read.
+    is_unused: bool = False
+    # For each row of `request`, the time step within it at which a window lies.
+    time_steps: Ints | None = None
 
 
 class Part(Protocol):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -138,20 +139,32 @@ def _cut_from_whole_rows(node: Node, request: Request) -> Batch:
     spans = request.spans
     assert spans is not None
     pieces: dict[str, list[Any]] = {name: [] for name in spans.fields}
-    rows = read_rows(node, request._replace(spans=None))
-    for key, row, start, size in zip(request.keys, rows, spans.start, spans.size, strict=True):
-        values = {name: field_paths.value_of(name, row) for name in spans.fields}
+    # Consecutive spans of one row need it only once, unless each has its own random draws.
+    is_new = np.diff(request.keys, prepend=-1) != 0
+    is_new |= node.spec.random_maps > 0 or node.spec.regroups_rows
+    rows = read_rows(node, request._replace(spans=None).take(np.flatnonzero(is_new)))
+    for number, (start, size) in enumerate(zip(spans.start, spans.size, strict=True)):
+        if is_new[number]:
+            row = next(rows)
+            values = {name: field_paths.value_of(name, row) for name in spans.fields}
         lengths = set(map(len, values.values()))
         if len(lengths) > 1 or min(lengths) < start + size:
-            raise uneven_fields(spans.fields, key)
+            raise uneven_fields(spans.fields, request.keys[number])
         for name, value in values.items():
             # A copy, so that the whole row is freed before the next one is read.
-            pieces[name].append(np.array(value[start : start + size]))
+            pieces[name].append(copy.copy(value[start : start + size]))
+    return {name: _end_to_end(node, name, each) for name, each in pieces.items()}
+
+
+def _end_to_end(node: Node, name: str, pieces: list[Any]) -> Any:
+    columns = node.spec.columns
+    if columns is not None:
+        shape = field_paths.column_at(columns, field_paths.path_of(name, columns)).shape
+        if shape is None or None in shape[1:]:
+            return [entry for piece in pieces for entry in piece]
+    arrays = list(map(np.asarray, pieces))
     # An empty Python list would make the others floats.
-    return {
-        name: np.concatenate([array for array in arrays if len(array)] or arrays)
-        for name, arrays in pieces.items()
-    }
+    return np.concatenate([array for array in arrays if len(array)] or arrays)
 
 
 def uneven_fields(names: Sequence[str], record: int) -> InputError:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxfeed import fields
-from jaxfeed.storage.columns import Column, Columns, Path, Shape, common_raw_dtype
+from jaxfeed.storage.columns import Column, Columns, Shape, common_raw_dtype
 
 
 def common_dtype(dtypes: Sequence[np.dtype[Any]]) -> np.dtype[Any] | None:
@@ -105,12 +105,12 @@ def without_rates(columns: Columns) -> Columns:
     }
 
 
-def rate_paths(columns: Columns, prefix: Path = ()) -> frozenset[tuple[Path, Path]]:
+def rate_names(columns: Columns, prefix: str = "") -> frozenset[tuple[str, str]]:
     """Each decoded audio field at any depth, with its rate."""
-    pairs = {((*prefix, audio), (*prefix, rate)) for rate, audio in rate_fields(columns).items()}
+    pairs = {(prefix + audio, prefix + rate) for rate, audio in rate_fields(columns).items()}
     for name, column in columns.items():
         if isinstance(column.type, dict):
-            pairs |= rate_paths(column.type, (*prefix, name))
+            pairs |= rate_names(column.type, f"{prefix}{name}/")
     return frozenset(pairs)
 
 

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from jaxfeed.datasets.schemas import common_columns
 from jaxfeed.errors import InputError, NoLengthError
-from jaxfeed.storage.columns import Columns, Path
+from jaxfeed.storage.columns import Columns
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Spec:
     # The most random maps that any row goes through.
     random_maps: int = 0
     # Pairs of a field and another that `keep` keeps with it, for as long as the rows have both.
-    companions: frozenset[tuple[Path, Path]] = frozenset()
+    companions: frozenset[tuple[str, str]] = frozenset()
 
     # The token after which a packed row starts a new segment, for each kind of record that the
     # rows come from. None where a record is one document.

@@ -29,14 +29,19 @@ class Record(NamedTuple):
     source_name: str
     source: Source
     number: int
+    time_step: int | None = None
 
 
 def walk(
-    node: Node, request: Request, enters: Callable[[Node], bool] = lambda node: True
+    node: Node,
+    request: Request,
+    enters: Callable[[Node], bool] = lambda node: True,
+    only_used: bool = False,
 ) -> Iterator[Visit]:
     """Every node that reading these rows would visit, each before its children.
 
-    It leaves out the nodes for which `enters` is false, and all below them.
+    It leaves out the nodes for which `enters` is false, and all below them. With `only_used`,
+    it leaves out the reads whose values are not used too.
     """
     pending = [Visit(node, request._replace(draw_salts=None), np.arange(len(request.keys)))]
     while pending:
@@ -50,6 +55,8 @@ def walk(
         if asked.spans is not None and not visit.node.passes_on(asked.spans):
             asked = asked._replace(spans=None)
         for read in visit.node.resolve(asked):
+            if only_used and read.is_unused:
+                continue
             rows = visit.rows
             if read.rows is not None:
                 rows = np.where(read.rows == NO_ROW, NO_ROW, rows[read.rows])
@@ -64,7 +71,13 @@ def records_of(node: Node, request: Request) -> list[list[Record]]:
     found: list[list[Record]] = [[] for _ in request.keys]
     for read in node.resolve(request._replace(spans=None, draw_salts=None)) if found else ():
         rows = range(len(found)) if read.rows is None else read.rows.tolist()
-        for row, records in zip(rows, records_of(read.child, read.request), strict=True):
+        inner = records_of(read.child, read.request)
+        if read.time_steps is not None:
+            inner = [
+                [record._replace(time_step=time) for record in records]
+                for records, time in zip(inner, read.time_steps.tolist(), strict=True)
+            ]
+        for row, records in zip(rows, inner, strict=True):
             if row != NO_ROW:
                 found[row] += records
     return found
@@ -79,7 +92,7 @@ def sources_in(node: Node) -> list[Source]:
 
 def warm(node: Node, request: Request) -> None:
     """Tells the sources that these rows will be read soon."""
-    for visit in walk(node, request):
+    for visit in walk(node, request, only_used=True):
         if isinstance(visit.node, Source) and len(visit.rows):
             visit.node.warm(visit.request)
 

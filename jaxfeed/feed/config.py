@@ -23,8 +23,17 @@ _FEED_KEYS = (
     *("data", "batch_size", "shuffle", "seed", "repeat", "remainder", "workers", "threads"),
     *("prefetch", "on_error", "max_errors", "on_change", "timeout", "check_hosts", "on_host"),
 )
+
+
+def _zip(datasets: Sequence[Dataset]) -> Dataset:
+    if len(datasets) < 2:
+        raise InputError("zip takes a list of two or more datasets.")
+    return datasets[0].zip(*datasets[1:])
+
+
 _COMBINERS: dict[str, Any] = {
     "concat": concat,
+    "zip": _zip,
     "interleave": interleave,
     "mix": mix,
     "buckets": buckets,
@@ -34,6 +43,7 @@ _KINDS = {
     "path": ("split", "decode", "version", "cache_dir", "cache_size"),
     "tokens": ("dtype", "eos_id", "cache_dir", "cache_size"),
     "concat": (),
+    "zip": (),
     "interleave": ("order",),
     "mix": ("weights", "order"),
     "buckets": ("cost", "multiple"),
@@ -94,6 +104,7 @@ _STEPS: dict[str, tuple[Callable[..., Any], str | None]] = {
     "split": (_split, None),
     "repeat": (Dataset.repeat, None),
     "exclude": (Dataset.exclude, None),
+    "windows": (Dataset.windows, None),
     "pad": (Dataset.pad, None),
     "pack": (Dataset.pack, None),
     "bucket": (Dataset.bucket, None),
@@ -153,13 +164,13 @@ class _Builder:
                 raise InputError(f"a dataset needs exactly one of {checks.listing(_KINDS)}.")
             (kind,), steps = kinds, node.get("steps") or []
             _check_keys(node, [kind, *_KINDS[kind], "steps"])
-            wanted = {"path": str, "tokens": str, "concat": list}.get(kind, dict)
+            wanted = {"path": str, "tokens": str, "concat": list, "zip": list}.get(kind, dict)
             for key, value, form in ((kind, node[kind], wanted), ("steps", steps, list)):
                 if not isinstance(value, form):
                     raise InputError(f"{key} must be a {form.__name__}, not {value!r}.")
         source, options = node[kind], {key: node[key] for key in _KINDS[kind] if key in node}
-        if kind == "concat":
-            source = [self.dataset(part, f"{place}.concat[{i}]") for i, part in enumerate(source)]
+        if kind in ("concat", "zip"):
+            source = [self.dataset(part, f"{place}.{kind}[{i}]") for i, part in enumerate(source)]
         elif kind not in _LOADERS:
             source = {
                 name: self.dataset(part, f"{place}.{kind}.{name}") for name, part in source.items()

@@ -19,11 +19,18 @@ class Origin:
         records: The numbers of its stored records, in the order in which it holds them. Filler
             has none.
         datasets: The stored dataset of each record. A concat has several.
+        time_step: For a window, its place in its episode, and otherwise None. A window over
+            records lists the record at that step first.
     """
 
     source: str
     records: list[int] = field(default_factory=list)
     datasets: list[Dataset] = field(default_factory=list, repr=False, compare=False)
+    time_step: int | None = None
+
+    def __repr__(self) -> str:
+        time = "" if self.time_step is None else f", time_step={self.time_step}"
+        return f"Origin(source={self.source!r}, records={self.records}{time})"
 
 
 def explain(planner: Planner, step: int) -> list[Origin]:
@@ -36,9 +43,13 @@ def explain(planner: Planner, step: int) -> list[Origin]:
     is_excluded = exclusions.excluded_rows(plan.node, request)
     for row, records in enumerate(tracing.records_of(plan.node, request)):
         if is_excluded is None or not is_excluded[row]:
+            times = (record.time_step for record in records if record.time_step is not None)
             origins[row] = Origin(
-                records[-1].source_name if records else names[row],
+                records[-1 if plan.node.spec.is_packed else 0].source_name
+                if records
+                else names[row],
                 [record.number for record in records],
                 [dataset_of(record.source) for record in records],
+                next(times, None),
             )
     return origins

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxfeed.datasets import tracing
+from jaxfeed.datasets import exclusions, tracing
 from jaxfeed.datasets.dataset import Dataset, node_of
 from jaxfeed.datasets.nodes import NO_ROW, Node, Source, View, below_transforms
 from jaxfeed.datasets.request import Stopwatch, join_names
@@ -206,6 +206,8 @@ def _look_at(planner: Planner, steps: range, wanted: _Wanted) -> Iterator[tuple[
         done.update(plan.steps.tolist())
         step_of, slot_of = np.nonzero(plan.is_real & (plan.rows.keys >= 0))
         request = plan.request(plan.rows.take((step_of, slot_of)), Stopwatch())
+        # A row of several records is filler if any one of them is excluded.
+        is_filler = exclusions.excluded_rows(plan.node, request)
         for node, asked, rows in tracing.walk(plan.node, request):
             if (
                 isinstance(node, Source)
@@ -213,6 +215,7 @@ def _look_at(planner: Planner, steps: range, wanted: _Wanted) -> Iterator[tuple[
                 and wanted.record not in node.excluded
             ):
                 hits = rows[(asked.keys == wanted.record) & (rows != NO_ROW)]
+                hits = hits if is_filler is None else hits[~is_filler[hits]]
                 yield from zip(
                     plan.steps[step_of[hits]].tolist(), slot_of[hits].tolist(), strict=True
                 )

@@ -57,6 +57,21 @@ CASES = {
     "pack with a unit": lambda d: d.narrow.pack(4, unit=12, bos_id=70_000, targets=True),
     "pack with an odd unit": lambda d: d.objects.pack(4, unit=7, bos_id=1),
     "repeat": lambda d: jf.interleave({"a": d.narrow, "b": d.wide}).random_map(noise).repeat(1.5),
+    "zip": lambda d: d.wide[:13].keep("id", "text").zip(d.tokens),
+    "zip of an interleave": lambda d: (
+        jf.interleave({"a": d.narrow[:4], "b": d.wide[:5]})
+        .keep("tokens")
+        .zip(d.objects[:9].keep("id").random_map(noise))
+    ),
+    "pack of a zip": lambda d: (
+        d.wide.keep("tokens").zip(d.wide.keep("weights")).pack(7, targets=True, mask="weights")
+    ),
+    "windows": lambda d: jf.concat([d.narrow, d.wide]).windows({"tokens": [-2, 0, 1]}, stride=2),
+    "windows of objects": lambda d: d.objects.random_map(noise).windows({"tokens": range(2)}),
+    "windows over records": lambda d: d.narrow.windows(
+        {"id": range(-2, 1), "text": [1]}, over="records"
+    ),
+    "windows over objects": lambda d: d.objects.windows({"id": [3]}, over="records", edges="drop"),
     "whole pack": lambda d: d.narrow.pack(9, mode="whole", targets=True),
     "buckets": lambda d: jf.buckets({"a": d.narrow, "b": d.wide.map(double)}),
     "buckets by length": lambda d: jf.interleave({"a": d.narrow, "b": d.wide}).bucket(

@@ -40,15 +40,15 @@ def _changes_a_meaning(columns: Columns, paths: Sequence[Path]) -> bool:
 
 
 def kept_paths(
-    tree: Tree, names: Sequence[str], companions: frozenset[tuple[Path, Path]] = frozenset()
+    tree: Tree, names: Sequence[str], companions: frozenset[tuple[str, str]] = frozenset()
 ) -> list[Path]:
     """The fields with these names, and their companions. It raises for a name of no field."""
     paths = [field_paths.path_of(name, tree) for name in names]
-    return paths + [
-        companion
-        for field, companion in sorted(companions)
-        if any(path[: len(field)] == field for path in paths) and field_paths.has(tree, companion)
-    ]
+    for pair in sorted(companions):
+        field, companion = (field_paths.find(name, tree) for name in pair)
+        if field and companion and any(path[: len(field)] == field for path in paths):
+            paths.append(companion)
+    return paths
 
 
 def kept_columns(columns: Columns, names: Sequence[str]) -> Columns:
@@ -69,7 +69,7 @@ class Keep(Transform):
         self._can_pick_from_batches = False
         if spec.columns is None:
             return spec
-        companions = spec.companions | schemas.rate_paths(spec.columns)
+        companions = spec.companions | schemas.rate_names(spec.columns)
         every = schemas.with_nested_rates(spec.columns)
         self._paths = kept_paths(every, self._names, companions)
         # The fields that are left out may be large, or not fit for a batch.

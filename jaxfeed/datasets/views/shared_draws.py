@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxfeed.datasets import scanning, tracing
-from jaxfeed.datasets.nodes import Node, below_transforms
+from jaxfeed.datasets.nodes import NO_ROW, Node, below_transforms
 from jaxfeed.datasets.request import Flags
 from jaxfeed.datasets.views.map import RandomMap
 from jaxfeed.support.hashing import Ints
@@ -73,7 +73,8 @@ def _draws(node: Node, indices: Ints) -> Iterator[tuple[_Seeding, Ints, Ints]]:
     for visit in tracing.walk(node, scanning.request_for(node, indices)):
         if isinstance(visit.node, RandomMap):
             seeding = _Seeding(visit.request.order.seeded_as, visit.node.number)
-            yield seeding, visit.rows, visit.request.keys
+            is_own = visit.rows != NO_ROW
+            yield seeding, visit.rows[is_own], visit.request.keys[is_own]
 
 
 def _first_uses(pieces: list[_Listed]) -> _Listed:

@@ -1,0 +1,196 @@
+"""Windows along the first axis of fields, where each record is an episode."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxfeed import fields
+from jaxfeed.datasets import batches, exclusions, scanning, tracing
+from jaxfeed.datasets.batches import Row
+from jaxfeed.datasets.functions import snapshot
+from jaxfeed.datasets.nodes import NO_ROW, Node, Part, Read, Values
+from jaxfeed.datasets.request import Request, Spans
+from jaxfeed.datasets.views import timed_fields
+from jaxfeed.datasets.views.timed_fields import Timed
+from jaxfeed.datasets.views.windows import PlacedRead, Steps, Windows
+from jaxfeed.storage import field_paths
+from jaxfeed.storage.columns import Column, Columns, Path
+from jaxfeed.support.arrays import expand, groups, starts_of
+from jaxfeed.support.hashing import Ints
+
+
+class _Group(NamedTuple):
+    """Fields with the same offsets, of which only the spans that these cover are read."""
+
+    node: Node
+    paths: list[Path]
+    offsets: Ints | None
+
+
+class EpisodeWindows(Windows):
+    def window_columns(self, stored: Columns) -> Columns:
+        self._timed = timed_fields.in_columns(stored, self.listed)
+        for path, offsets in self._timed.items():
+            outer: Any = field_paths.column_at(stored, path[:-1]).type if path[1:] else stored
+            column = timed_fields.windowed(outer[path[-1]], offsets)
+            stored = field_paths.with_value(stored, path, column)
+        return stored
+
+    def episode_lengths(self, child: Node) -> Ints:
+        names = list(self.options.offsets)
+        if child.spec.columns is not None:
+            # What is read in spans is never seen whole, so its length is checked here.
+            names += map(field_paths.name_of, filter(self._is_read_in_spans, self._timed))
+        return scanning.lengths(exclusions.without_exclusions(child), *dict.fromkeys(names))
+
+    def _is_read_in_spans(self, path: Path) -> bool:
+        spec, column = self.children[0].spec, field_paths.column_at(self.stored, path)
+        return (
+            spec.has_exact_columns
+            and not (spec.runs_user_code or spec.changes_values or column.nullable)
+            and isinstance(column.type, fields.Array | fields.Frames)
+            and self.can_name([path])
+            and not any(field_paths.is_in_nullable_dict(self.stored, p) for p in self.listed)
+        )
+
+    def plan_reads(self) -> None:
+        self._groups: list[_Group] = []
+        self._whole: Node | None = self.children[0]
+        if self.children[0].spec.columns is None:
+            return
+        alike: dict[bytes | None, list[Path]] = {}
+        whole = []
+        for path in self.wanted():
+            if path in self._timed and self._is_read_in_spans(path):
+                offsets = self._timed[path]
+                alike.setdefault(None if offsets is None else offsets.tobytes(), []).append(path)
+            else:
+                whole.append(path)
+        self._groups = [_Group(self.child_with(p), p, self._timed[p[0]]) for p in alike.values()]
+        self._whole = self.child_with(whole) if whole else None
+
+    def row_bytes(self) -> int:
+        child = self.children[0].spec
+        entries = max(map(len, self.options.offsets.values()))
+        share = entries * child.rows / max(1, int(self.timeline.first_steps[-1]))
+        # What is not timed comes whole with each window, and its size is not known.
+        return max(1, int(child.row_bytes * share)) + (
+            0 if self._whole is None else child.row_bytes
+        )
+
+    def resolve(self, request: Request) -> Sequence[Read]:
+        steps = self.timeline.steps(request.keys)
+        reads = [self.attribution(request, steps.episode, None, steps.time)]
+        reads += [self._span_read(group, request, steps) for group in self._groups]
+        if self._whole is not None:
+            reads.append(self.distinct_read(self._whole, request, steps.episode[:, None]))
+        return reads
+
+    def _span_read(self, group: _Group, request: Request, steps: Steps) -> Read:
+        """A span for each run of consecutive offsets, so that nothing between them is read."""
+        offsets = np.zeros(1, np.int64) if group.offsets is None else group.offsets
+        distinct = np.unique(offsets)
+        is_first = np.diff(distinct, prepend=distinct[0] - 2) > 1
+        firsts, lasts = distinct[is_first], distinct[np.roll(is_first, -1)]
+        starts = steps.at(firsts)
+        sizes = steps.at(lasts) - starts + 1
+        run = firsts.searchsorted(offsets, side="right") - 1
+        places = (starts_of(sizes.ravel()).reshape(sizes.shape) - starts)[:, run] + steps.at(
+            offsets
+        )
+        windows = np.arange(len(request.keys)).repeat(len(firsts))
+        names = tuple(map(field_paths.name_of, group.paths))
+        own = self.read_of(0, request, steps.episode[windows], windows).request
+        return PlacedRead(
+            group.node,
+            own._replace(spans=Spans(names, starts.ravel(), sizes.ravel())),
+            np.full_like(windows, NO_ROW),
+            places=places[:, 0] if group.offsets is None else places,
+        )
+
+    def assemble(self, request: Request, parts: Sequence[Part]) -> Values:
+        steps = self.timeline.steps(request.keys)
+        if self._whole is not None and not self._groups:
+            rows = self._cut_rows(request, steps, parts[-1])
+            return (self.finished(row, flags) for row, flags in rows)
+        batch = {}
+        if self._whole is not None:
+            cut = [row for row, _ in self._cut_rows(request, steps, parts[-1])]
+            batch = batches.collate(cut, self.fields)
+        for group, part in zip(self._groups, parts[1:], strict=False):
+            assert isinstance(part.read, PlacedRead)
+            spans = part.spans()
+            request.stopwatch.enter("windows")
+            for path in group.paths:
+                column = field_paths.column_at(self.fields, path)
+                values = _gathered(spans[field_paths.name_of(path)], part.read.places, column)
+                batch = field_paths.with_value(batch, path, values)
+        return self.finished(batch, self.flags(steps, self.listed))
+
+    def _cut_rows(
+        self, request: Request, steps: Steps, part: Part
+    ) -> Iterator[tuple[Row, dict[Path, Any]]]:
+        """Each window, and its flags, from whole fields. It holds one episode at a time."""
+        assert isinstance(part.read, PlacedRead)
+        cut: list[Any] = [None] * len(request.keys)
+        for (_, windows), episode in zip(groups(part.read.places[:, 0]), part.rows(), strict=True):
+            request.stopwatch.enter("windows")
+            own = Steps(*(each[windows] for each in steps))
+            listed, timed = self._roles(episode)
+            try:
+                _check_lengths(episode, timed, int(own.length[0]))
+            except ValueError as mistake:
+                raise tracing.failure(self, request, int(windows[0]), "windows", mistake) from None
+            times = {p: own.time if o is None else own.at(o) for p, o in timed.items()}
+            flags = self.flags(own, listed)
+            for number, window in enumerate(windows.tolist()):
+                row = episode
+                for path, each in times.items():
+                    entries = timed_fields.entries_of(field_paths.get(episode, path), each[number])
+                    row = field_paths.with_value(row, path, entries)
+                # A map may change its row in place, so windows share nothing.
+                cut[window] = snapshot(row), {path: each[number] for path, each in flags.items()}
+        return iter(cut)
+
+    def _roles(self, episode: Row) -> tuple[dict[Path, Ints], Timed]:
+        """The listed fields, and those of this episode along which time runs."""
+        if self.children[0].spec.columns is None:
+            listed = self.options.listed(episode)
+            timed = timed_fields.in_row(episode, listed)
+        else:
+            listed, timed = self.listed, self._timed
+        values = {p: field_paths.get(episode, p) for p in timed if field_paths.has(episode, p)}
+        # None stays None, and JSON that is no list is the record's unless it is listed.
+        return listed, {
+            path: timed[path]
+            for path, value in values.items()
+            if timed_fields.is_sequence(value) or (value is not None and timed[path] is not None)
+        }
+
+    def indices_holding(self, number: int, indices: Ints) -> Ints:
+        first_rows = self.timeline.first_rows
+        episode, further = expand(first_rows[indices + 1] - first_rows[indices])
+        return np.asarray(first_rows[indices][episode] + further)
+
+
+def _check_lengths(episode: Row, timed: Timed, length: int) -> None:
+    for path in timed:
+        value = field_paths.get(episode, path)
+        if not timed_fields.is_sequence(value) or len(value) != length:
+            found = f"has {len(value)}" if timed_fields.is_sequence(value) else "is no list"
+            raise ValueError(
+                f"the episode has {length} time steps, but field {field_paths.name_of(path)!r} "
+                f"{found}. Leave it out with keep before windows, or move it out of its dict."
+            )
+
+
+def _gathered(entries: Any, places: Ints, column: Column) -> Any:
+    """A field of a batch, from the entries of all its spans."""
+    if column.stacks:
+        return np.asarray(entries)[places]
+    windows = [snapshot(timed_fields.entries_of(entries, each)) for each in places]
+    # Files stay in a list.
+    return windows if column.shape is None else list(map(np.asarray, windows))

@@ -1,0 +1,149 @@
+"""The fields of equally long datasets, side by side."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from jaxfeed.datasets import scanning, schemas
+from jaxfeed.datasets.batches import Batch, Row
+from jaxfeed.datasets.nodes import Node, Part, Read, Values, View
+from jaxfeed.datasets.reader import uneven_fields
+from jaxfeed.datasets.request import Request
+from jaxfeed.datasets.spec import Spec, spec_over
+from jaxfeed.datasets.views.keep import keep
+from jaxfeed.errors import InputError
+from jaxfeed.storage import field_paths
+from jaxfeed.support import checks
+from jaxfeed.support.hashing import Ints
+
+
+class Zip(View):
+    """Rows are paired by index, so a shuffle moves the pairs, whatever order a child has."""
+
+    def __init__(self, sides: Sequence[Node]) -> None:
+        lengths = [side.spec.length for side in sides]
+        if len(set(lengths)) > 1:
+            raise InputError(
+                f"zip needs equally long datasets, but these have {checks.listing(lengths)} rows. "
+                "Zip them before you select or split, or select the same rows of each."
+            )
+        if any(side.spec.regroups_rows for side in sides):
+            raise InputError(
+                'The rows of a "whole" pack, or of one whose unit is no multiple of its length, '
+                "hold other documents in every shuffled epoch. Zip the documents, then pack."
+            )
+        # The children of which a field is kept. The others stay for exclusions and the fingerprint.
+        self._used = list(range(len(sides)))
+        super().__init__(*sides)
+
+    def make_spec(self) -> Spec:
+        every = [child.spec for child in self.children]
+        used = [every[number] for number in self._used]
+        self._fields = {
+            number: schemas.with_nested_rates(columns)
+            for number in self._used
+            if (columns := every[number].columns) is not None
+        }
+        self._known = _side_by_side(list(self._fields.values()))
+        tokenizers = [spec.tokenizer for spec in used if spec.tokenizer]
+        have_one_vocabulary = all(
+            t["vocabulary"] == tokenizers[0]["vocabulary"] for t in tokenizers
+        )
+        separators = frozenset().union(*(spec.document_separators for spec in used)) - {None}
+        bare = [spec.replace(columns=None, tokenizer=None) for spec in every]
+        return spec_over(bare, every[0].rows).replace(
+            columns=schemas.without_rates(self._known) if len(self._fields) == len(used) else None,
+            row_bytes=sum(spec.row_bytes for spec in used),
+            tokenizer=tokenizers[0] if tokenizers and have_one_vocabulary else None,
+            document_separators=separators or frozenset({None}),
+            decodes_media=any(spec.decodes_media for spec in used),
+        )
+
+    def identity(self) -> Sequence[Any]:
+        return ("zip",)
+
+    @property
+    def summary(self) -> str:
+        return f"a zip of {len(self.children)} datasets"
+
+    def holder_of(self, field: str) -> int | None:
+        path = field_paths.find(field, self._known)
+        if path is None:
+            return None
+        return next(number for number, columns in self._fields.items() if path[0] in columns)
+
+    def with_only(self, names: tuple[str, ...]) -> Node | None:
+        if self.spec.columns is None:  # only reading every side shows whether names clash
+            return None
+        for name in names:
+            field_paths.path_of(name, self._known)  # raises if there is none
+        changed, children = copy.copy(self), list(self.children)
+        changed._used = [number for number in self._used if self._held_by(number, names)]
+        for number in changed._used:
+            children[number] = keep(children[number], self._held_by(number, names))
+        return changed.with_children(children)
+
+    def with_files(self, names: Sequence[str]) -> Node:
+        return self.with_children([child.with_files(names) for child in self.children])
+
+    def _held_by(self, number: int, names: Sequence[str]) -> tuple[str, ...]:
+        return tuple(name for name in names if self.holder_of(name) == number)
+
+    def resolve(self, request: Request) -> Sequence[Read]:
+        reads, has_drawn = [], False
+        for number, child in enumerate(self.children):
+            own, is_unused = request, number not in self._used
+            if request.spans is not None:
+                names = self._held_by(number, request.spans.fields)
+                own = request._replace(
+                    spans=request.spans._replace(fields=names) if names else None
+                )
+                is_unused = not names
+            # Two sides with random maps would otherwise draw the same numbers for a row.
+            read = self.read_of(number, own, request.keys, used_before=has_drawn)
+            reads.append(dataclasses.replace(read, is_unused=is_unused))
+            has_drawn = has_drawn or child.spec.random_maps > 0
+        return reads
+
+    def assemble(self, request: Request, parts: Sequence[Part]) -> Values:
+        used = [part for part in parts if not part.read.is_unused]
+        if self.spec.decodes_media or self.spec.runs_user_code:
+            rows: Iterator[Sequence[Row]] = zip(*(part.rows() for part in used), strict=True)
+            return map(_side_by_side, rows)
+        return _side_by_side([part.batch() for part in used])
+
+    def assemble_spans(self, request: Request, parts: Sequence[Part]) -> Batch:
+        used = [part for part in parts if not part.read.is_unused]
+        if len(used) > 1:
+            self._check_lengths(request, [part.read for part in used])
+        return _side_by_side([part.spans() for part in used])
+
+    def _check_lengths(self, request: Request, reads: Sequence[Read]) -> None:
+        """Each side checks only its own fields against each other."""
+        assert request.spans is not None
+        first, *others = (
+            scanning.lengths_of(read.child, read.request.spans.fields[:1], read.request)
+            for read in reads
+            if read.request.spans is not None
+        )
+        for lengths in others:
+            if (lengths != first).any():
+                raise uneven_fields(request.spans.fields, request.keys[lengths != first][0])
+
+    def indices_holding(self, number: int, indices: Ints) -> Ints:
+        return indices
+
+
+def _side_by_side(sides: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    joined: dict[str, Any] = {}
+    for side in sides:
+        if clashes := [name for name in side if name in joined]:
+            raise InputError(
+                f"Several datasets of a zip have the fields {checks.listing(clashes)}. "
+                "Leave them out of all but one with keep, or rename them in a map."
+            )
+        joined.update(side)
+    return joined
