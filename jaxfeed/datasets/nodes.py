@@ -265,6 +265,9 @@ class Selection(View):
 class Transform(View):
     """A view with the rows, the order and the fingerprint of its one child, but other values."""
 
+    # False for one that asks its source for less, so that the whole rows are not fetched ahead.
+    reads_whole_rows = True
+
     def _whole_spec(self) -> Spec:
         child = self.children[0].spec
         return self.make_spec().replace(
@@ -287,7 +290,7 @@ class Transform(View):
 
     @final
     def resolve(self, request: Request) -> Sequence[Read]:
-        return [Read(self.children[0], request)]
+        return [Read(self.children[0], request, is_unused=not self.reads_whole_rows)]
 
     @final
     def keys_at(

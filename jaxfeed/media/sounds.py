@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import io
 import os
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,16 +29,40 @@ class AudioFile(bytes):
     """Bytes that an input format knows to be audio."""
 
 
+class Recording(NamedTuple):
+    """Audio of a known length, of which any stretch can be had."""
+
+    frames: int
+    rate: int | None
+    # Gives the samples from a frame on, and at most so many.
+    read: Callable[[int, int], Samples]
+
+
 @contextlib.contextmanager
-def _open(data: bytes) -> Iterator[Any]:
+def _open(data: bytes | io.IOBase) -> Iterator[Any]:
     soundfile = optional("soundfile", "audio")
     try:
-        with soundfile.SoundFile(_as_file(data)) as sound:
+        file = _as_file(data) if isinstance(data, bytes) else _ForLibsndfile(data)
+        with soundfile.SoundFile(file) as sound:
             yield sound
     except soundfile.LibsndfileError as error:
+        size = len(data) if isinstance(data, bytes) else data.seek(0, io.SEEK_END)
         raise DecodeError(
-            f"these {len(data):,} bytes are not sound audio: {error.error_string}"
+            f"these {size:,} bytes are not sound audio: {error.error_string}"
         ) from None
+
+
+class _ForLibsndfile:
+    """An error cannot pass through libsndfile, and would only be printed. `close` repeats it."""
+
+    def __init__(self, file: Any) -> None:
+        self._file, self.seek, self.tell = file, file.seek, file.tell
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            return int(self._file.readinto(buffer))
+        except Exception:
+            return 0
 
 
 def _as_file(data: bytes) -> int | io.BytesIO:
@@ -112,13 +136,37 @@ def probe_whole(data: bytes) -> tuple[int, int, int]:
         return frames, sound.channels, sound.samplerate
 
 
-def decode(data: bytes, start: int = 0, frames: int | None = None) -> tuple[Samples, int]:
-    """The samples from `start` on, at most `frames` of them, and the rate."""
+def decode(data: bytes) -> tuple[Samples, int]:
+    """The samples and the rate."""
     with _open(data) as sound:
-        if frames is not None and _is_exact(sound):
-            sound.seek(start)
-            return _read(sound, min(frames, sound.frames - start)), sound.samplerate
-        return _read(sound, sound.frames)[start:][:frames], sound.samplerate
+        return _read(sound, sound.frames), sound.samplerate
+
+
+def decoded(samples: Samples, rate: int | None) -> Recording:
+    return Recording(len(samples), rate, lambda start, frames: samples[start : start + frames])
+
+
+@contextlib.contextmanager
+def opened(data: bytes | io.IOBase) -> Iterator[Recording]:
+    """It seeks where that is exact. Any other file is decoded whole, once.
+
+    An open file must raise the error of a failed read when it is closed, which happens here.
+    """
+    with contextlib.nullcontext() if isinstance(data, bytes) else data, _open(data) as sound:
+
+        def read(start: int, frames: int) -> Samples:
+            if start >= sound.frames:
+                return np.empty((0, sound.channels), np.float32)
+            # soundfile would seek once more after the read, which in FLAC is another search.
+            if start != sound.tell():
+                sound.seek(start)
+            sound.seekable = lambda: False
+            return _read(sound, min(frames, sound.frames - start))
+
+        if _is_exact(sound):
+            yield Recording(sound.frames, sound.samplerate, read)
+        else:
+            yield decoded(_read(sound, sound.frames), sound.samplerate)
 
 
 def conformed(data: bytes, rate: int | None, channels: int | None) -> bytes:

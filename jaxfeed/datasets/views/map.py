@@ -14,7 +14,8 @@ from jaxfeed.datasets.functions import Snapshots, function_of
 from jaxfeed.datasets.nodes import Node, Part, Transform
 from jaxfeed.datasets.request import Request
 from jaxfeed.datasets.spec import Spec
-from jaxfeed.errors import InputError
+from jaxfeed.datasets.views.open_files import with_open_files
+from jaxfeed.errors import CorruptDataError, InputError, StorageError
 from jaxfeed.storage import field_paths
 from jaxfeed.storage.columns import Columns
 from jaxfeed.support.hashing import scramble
@@ -28,6 +29,7 @@ class UserFunction:
         self.columns = columns
         # jaxfeed's media transforms are faster from files, since they decode only what they need.
         self.takes_files: Sequence[str] = getattr(fn, "_takes_encoded", ())
+        self.takes_open_files: bool = getattr(fn, "_takes_open_files", False)
         # They also give new arrays every time.
         self.call: Callable[..., Any] = function if self.takes_files else Snapshots(function)
 
@@ -54,7 +56,8 @@ class Map(Transform):
         self._function = function
         # The bytes of a raw image would not say that it is one.
         files = [name for name in function.takes_files if not _has_raw_images(child, name)]
-        super().__init__(child.with_files(files) if files else child)
+        child = child.with_files(files) if files else child
+        super().__init__(with_open_files(child, files) if function.takes_open_files else child)
 
     def make_spec(self) -> Spec:
         return self._function.spec_after(self.children[0].spec)
@@ -70,6 +73,9 @@ class Map(Transform):
                 else:
                     result = call(row, np.random.Generator(np.random.PCG64(seeds[number])))
             except Exception as error:
+                is_of_storage = isinstance(error, CorruptDataError | StorageError)
+                if is_of_storage and self._function.takes_open_files:
+                    raise
                 raise tracing.failure(self, request, number, stage, error) from error
             try:
                 if not isinstance(result, dict):
