@@ -39,13 +39,17 @@ class Recording(NamedTuple):
 
 
 @contextlib.contextmanager
-def _open(data: bytes | io.IOBase) -> Iterator[Any]:
+def open_sound(data: bytes | str | io.IOBase) -> Iterator[Any]:
+    """A `SoundFile` of bytes, of a path or of an open file."""
     soundfile = optional("soundfile", "audio")
     try:
-        file = _as_file(data) if isinstance(data, bytes) else _ForLibsndfile(data)
+        file: Any = _ForLibsndfile(data) if isinstance(data, io.IOBase) else data
+        file = _as_file(data) if isinstance(data, bytes) else file
         with soundfile.SoundFile(file) as sound:
             yield sound
     except soundfile.LibsndfileError as error:
+        if isinstance(data, str):
+            raise DecodeError(f"{data} is not sound audio: {error.error_string}") from None
         size = len(data) if isinstance(data, bytes) else data.seek(0, io.SEEK_END)
         raise DecodeError(
             f"these {size:,} bytes are not sound audio: {error.error_string}"
@@ -81,21 +85,21 @@ def _as_file(data: bytes) -> int | io.BytesIO:
     return io.BytesIO(data)
 
 
-def _is_exact(sound: Any) -> bool:
+def is_exact(sound: Any) -> bool:
     return bool(sound.subtype.startswith(_EXACT) and sound.frames != _UNKNOWN_LENGTH)
 
 
-def _check_size(frames: int, channels: int) -> None:
+def check_size(frames: int, channels: int) -> None:
     if frames * channels > MAX_SAMPLES:
         raise DecodeError(f"the audio is over the limit of {MAX_SAMPLES:,} samples")
 
 
-def _read(sound: Any, frames: int) -> Samples:
+def read(sound: Any, frames: int) -> Samples:
     if frames == _UNKNOWN_LENGTH:
         return _read_to_end(sound)
-    _check_size(frames, sound.channels)
+    check_size(frames, sound.channels)
     samples: Samples = sound.read(frames, dtype="float32", always_2d=True)
-    if len(samples) != frames and _is_exact(sound):
+    if len(samples) != frames and is_exact(sound):
         raise DecodeError(f"the audio is cut short: {len(samples):,} of {frames:,} frames decode")
     return samples
 
@@ -106,31 +110,31 @@ def _read_to_end(sound: Any) -> Samples:
     blocks: list[Samples] = []
     while not blocks or len(blocks[-1]):
         blocks.append(sound.read(_BLOCK_FRAMES, dtype="float32", always_2d=True))
-        _check_size((len(blocks) - 2) * _BLOCK_FRAMES, sound.channels)
+        check_size((len(blocks) - 2) * _BLOCK_FRAMES, sound.channels)
     return np.concatenate(blocks)
 
 
 def _frames(sound: Any) -> int:
-    _check_size(sound.frames if _is_exact(sound) else 0, sound.channels)
-    return int(sound.frames if _is_exact(sound) else len(_read(sound, sound.frames)))
+    check_size(sound.frames if is_exact(sound) else 0, sound.channels)
+    return int(sound.frames if is_exact(sound) else len(read(sound, sound.frames)))
 
 
 def probe(data: bytes) -> tuple[int, int, int]:
     """Frames, channels and rate. Lossy files are decoded, since their headers only estimate."""
-    with _open(data) as sound:
+    with open_sound(data) as sound:
         return _frames(sound), sound.channels, sound.samplerate
 
 
 def probe_whole(data: bytes) -> tuple[int, int, int]:
     """As `probe`, but it refuses a file that holds less or more than its header says."""
-    with _open(data) as sound:
+    with open_sound(data) as sound:
         frames = _frames(sound)
         if fault := length_fault(data, sound, frames):
             raise DecodeError(f"{fault}. Get the file again, or write it anew")
-        if sound.format == "FLAC" and frames and _is_exact(sound):
+        if sound.format == "FLAC" and frames and is_exact(sound):
             try:
                 sound.seek(frames - 1)
-                _read(sound, 1)
+                read(sound, 1)
             except RuntimeError:
                 raise DecodeError("it is cut short or damaged. Get the file again") from None
         return frames, sound.channels, sound.samplerate
@@ -138,8 +142,8 @@ def probe_whole(data: bytes) -> tuple[int, int, int]:
 
 def decode(data: bytes) -> tuple[Samples, int]:
     """The samples and the rate."""
-    with _open(data) as sound:
-        return _read(sound, sound.frames), sound.samplerate
+    with open_sound(data) as sound:
+        return read(sound, sound.frames), sound.samplerate
 
 
 def decoded(samples: Samples, rate: int | None) -> Recording:
@@ -152,26 +156,26 @@ def opened(data: bytes | io.IOBase) -> Iterator[Recording]:
 
     An open file must raise the error of a failed read when it is closed, which happens here.
     """
-    with contextlib.nullcontext() if isinstance(data, bytes) else data, _open(data) as sound:
+    with contextlib.nullcontext() if isinstance(data, bytes) else data, open_sound(data) as sound:
 
-        def read(start: int, frames: int) -> Samples:
+        def stretch(start: int, frames: int) -> Samples:
             if start >= sound.frames:
                 return np.empty((0, sound.channels), np.float32)
             # soundfile would seek once more after the read, which in FLAC is another search.
             if start != sound.tell():
                 sound.seek(start)
             sound.seekable = lambda: False
-            return _read(sound, min(frames, sound.frames - start))
+            return read(sound, min(frames, sound.frames - start))
 
-        if _is_exact(sound):
-            yield Recording(sound.frames, sound.samplerate, read)
+        if is_exact(sound):
+            yield Recording(sound.frames, sound.samplerate, stretch)
         else:
-            yield decoded(_read(sound, sound.frames), sound.samplerate)
+            yield decoded(read(sound, sound.frames), sound.samplerate)
 
 
 def conformed(data: bytes, rate: int | None, channels: int | None) -> bytes:
     """The file itself if it has this rate and 1 or 2 channels as asked, or else one that has."""
-    with _open(data) as sound:
+    with open_sound(data) as sound:
         if rate in (None, sound.samplerate) and channels in (None, sound.channels):
             return data
     probe_whole(data)

@@ -72,6 +72,7 @@ CASES = {
         {"id": range(-2, 1), "text": [1]}, over="records"
     ),
     "windows over objects": lambda d: d.objects.windows({"id": [3]}, over="records", edges="drop"),
+    "crop of open files": lambda d: d.sounds.random_map(jf.audio.random_crop(9)),
     "whole pack": lambda d: d.narrow.pack(9, mode="whole", targets=True),
     "buckets": lambda d: jf.buckets({"a": d.narrow, "b": d.wide.map(double)}),
     "buckets by length": lambda d: jf.interleave({"a": d.narrow, "b": d.wide}).bucket(
@@ -91,6 +92,9 @@ def make_sources(store, folder, first):
         Image.new("L", (2 + number % 2, 2), number).save(file := io.BytesIO(), "PNG")
         return {"id": number, "image": file.getvalue()}
 
+    def sound(number):
+        return {"id": number, "audio": (np.arange(40_000, dtype="f4") + number, 8000)}
+
     writer = ArrayRecordWriter(str(folder / f"{first}.array_record"), "group_size:1")
     for number in range(first, first + 15):
         writer.write(b"\xff" * number)
@@ -101,6 +105,7 @@ def make_sources(store, folder, first):
         narrow=store(rows(23, first, np.uint16), shard_records=10),
         wide=store(rows(14, first + 50, np.int32)),
         media=store(map(picture, range(first, first + 9)), schema={"image": jf.fields.Image()}),
+        sounds=store(map(sound, range(first, first + 7)), schema={"audio": jf.fields.Audio()}),
         plain=jf.load(folder / f"{first}.array_record"),
         objects=jf.from_source(list(rows(13, first, np.int64)), f"from {first}"),
     )
@@ -178,12 +183,12 @@ def test_explain_names_the_records_that_are_read(data, monkeypatch):
     batches, read = shuffled(data), set()
     batches.batch_at(1)  # whatever is looked up only once
 
-    def noting(source, method, request):
-        read.update((source.location, key) for key in request.keys.tolist())
-        return method(source, request)
+    def noting(source, method, *arguments):
+        read.update((source.location, key) for key in arguments[-1].keys.tolist())
+        return method(source, *arguments)
 
     for kind in kinds_of(Source):
-        for name in {"read", "read_spans"} & set(vars(kind)):
+        for name in {"read", "read_spans", "open_files"} & set(vars(kind)):
             monkeypatch.setattr(kind, name, functools.partialmethod(noting, vars(kind)[name]))
     for step in range(7):
         read.clear()

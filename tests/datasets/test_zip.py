@@ -77,7 +77,7 @@ def test_a_pack_takes_its_mask_from_the_other_side(store):
         for other in (store(masks), jf.from_source(masks, "masks")):
             packed = both.keep("tokens").zip(other).pack(8, **options)
             assert_same(take(feed(packed, 4, shuffle=True), 9), expected)
-    longer = store([{"m": [*row["m"], True]} for row in rows])
+    longer = store([{"m": np.append(row["m"], True)} for row in rows])
     with pytest.raises(jf.InputError, match="'tokens', 'm' differ in length"):
         both.keep("tokens").zip(longer).pack(8, targets=True, mask="m")[0]
 

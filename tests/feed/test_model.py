@@ -54,23 +54,29 @@ def test_global_batches_follow_the_model_through_any_restores(hundred, length, s
                 assert real([batch]) == expected and ("_mask" in batch) == (ending == "pad")
 
 
-# Trees of select, pack, interleave and mix.
+# Trees of select, pack, windows, zip, interleave and mix.
 
 LENGTHS = np.random.default_rng(0).integers(1, 15, 40)
 SELECTIONS = st.lists(st.integers(0, 39), min_size=1, max_size=12, unique=True)
 NAMES = st.sampled_from("abcd")
 PACKS = st.tuples(st.just("pack"), st.sampled_from(["concat", "single"]), SELECTIONS)
-FINITE = st.recursive(
-    PACKS,
-    lambda inner: st.tuples(
-        st.just("interleave"),
-        st.sampled_from(["even", "round_robin"]),
-        st.dictionaries(NAMES, inner, min_size=1, max_size=3),
-    ),
-    max_leaves=4,
-)
+# These have the fields "tokens" and "tokens_valid", so they combine only with each other.
+WINDOWS = st.tuples(st.just("windows"), st.sampled_from(["field", "records", "zip"]), SELECTIONS)
 WEIGHTS = st.fixed_dictionaries(dict.fromkeys("abcd", st.integers(1, 9)))
-TREES = FINITE | st.tuples(st.just("mix"), WEIGHTS, st.dictionaries(NAMES, FINITE, min_size=1))
+
+
+def forests(leaves):
+    finite = st.recursive(
+        leaves,
+        lambda inner: st.tuples(
+            st.just("interleave"),
+            st.sampled_from(["even", "round_robin"]),
+            st.dictionaries(NAMES, inner, min_size=1, max_size=3),
+        ),
+        max_leaves=4,
+    )
+    trees = finite | st.tuples(st.just("mix"), WEIGHTS, st.dictionaries(NAMES, finite, min_size=1))
+    return st.fixed_dictionaries(dict.fromkeys("abcd", trees))
 
 
 @pytest.fixture(scope="module")
@@ -82,6 +88,16 @@ def build(tree, corpus):
     kind, option, parts = tree
     if kind == "pack":
         return corpus.select(parts).pack(WIDTH, mode=option, overlong="split")
+    if kind == "windows":
+        ahead, chosen = {"tokens": range(WIDTH)}, corpus.select(parts)
+        if option == "field":
+            return chosen.windows(ahead, stride=4)
+        if option == "zip":
+            packed = chosen.pack(WIDTH).keep("tokens")
+            return packed.zip(chosen.windows(ahead)[: len(packed)].keep("tokens_valid"))
+        schema = {"tokens": jf.fields.Array("int32")}
+        firsts = chosen.map(lambda row: {"tokens": row["tokens"][0]}, schema=schema)
+        return firsts.windows(ahead, over="records", stride=4)
     sources = {name: build(part, corpus) for name, part in parts.items()}
     if kind == "mix":
         return jf.mix(sources, {name: option[name] for name in sources})
@@ -107,6 +123,17 @@ def turns(weights):
 
 def one_pass(tree, seed, name, number):
     kind, option, parts = tree
+    if option == "zip":
+        kind, option = "pack", "concat"
+    if kind == "windows":
+        texts = [documents(LENGTHS)[i]["tokens"].tolist() for i in parts]
+        texts = [[text[0] for text in texts]] if option == "records" else texts
+        rows = [
+            (text[at:] + text[-1:] * WIDTH)[:WIDTH]
+            for text in texts
+            for at in range(0, len(text), 4)
+        ]
+        return shuffled(rows, seed, name, number)
     if kind == "pack":
         texts = [documents(LENGTHS)[i]["tokens"].tolist() for i in parts]
         texts = [sum(texts, [])] if option == "concat" else texts
@@ -148,7 +175,7 @@ RUNS = st.lists(
 
 
 @settings(max_examples=100)
-@given(st.fixed_dictionaries(dict.fromkeys("abcd", TREES)), st.none() | st.integers(0, 9), RUNS)
+@given(forests(PACKS) | forests(WINDOWS), st.none() | st.integers(0, 9), RUNS)
 def test_trees_follow_the_model_through_changes_of_hosts_size_and_weights(
     corpus, trees, seed, runs
 ):

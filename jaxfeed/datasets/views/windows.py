@@ -34,7 +34,7 @@ class Steps(NamedTuple):
 
     def at(self, offsets: Ints) -> Ints:
         """A line of time steps for each window, in which the episode's edges are repeated."""
-        return np.clip(self.time[:, None] + offsets, 0, self.length[:, None] - 1)
+        return np.asarray(np.clip(self.time[:, None] + offsets, 0, self.length[:, None] - 1))
 
     def are_valid(self, offsets: Ints) -> Flags:
         times = self.time[:, None] + offsets
@@ -66,7 +66,7 @@ class Timeline:
     def rows_before(self, episodes: Ints, times: Ints) -> Ints:
         """The first row that is at this time step of its episode, or later."""
         rows = self.first_rows[episodes] - (self._first_time - times) // self._stride
-        return np.clip(rows, self.first_rows[episodes], self.first_rows[episodes + 1])
+        return np.asarray(np.clip(rows, self.first_rows[episodes], self.first_rows[episodes + 1]))
 
 
 class Windows(View):
