@@ -295,7 +295,9 @@ class Dataset:
         Args:
             name: The field.
         """
-        return scanning.column(self.keep(name)._node, name)
+        if not isinstance(name, str):
+            raise InputError(f"column takes the name of a field, not {name!r}.")
+        return scanning.column(self._node, name)
 
     def lengths(self, name: str) -> NDArray[np.int64]:
         """The length of a field's first axis in every row, from the index where that has it.

@@ -179,6 +179,9 @@ RUNS = st.lists(
 def test_trees_follow_the_model_through_changes_of_hosts_size_and_weights(
     corpus, trees, seed, runs
 ):
+    # A new name with the data of an old one would go on where that was, which the model lacks.
+    used = set().union(*(weights for weights, *_ in runs))
+    assume(len({build(trees[name], corpus).fingerprint for name in used}) == len(used))
     streams = {name: endless(tree, seed, name) for name, tree in trees.items()}
     options = {"shuffle": seed is not None, "seed": seed or 0, "on_change": "continue"}
     state, before, history = None, None, []

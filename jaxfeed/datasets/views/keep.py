@@ -53,7 +53,11 @@ def kept_paths(
 
 def kept_columns(columns: Columns, names: Sequence[str]) -> Columns:
     """The columns among `names`. It raises for a name that is no field of the rows."""
-    paths = kept_paths(schemas.with_nested_rates(columns), names)
+    return _only(columns, kept_paths(schemas.with_nested_rates(columns), names))
+
+
+def _only(columns: Columns, paths: Sequence[Path]) -> Columns:
+    """A rate is a field of the rows, but has no column."""
     return field_paths.only(columns, [path for path in paths if field_paths.has(columns, path)])
 
 
@@ -78,7 +82,7 @@ class Keep(Transform):
             or spec.runs_user_code
             or any(field_paths.is_in_nullable_dict(every, path) for path in self._paths)
         )
-        return spec.replace(columns=schemas.without_rates(field_paths.only(every, self._paths)))
+        return spec.replace(columns=_only(spec.columns, self._paths))
 
     def assemble(self, request: Request, parts: Sequence[Part]) -> Values:
         if self._can_pick_from_batches:
