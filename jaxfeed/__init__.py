@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from jaxfeed.datasets.dataset import Dataset
     from jaxfeed.datasets.loading import load, load_tokens
     from jaxfeed.feed.feed import Feed
+    from jaxfeed.previews.preview import preview
     from jaxfeed.sampling.sampler import Sampler
 
 _terminal.escape_log("jaxfeed")
@@ -58,6 +59,7 @@ __all__ = [
     "load",
     "load_tokens",
     "mix",
+    "preview",
 ]
 
 # Names are imported on first use. So a worker process loads only what its job needs, and nobody
@@ -75,6 +77,7 @@ _DEFINED_IN = {
     "load": "jaxfeed.datasets.loading",
     "load_tokens": "jaxfeed.datasets.loading",
     "mix": "jaxfeed.datasets.combining",
+    "preview": "jaxfeed.previews.preview",
 }
 
 

@@ -24,6 +24,19 @@ def add_state(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_tokenizer(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--tokenizer",
+        help="a hub name or a file, to show tokens as text (default: the one that made the data)",
+    )
+
+
+def open_split(path: str, split: str | None) -> Dataset:
+    """By default "train", or else the first."""
+    names = [split] if split else split_names(path)
+    return load(path, "train" if "train" in names else names[0])
+
+
 def open_splits(path: str, split: str | None, **options: Any) -> dict[str, Dataset]:
     return {name: load(path, name, **options) for name in ([split] if split else split_names(path))}
 

@@ -6,12 +6,13 @@ import argparse
 import logging
 from typing import Any
 
-from jaxfeed.cli import common, token_text
+from jaxfeed.cli import common
 from jaxfeed.datasets import batches
 from jaxfeed.datasets.dataset import dataset_of
 from jaxfeed.datasets.tracing import sources_in
 from jaxfeed.errors import InputError, JaxfeedError
 from jaxfeed.feed.feed import Feed
+from jaxfeed.previews import token_text
 from jaxfeed.support import checks
 from jaxfeed.support.paths import location
 
@@ -37,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     common.add_state(parser)
     common.add_json(parser)
-    token_text.add_tokenizer(parser)
+    common.add_tokenizer(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:

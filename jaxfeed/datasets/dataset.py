@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from jaxfeed.datasets import exclusions, scanning
 from jaxfeed.datasets.batches import Row
 from jaxfeed.datasets.declared import declared_columns
+from jaxfeed.datasets.html_summary import html_summary
 from jaxfeed.datasets.image_sizes import image_sizes
 from jaxfeed.datasets.nodes import Node, Source
 from jaxfeed.datasets.reader import read_rows
@@ -146,6 +147,9 @@ class Dataset:
             names = checks.listing(self._node.names)
             return f"<jaxfeed mix of {names}, fingerprint {self.fingerprint}>"
         return f"<jaxfeed.Dataset of {len(self)} rows, fingerprint {self.fingerprint}>"
+
+    def _repr_html_(self) -> str:
+        return html_summary(self._node, repr(self))
 
     def __str__(self) -> str:
         return self._node.location if isinstance(self._node, Source) else repr(self)

@@ -23,6 +23,7 @@ MAX_PIXELS = 150_000_000
 SUFFIXES = frozenset("jpg jpeg jfif png bmp gif tif tiff webp avif ppm pgm pbm pnm jp2".split())
 # Pillow opens more, but some of those plug-ins run outside programs on the file.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM", "JPEG2000")
+_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"BM", b"II*\0", b"MM\0*")
 _ORIENTATION = 0x0112
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}  # by channels
 PNG_CHANNELS = {0: 1, 4: 2, 2: 3, 6: 4}  # by colour type, which is byte 25 of the file
@@ -98,6 +99,11 @@ def is_turned(data: bytes) -> bool:
 
 def _png_has_exif(data: bytes) -> bool:
     return b"eXIf" in data or b"profile type exif" in data
+
+
+def has_signature(data: bytes) -> bool:
+    """Whether the bytes start as an image file does. It needs no Pillow."""
+    return data.startswith(_SIGNATURES) or data[8:12] in (b"WEBP", b"avif")
 
 
 def _mode(image: Any) -> str:

@@ -7,6 +7,7 @@ from tests import helpers
 # A module may import from its own layer and from those after it.
 LAYERS = [
     {"__init__", "__main__", "cli"},
+    {"previews"},
     {"feed"},
     {"sampling"},
     {"building"},

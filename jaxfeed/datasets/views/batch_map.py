@@ -23,6 +23,10 @@ class BatchMap(Transform):
         self._function = function
         super().__init__(child)
 
+    @property
+    def function(self) -> UserFunction:
+        return self._function
+
     def make_spec(self) -> Spec:
         return self._function.spec_after(self.children[0].spec)
 

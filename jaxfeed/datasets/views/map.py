@@ -59,6 +59,10 @@ class Map(Transform):
         child = child.with_files(files) if files else child
         super().__init__(with_open_files(child, files) if function.takes_open_files else child)
 
+    @property
+    def function(self) -> UserFunction:
+        return self._function
+
     def make_spec(self) -> Spec:
         return self._function.spec_after(self.children[0].spec)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import itertools
 import logging
 from collections.abc import Callable, Mapping
@@ -13,6 +12,7 @@ import numpy as np
 from jaxfeed.conversion.tokenizer_files import TokenizerFiles
 from jaxfeed.conversion.tokenizer_model import Model
 from jaxfeed.errors import InputError
+from jaxfeed.previews.cards import Run, plain_text
 from jaxfeed.support.hashing import digest
 
 _log = logging.getLogger("jaxfeed")
@@ -23,15 +23,8 @@ Decode = Callable[[list[int]], str]
 NOT_TEXT = ("segment_ids", "positions", "targets", "loss_mask", "_mask")
 
 
-def add_tokenizer(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--tokenizer",
-        help="a hub name or a file, to show tokens as text (default: the one that made the data)",
-    )
-
-
 def decoder(given: str | None, recorded: Mapping[str, Any] | None) -> Decode | None:
-    """That of `--tokenizer`, or else of the one in the manifest, if it can still be had."""
+    """That of the given tokenizer, or else of the one in the manifest, if it can still be had."""
     if given is not None:
         model = TokenizerFiles(given).model()
         if recorded and digest(model.vocabulary) != recorded["vocabulary"]:
@@ -44,7 +37,7 @@ def decoder(given: str | None, recorded: Mapping[str, Any] | None) -> Decode | N
         if digest(model.vocabulary) != recorded["vocabulary"]:
             raise InputError(f"{recorded['name']} has changed since the data was made.")
     except InputError as error:
-        _log.warning(f"Showing token ids; --tokenizer would show text. {error}")
+        _log.warning(f"Showing token ids; --tokenizer or tokenizer= would show text. {error}")
         return None
     return _decoder_of(model)
 
@@ -75,6 +68,11 @@ def _are_ids(value: Any) -> bool:
 
 def segments(row: Mapping[str, Any], field: str, decode: Decode) -> list[str]:
     """The text of each segment. Where only some tokens are learnt, they stand in [[ ]]."""
+    return list(map(plain_text, segment_runs(row, field, decode)))
+
+
+def segment_runs(row: Mapping[str, Any], field: str, decode: Decode) -> list[list[Run]]:
+    """For each segment, the stretches of it that are learnt and those that are not."""
     ids = row[field]
 
     def per_token(name: str) -> Any:
@@ -96,13 +94,13 @@ def segments(row: Mapping[str, Any], field: str, decode: Decode) -> list[str]:
     return texts
 
 
-def _marked(ids: list[int], is_learnt: Any, decode: Decode) -> str:
+def _marked(ids: list[int], is_learnt: Any, decode: Decode) -> list[Run]:
     edges = [0, *(np.flatnonzero(np.diff(is_learnt)) + 1).tolist(), len(ids)]
-    text = ""
+    runs = []
     for start, end in itertools.pairwise(edges):
         # On its own, a run might lose the space before its first word.
         before = decode(ids[start - 1 : start]) if start else ""
         run = decode(ids[max(start - 1, 0) : end])
         run = run.removeprefix(before) if run.startswith(before) else decode(ids[start:end])
-        text += f"[[{run}]]" if is_learnt[start] else run
-    return text
+        runs.append(Run(run, bool(is_learnt[start])))
+    return runs

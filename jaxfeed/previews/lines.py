@@ -1,0 +1,144 @@
+"""The fields of one row that are not pictures, as text."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import reprlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxfeed.datasets.dataset import node_of
+from jaxfeed.datasets.nodes import Node
+from jaxfeed.previews import roles, token_text
+from jaxfeed.previews.cards import Line, Run
+from jaxfeed.previews.tiles import form_of
+from jaxfeed.sampling.explain import Origin
+from jaxfeed.storage import field_paths
+from jaxfeed.storage.columns import Columns
+
+_MOST_CHARACTERS, _MOST_NUMBERS, _MOST_FIELDS = 2000, 16, 40
+_TOKEN_NAMES = ("tokens", "input_ids")
+
+_brief = reprlib.Repr()
+_brief.maxstring = _brief.maxother = 120
+_brief.maxlevel, _brief.maxlist, _brief.maxdict = 3, 4, 8
+
+
+class LineWriter:
+    """With `full`, it shortens nothing."""
+
+    def __init__(self, node: Node, tokenizer: str | None, full: bool) -> None:
+        self._node, self._tokenizer, self._full = node, tokenizer, full
+
+    @functools.cached_property
+    def _decode(self) -> token_text.Decode | None:
+        return token_text.decoder(self._tokenizer, self._node.spec.tokenizer)
+
+    def lines(self, row: Mapping[str, Any], drawn: set[str], origin: Origin) -> list[Line]:
+        texts = {name: self._as_text(name, row) for name in token_text.token_fields(row)}
+        # The text of a packed row shows its segments and its loss mask.
+        hidden = drawn | set(token_text.NOT_TEXT if any(texts.values()) else ())
+        names = [name for name in row if name not in hidden]
+        lines = []
+        for name in names if self._full else names[:_MOST_FIELDS]:
+            runs = texts.get(name) or [Run(self._describe(name, row[name], origin))]
+            lines.append(Line(name, runs if self._full else _shortened(runs)))
+        if more := len(names) - len(lines):
+            lines.append(Line("...", [Run(f"{more:,} more fields", is_remark=True)]))
+        return lines
+
+    def _as_text(self, name: str, row: Mapping[str, Any]) -> list[Run]:
+        """Nothing if the field does not hold tokens, as far as can be told."""
+        decode = self._decode
+        if decode is None and name.endswith(_TOKEN_NAMES):
+            decode = str if self._node.spec.tokenizer else _as_bytes
+        if decode is None:
+            return []
+        if "segment_ids" not in row:
+            row = {**row, "segment_ids": (~roles.padding_of(name, row)).astype(int)}
+        runs: list[Run] = []
+        for segment in token_text.segment_runs(row, name, decode):
+            runs += [Run(" | ", is_remark=True), *segment] if runs else segment
+        return runs
+
+    def _describe(self, name: str, value: Any, origin: Origin) -> str:
+        if isinstance(value, np.integer) or (roles.is_numbers(value) and value.ndim == 1):
+            if names := self._class_names(name, value, origin):
+                numbers = np.atleast_1d(value).tolist()
+                return ", ".join(f"{names[n]} ({n})" if n >= 0 else str(n) for n in numbers)
+        if isinstance(value, str | np.generic):
+            return str(value)
+        if self._full:
+            return str(value.tolist() if isinstance(value, np.ndarray) else value)
+        if isinstance(value, np.ndarray):
+            return _describe_array(value)
+        if isinstance(value, list) and len(value) > 1 and _are_one_text(value):
+            return f"{len(value):,} times {_brief.repr(value[0])}"
+        is_cut = isinstance(value, list | bytes) and len(value) > _brief.maxlist
+        unit = "bytes" if isinstance(value, bytes) else "items"
+        return f"{len(value):,} {unit}, {_brief.repr(value)}" if is_cut else _brief.repr(value)
+
+    def _class_names(self, name: str, value: Any, origin: Origin) -> list[str] | None:
+        """After a map, the stored names hold only if the value is still the stored one."""
+        names = _names_in(self._node.spec.columns, name)
+        if self._node.spec.columns is None:
+            for data, record in zip(origin.datasets[:4], origin.records, strict=False):
+                if stored_names := _names_in(node_of(data).spec.columns, name):
+                    stored = field_paths.value_of(name, data.keep(name)[record])
+                    names = stored_names if np.array_equal(stored, value) else None
+        fits = names and value.dtype.kind in "iu" and value.size and value.max() < len(names)
+        return names if fits else None
+
+
+def _names_in(columns: Columns | None, name: str) -> list[str] | None:
+    path = field_paths.find(name, columns or {})
+    return getattr(field_paths.column_at(columns or {}, path).type, "names", None) if path else None
+
+
+def _are_one_text(items: list[Any]) -> bool:
+    return all(isinstance(item, str | bytes) and item == items[0] for item in items)
+
+
+def _describe_array(array: Any) -> str:
+    def numbers(values: Any) -> str:
+        if values.ndim:
+            return f"[{', '.join(map(numbers, values))}]"
+        return f"{float(values):.4g}" if "float" in values.dtype.name else str(values)
+
+    if array.dtype.kind in "OUS":
+        return _brief.repr(array.tolist())
+    if not array.size:
+        return form_of(array)
+    if array.size <= _MOST_NUMBERS:
+        return numbers(array)
+    return f"{form_of(array)}: {numbers(array.flat[:6])[1:-1]}, ..."
+
+
+def _as_bytes(ids: list[int]) -> str:
+    with contextlib.suppress(ValueError):
+        text = bytes(ids).decode(errors="ignore")
+        if sum(c.isprintable() or c.isspace() for c in text) > 0.7 * len(ids):
+            return text
+    return str(ids)
+
+
+def _shortened(runs: list[Run]) -> list[Run]:
+    """The beginning and the end, where an answer and its last token are."""
+    total = sum(len(run.text) for run in runs)
+    if total <= _MOST_CHARACTERS:
+        return runs
+    half = _MOST_CHARACTERS // 2
+    gap = Run(f" ... ({total - 2 * half:,} more characters) ... ", is_remark=True)
+    return [*_between(runs, 0, half), gap, *_between(runs, total - half, total)]
+
+
+def _between(runs: list[Run], start: int, stop: int) -> list[Run]:
+    kept, at = [], 0
+    for run in runs:
+        if text := run.text[max(start - at, 0) : max(stop - at, 0)]:
+            kept.append(run._replace(text=text))
+        at += len(run.text)
+    return kept

@@ -1,0 +1,109 @@
+"""Which fields of a row are images, which are their masks and boxes, and which is padding.
+
+After a map there is no schema, so most of this goes by shapes and names. It only decides how a
+value is drawn.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxfeed.datasets.nodes import Node, Source
+from jaxfeed.datasets.views.map import Map
+from jaxfeed.image import ImageTransform
+from jaxfeed.media import images, raw_images
+from jaxfeed.media.errors import DecodeError
+from jaxfeed.storage import field_paths
+from jaxfeed.storage.columns import leaves
+
+# Smaller arrays that are not uint8 are tables of numbers more often than pictures.
+_LEAST_SIDE = 16
+_MASK_NAME = re.compile(r"mask|seg|label|annotation|trimap", re.IGNORECASE)
+
+
+@dataclass
+class Stated:
+    """What a dataset's own sources and transforms say of its fields."""
+
+    raw: set[str] = field(default_factory=set)
+    # For each field of masks or boxes, the field of its image.
+    masks: dict[str, str] = field(default_factory=dict)
+    boxes: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, node: Node) -> Stated:
+        stated, pending = cls(), [node]
+        while pending:
+            node = pending.pop()
+            pending += node.children
+            if isinstance(node, Source):
+                columns = leaves(node.spec.columns or {})
+                stated.raw |= {field_paths.name_of(path) for path, c in columns if c.raw_dtype}
+            if isinstance(node, Map) and isinstance(call := node.function.call, ImageTransform):
+                stated.masks |= dict.fromkeys(call.masks, call.field)
+                stated.boxes |= dict.fromkeys(call.boxes, call.field)
+        return stated
+
+    def may_be_mask(self, name: str) -> bool:
+        own_name = name.rpartition("/")[2]
+        return name in self.masks or name in self.raw or bool(_MASK_NAME.search(own_name))
+
+    def are_boxes(self, name: str, value: Any) -> bool:
+        if not is_numbers(value) or value.shape[-1:] != (4,):
+            return False
+        # Boxes that lie within 0 and 1 are fractions, in an order that nothing here tells.
+        return name in self.boxes or ("box" in name.lower() and bool((value > 1).any()))
+
+
+def is_numbers(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and (
+        value.dtype.kind in "biuf" or "float" in value.dtype.name
+    )
+
+
+def decoded(value: Any, is_raw: bool) -> Any:
+    """An image file as an array, and a list of equally large images as a stack."""
+    if isinstance(value, bytes) and images.has_signature(value):
+        with contextlib.suppress(DecodeError):
+            return raw_images.decode(value) if is_raw else images.decode(value)
+    if isinstance(value, list) and value and isinstance(value[0], bytes | np.ndarray):
+        frames = [decoded(each, is_raw) for each in value]
+        if all(is_numbers(frame) and frame.shape == frames[0].shape for frame in frames):
+            return np.stack(frames)
+    return value
+
+
+def as_frames(value: Any, is_image: bool = False) -> tuple[NDArray[Any], bool] | None:
+    """An array as `(T, H, W, C)`, and whether it had an axis of time. None if it is no picture."""
+    if not is_numbers(value) or not value.size or value.ndim not in (2, 3, 4):
+        return None
+    if value.ndim == 2 or (value.ndim == 3 and min(value.shape[0], value.shape[2]) > 4):
+        value = value[..., None]
+    if value.shape[-1] > 4:  # channels first
+        value = np.moveaxis(value, -3, -1)
+    least = 1 if is_image or value.dtype == np.uint8 else _LEAST_SIDE
+    if value.shape[-1] > 4 or min(value.shape[-3:-1]) < least:
+        return None
+    return (value, True) if value.ndim == 4 else (value[None], False)
+
+
+def padding_of(name: str, row: Mapping[str, Any]) -> NDArray[np.bool_]:
+    """Which entries of a field `pad` or `windows` has added."""
+    value, valid, length = row[name], row.get(f"{name}_valid"), row.get(f"{name}_length")
+    count = len(value)
+    if isinstance(valid, np.ndarray) and valid.dtype == bool and valid.shape == (count,):
+        return ~valid
+    if is_numbers(value) and isinstance(length, int | np.integer) and 0 <= length < count:
+        # A row does not say which side was padded, but padding is all one value.
+        on_right = np.arange(count) >= length
+        for is_padding in (on_right, on_right[::-1]):
+            if (value[is_padding] == value[is_padding].flat[0]).all():
+                return is_padding
+    return np.zeros(count, bool)
