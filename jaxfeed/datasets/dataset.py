@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator
+import os
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Protocol, SupportsIndex, overload
@@ -18,6 +19,7 @@ from jaxfeed.datasets.html_summary import html_summary
 from jaxfeed.datasets.image_sizes import image_sizes
 from jaxfeed.datasets.nodes import Node, Source
 from jaxfeed.datasets.reader import read_rows
+from jaxfeed.datasets.saved_views import saving
 from jaxfeed.datasets.sources.objects import warn_if_draws_are_frozen
 from jaxfeed.datasets.views import select as subsets
 from jaxfeed.datasets.views.batch_map import BatchMap
@@ -36,6 +38,7 @@ from jaxfeed.datasets.views.zip import Zip
 from jaxfeed.errors import InputError, NoLengthError
 from jaxfeed.storage.columns import Schema, to_schema
 from jaxfeed.support import checks
+from jaxfeed.support.paths import location
 
 
 class GrainFilter(Protocol):
@@ -474,6 +477,23 @@ class Dataset:
             length, field, mode, targets, mask, extra, overlong, pad_id, unit, bos_id
         )
         return PackedDataset(Pack(self._node, options))
+
+    def save_view(self, path: str | os.PathLike[str]) -> None:
+        """Stores which rows there are, without their records, for `jaxfeed.load` to open.
+
+        So a `filter`, a `split`, a pack or buckets are worked out once, and not at each start on
+        each host. The view opens in constant time and memory, with the same fingerprint and
+        batches. It cannot hold a map or a mix.
+
+        Args:
+            path: A new folder, on a disk or in a store. It can move together with the data.
+
+        Example:
+            >>> numbers.filter(lambda row: row["x"] % 3 == 0).save_view("views/thirds")
+            >>> jf.load("views/thirds").column("x").tolist()
+            [0, 3, 6, 9]
+        """
+        saving.save_view(self._node, location("path", path))
 
 
 class PackedDataset(Dataset):

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from typing import Any
 
 from numpy.typing import DTypeLike
 
 from jaxfeed.datasets.dataset import Dataset, dataset_of
+from jaxfeed.datasets.nodes import Opening, Source
+from jaxfeed.datasets.saved_views import description
+from jaxfeed.datasets.saved_views.opening import open_view
 from jaxfeed.datasets.sources import foreign
 from jaxfeed.datasets.sources.stored import Stored
 from jaxfeed.datasets.sources.tokens import Tokens
@@ -30,7 +34,7 @@ def load(
     cache_dir: str | os.PathLike[str] | None = None,
     cache_size: int | str | None = None,
 ) -> Dataset:
-    """Opens a jaxfeed folder, a TFDS folder in ArrayRecord format, or plain ArrayRecord files.
+    """Opens a jaxfeed folder, a saved view, a TFDS folder in ArrayRecord format, or such files.
 
     Args:
         path: A folder or a URL (`gs://`, `s3://`, `http(s)://`), or a glob of ArrayRecord files.
@@ -49,25 +53,66 @@ def load(
     cache = Cache.create(cache_dir, cache_size)
     if is_url(root):
         cache.warn_if_unusable()
+    source = _open_source(root, split, decode, cache, version)
+    if source is not None:
+        return dataset_of(source)
+    saved = None if _names_files(root) else description.read(open_store(root))
+    if saved is None:
+        raise _nothing_there(root, split)
+    if (split, version) != ("train", None):
+        raise InputError(f"{root} is a saved view, which has no splits or versions. Pass neither.")
+    return dataset_of(open_view(root, saved, cache, functools.partial(_reopen, decode, cache)))
+
+
+def _names_files(root: str) -> bool:
+    looks_like = ".array_record" in os.path.basename(root) or is_pattern(root)
+    return looks_like and not os.path.isdir(root)
+
+
+def _open_source(
+    root: str,
+    split: str,
+    decode: bool,
+    cache: Cache,
+    version: int | None = None,
+    fingerprint: str | None = None,
+) -> Source | None:
+    """The version with this number or else with this fingerprint; failing both, the latest."""
     folder = f"{root}/{split_name(split)}"
-    is_files = ".array_record" in os.path.basename(root) or is_pattern(root)
-    versions = [] if is_files and not os.path.isdir(root) else manifest.read(open_store(folder))
-    if not versions:
-        data = foreign.open_in_place(root, split, decode, cache)
-        if data is None:
-            raise _nothing_there(root, split)
+    versions = [] if _names_files(root) else manifest.read(open_store(folder))
+    source: Source | None
+    if versions:
+        by_number = {stored.number: stored for stored in versions}
+        matching = [stored.number for stored in versions if stored.fingerprint == fingerprint]
+        number = max(matching or by_number)
         if version is not None:
+            number = checks.integer("version", version, 1)
+        if number not in by_number:
+            raise InputError(
+                f"{folder} has no version {number}, only {checks.listing(by_number)}. "
+                "Appending keeps older versions; overwriting does not."
+            )
+        earlier = [stored for stored in versions if stored.number < number]
+        source = Stored(folder, by_number[number], decode, cache, earlier)
+    else:
+        source = foreign.open_in_place(root, split, decode, cache)
+        if source is not None and version is not None:
             raise InputError(f"{root} was not written by jaxfeed, so it has no version to pin.")
-        return dataset_of(data)
-    by_number = {stored.number: stored for stored in versions}
-    number = max(by_number) if version is None else checks.integer("version", version, 1)
-    if number not in by_number:
-        raise InputError(
-            f"{folder} has no version {number}, only {checks.listing(by_number)}. "
-            "Appending keeps older versions; overwriting does not."
-        )
-    earlier = [stored for stored in versions if stored.number < number]
-    return dataset_of(Stored(folder, by_number[number], decode, cache, earlier))
+    if source is not None:
+        source.opening = Opening("load", root, {"split": split, "decode": decode})
+    return source
+
+
+def _reopen(decode: bool, cache: Cache, opening: Opening, fingerprint: str) -> Source:
+    """Opens a parent of a saved view."""
+    function, path, arguments = opening
+    if function == "load_tokens":
+        return _open_tokens(path, arguments["dtype"], arguments["eos_id"], cache)
+    split, decode = arguments["split"], decode and arguments["decode"]
+    source = _open_source(path, split, decode, cache, fingerprint=fingerprint)
+    if source is None:
+        raise _nothing_there(path, split)
+    return source
 
 
 def load_tokens(
@@ -98,11 +143,21 @@ def load_tokens(
         ([5, 6, 0, 7, 8, 9], [1, 1, 1, 2, 2, 2])
     """
     path = location("path_or_glob", path_or_glob)
-    checked = None if dtype is None else checks.dtype("dtype", dtype, "iu")
     cache = Cache.create(cache_dir, cache_size)
     if is_url(path):
         cache.warn_if_unusable()
-    return dataset_of(Tokens(path, find_token_files(path, checked), eos_id, cache))
+    return dataset_of(_open_tokens(path, dtype, eos_id, cache))
+
+
+def _open_tokens(path: str, dtype: DTypeLike | None, eos_id: int | None, cache: Cache) -> Source:
+    checked = None if dtype is None else checks.dtype("dtype", dtype, "iu")
+    source = Tokens(path, find_token_files(path, checked), eos_id, cache)
+    arguments = {
+        "dtype": None if checked is None else checked.str,
+        "eos_id": None if eos_id is None else int(eos_id),
+    }
+    source.opening = Opening("load_tokens", path, arguments)
+    return source
 
 
 def split_name(split: Any) -> str:

@@ -13,7 +13,7 @@ import copy
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, BinaryIO, Protocol, Self, final
+from typing import Any, BinaryIO, NamedTuple, Protocol, Self, final
 
 import numpy as np
 
@@ -82,11 +82,21 @@ class Node(abc.ABC):
         return None
 
 
+class Opening(NamedTuple):
+    """The call that opened a source: `load` or `load_tokens`, its path, and its other arguments."""
+
+    function: str
+    path: str
+    arguments: dict[str, Any]
+
+
 class Source(Node):
     """What holds records. A row's key is its record's number."""
 
     # The path or the name by which messages and `explain` refer to it.
     location: str
+    # None if it cannot be opened again from a path.
+    opening: Opening | None = None
     # The records that must never enter a batch, in ascending order.
     excluded: Ints = np.empty(0, np.int64)
 

@@ -4,6 +4,7 @@ import functools
 import io
 import itertools
 import pickle
+import re
 import types
 
 import numpy as np
@@ -211,6 +212,19 @@ def test_other_rows_give_another_fingerprint(sources, store, tmp_path):
             for step in range(8)
         ]
         assert records_by_fingerprint.setdefault(data.fingerprint, records) == records, name
+
+
+def test_a_saved_view_is_the_same_or_is_refused(data, tmp_path):
+    try:
+        data.save_view(tmp_path)
+    except jf.InputError as error:
+        assert not list(tmp_path.iterdir())
+        assert re.search("a map|a mix|from_source|holds windows", str(error))
+        return
+    copy = jf.load(tmp_path)
+    assert (type(copy), repr(copy), copy.schema) == (type(data), repr(data), data.schema)
+    assert shuffled(copy).get_state() == shuffled(data).get_state()
+    assert_same(take(shuffled(pickle.loads(pickle.dumps(copy))), 8), take(shuffled(data), 8))
 
 
 def test_it_pickles_after_use_too(data):

@@ -42,8 +42,8 @@ class Buckets(NamedSources):
                     f"Bucket {label!r} is a mix, which is endless. Use interleave, with repeat to "
                     "weigh its sources."
                 )
-        self._costs = _checked_costs(dict.fromkeys(labels, 1) if cost is None else cost, labels)
-        self._multiple = None if multiple is None else checks.integer("multiple", multiple, 1)
+        self.costs = _checked_costs(dict.fromkeys(labels, 1) if cost is None else cost, labels)
+        self.multiple = None if multiple is None else checks.integer("multiple", multiple, 1)
         super().__init__([parts[label] for label in labels], labels)
         if not are_sources:
             self.names = [""] * len(labels)
@@ -53,13 +53,13 @@ class Buckets(NamedSources):
         return super().make_spec().replace(buckets=len(self.children))
 
     def identity(self) -> Sequence[Any]:
-        return "buckets", self.names, self.seed_names, self._costs, self._multiple
+        return "buckets", self.names, self.seed_names, self.costs, self.multiple
 
     @property
     def summary(self) -> str:
         rows = [child.spec.rows for child in self.children]
-        parts = checks.listing(zip(self.seed_names, rows, self._costs, strict=True))
-        return f"buckets (name, rows, cost) of {parts}, with multiple={self._multiple}"
+        parts = checks.listing(zip(self.seed_names, rows, self.costs, strict=True))
+        return f"buckets (name, rows, cost) of {parts}, with multiple={self.multiple}"
 
     def keys_at(
         self, positions: Ints, passes: Ints, order: Order, slots: Slots | None = None
@@ -81,8 +81,8 @@ class Buckets(NamedSources):
 
     def batch_sizes(self, batch_size: int) -> list[int]:
         """The rows of each bucket's batches, if the costliest has `batch_size`."""
-        highest, multiple, sizes = max(self._costs), self._multiple or batch_size, []
-        for label, cost in zip(self.seed_names, self._costs, strict=True):
+        highest, multiple, sizes = max(self.costs), self.multiple or batch_size, []
+        for label, cost in zip(self.seed_names, self.costs, strict=True):
             rows = batch_size * highest // cost
             sizes.append(batch_size if cost == highest else rows - rows % multiple)
             if not sizes[-1]:

@@ -16,19 +16,19 @@ from jaxfeed.support.hashing import Ints
 
 class Interleave(NamedSources):
     def __init__(self, sources: Mapping[str, Node], order: str) -> None:
-        self._kind = checks.choice("order", order, ("even", "round_robin"))
+        self.order = checks.choice("order", order, ("even", "round_robin"))
         names = sorted(sources) if order == "even" else list(sources)
         self.lengths = [sources[name].spec.length for name in names]
         self.turns = Even(self.lengths) if order == "even" else RoundRobin(self.lengths)
         super().__init__([sources[name] for name in names], names)
 
     def identity(self) -> Sequence[Any]:
-        return self._kind, self.names
+        return self.order, self.names
 
     @property
     def summary(self) -> str:
         sizes = checks.listing(zip(self.names, self.lengths, strict=True))
-        return f"an interleave ({self._kind}) of {sizes}"
+        return f"an interleave ({self.order}) of {sizes}"
 
     def keys_at(
         self, positions: Ints, passes: Ints, order: Order, slots: Slots | None = None

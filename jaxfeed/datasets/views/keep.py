@@ -63,7 +63,7 @@ def _only(columns: Columns, paths: Sequence[Path]) -> Columns:
 
 class Keep(Transform):
     def __init__(self, child: Node, names: Sequence[str]) -> None:
-        self._names = list(names)
+        self.names = list(names)
         super().__init__(child)
 
     def make_spec(self) -> Spec:
@@ -75,7 +75,7 @@ class Keep(Transform):
             return spec
         companions = spec.companions | schemas.rate_names(spec.columns)
         every = schemas.with_nested_rates(spec.columns)
-        self._paths = kept_paths(every, self._names, companions)
+        self._paths = kept_paths(every, self.names, companions)
         # The fields that are left out may be large, or not fit for a batch.
         self._can_pick_from_batches = not (
             spec.decodes_media
@@ -91,7 +91,7 @@ class Keep(Transform):
 
     def _pick(self, row: Row) -> Row:
         return field_paths.only(
-            row, self._paths or kept_paths(row, self._names, self.spec.companions)
+            row, self._paths or kept_paths(row, self.names, self.spec.companions)
         )
 
     def with_files(self, names: Sequence[str]) -> Node:
@@ -101,13 +101,13 @@ class Keep(Transform):
         child = self.children[0].with_files(held)
         every = schemas.with_nested_rates(child.spec.columns or {})
         # A rate that is kept by name is there only if its audio is decoded.
-        has_all = all(field_paths.find(name, every) for name in self._names)
+        has_all = all(field_paths.find(name, every) for name in self.names)
         return self.with_children([child]) if has_all else self
 
     def holder_of(self, field: str) -> int | None:
         own, child = self.spec.columns, self.children[0].spec.columns
         if own is None or child is None:
-            return 0 if field in self._names else None
+            return 0 if field in self.names else None
         path = field_paths.find(field, own)
         if path is None or path != field_paths.find(field, child):
             return None

@@ -48,8 +48,10 @@ class JoinedLayout:
         self.regroups_rows = self._unit % self._length != 0
 
     @classmethod
-    def of(cls, documents: Node, options: PackOptions) -> JoinedLayout:
-        extents = scanning.extents(documents, options.field)
+    def of(
+        cls, documents: Node, options: PackOptions, saved: Extents | None = None
+    ) -> JoinedLayout:
+        extents = saved or scanning.extents(documents, options.field)
         if options.bos_id is not None:
             extents = ExtentsWithBos(extents, documents.spec.rows)
         return cls(extents, extents.total, options)

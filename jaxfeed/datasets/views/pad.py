@@ -48,6 +48,18 @@ class Pad(Transform):
             self._fill_value(self._dtype)  # raises if the dtype cannot hold it
         super().__init__(child)
 
+    @property
+    def options(self) -> dict[str, Any]:
+        """The arguments that make it again, as JSON values."""
+        return {
+            "field": self._field,
+            "length": self._length,
+            "value": np.asarray(self._value).item(),
+            "truncate": self._truncate,
+            "side": "left" if self._on_left else "right",
+            "dtype": None if self._dtype is None else self._dtype.name,
+        }
+
     def make_spec(self) -> Spec:
         spec = self.children[0].spec
         columns = None if spec.columns is None else self._padded_columns(spec.columns)

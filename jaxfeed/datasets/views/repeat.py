@@ -29,7 +29,7 @@ _CHOICE = key("repeat")
 class Repeat(Selection):
     """In a whole round a row's key is the child's, after those of the earlier rounds."""
 
-    def __init__(self, child: Node, times: float) -> None:
+    def __init__(self, child: Node, times: float | Fraction) -> None:
         self._round_rows = child.spec.length
         is_number = isinstance(times, numbers.Real) and not isinstance(times, bool)
         if not is_number or not 0 <= times * max(1, self._round_rows) <= MAX_POSITION:

@@ -35,7 +35,7 @@ class Subset(Selection):
         indices: Lookup | range,
         saved_extents: Mapping[str, Extents] | None = None,
     ) -> None:
-        self.indices, self._saved_extents = indices, saved_extents or {}
+        self.indices, self.saved_extents = indices, saved_extents or {}
         super().__init__(child)
 
     def make_spec(self) -> Spec:
@@ -81,7 +81,7 @@ class Subset(Selection):
         if isinstance(chosen, range) and chosen and abs(chosen.step) == 1:
             of_child = self.children[0].extents(field)
             return of_child and SlicedExtents(of_child, chosen)
-        return self._saved_extents.get(field)
+        return self.saved_extents.get(field)
 
     @functools.cached_property
     def _is_repeat(self) -> Flags:
