@@ -173,6 +173,9 @@ class Dataset:
     def filter(self, fn: Callable[[Row], object] | GrainFilter) -> Dataset:
         """The rows that pass a test. It scans the dataset once, now.
 
+        A long scan uses all cores, unless `fn` remembers earlier rows. To scan only once for all
+        runs and hosts, use `save_view`.
+
         Args:
             fn: Takes a row, and gives a true value to keep it.
 

@@ -12,9 +12,9 @@ import pytest
 from array_record.python.array_record_module import ArrayRecordWriter
 
 import jaxfeed as jf
-from jaxfeed.conversion.identity.first_walk import FirstWalk
 from jaxfeed.storage import manifest
 from jaxfeed.storage.stores import LocalStore, open_store
+from jaxfeed.support.code_identity.first_walk import FirstWalk
 from jaxfeed.support.hashing import digest
 from tests.conversion.trees import write
 

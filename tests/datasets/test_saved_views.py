@@ -23,6 +23,7 @@ VIEWS = {
     "single pack": lambda data: data.pack(8, mode="single", overlong="drop"),
     "buckets": lambda data: data.select(CHOSEN).bucket("tokens", [4, 12]),
     "exclusions": lambda data: data.keep("id").select(CHOSEN).exclude(range(0, 3000, 2)),
+    "zip": lambda data: data.keep("id").zip(data.keep("tokens")[::-1]).select(CHOSEN).pack(8),
     "budget": lambda data: jf.interleave({"a": data.repeat(0.3), "b": data[:9]}, "round_robin"),
 }
 

@@ -13,9 +13,9 @@ import xxhash
 from jaxfeed.conversion.formats import archives
 from jaxfeed.conversion.formats.base import Input, read_errors
 from jaxfeed.conversion.formats.files import File
-from jaxfeed.conversion.identity import code
-from jaxfeed.conversion.identity.first_walk import Doubt, FirstWalk
 from jaxfeed.storage.columns import to_json
+from jaxfeed.support.code_identity import code
+from jaxfeed.support.code_identity.first_walk import Doubt, FirstWalk
 from jaxfeed.support.hashing import digest
 
 _UNKNOWN = "?"

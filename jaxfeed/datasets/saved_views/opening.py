@@ -20,6 +20,7 @@ from jaxfeed.datasets.views.pack_options import PackOptions
 from jaxfeed.datasets.views.pad import Pad
 from jaxfeed.datasets.views.repeat import Repeat
 from jaxfeed.datasets.views.select import Subset
+from jaxfeed.datasets.views.zip import Zip
 from jaxfeed.errors import CorruptDataError, InputError, StorageError
 from jaxfeed.order.packing import Parts, SinglePlan, WholePlan
 from jaxfeed.storage.remote.cache import Cache
@@ -66,6 +67,8 @@ def _view(entry: Entry, children: list[Node], file: ArraysFile) -> View:
             return _pack(entry, children[0], file)
         case "concat":
             return Concat(children)
+        case "zip":
+            return Zip(children, entry["used"])
         case "repeat":
             return Repeat(children[0], Fraction(entry["times"]))
         case "interleave":

@@ -24,6 +24,7 @@ from jaxfeed.datasets.views.pack_layouts import JoinedLayout
 from jaxfeed.datasets.views.pad import Pad
 from jaxfeed.datasets.views.repeat import Repeat
 from jaxfeed.datasets.views.select import Subset
+from jaxfeed.datasets.views.zip import Zip
 from jaxfeed.errors import InputError
 from jaxfeed.order.extents import Extents, ExtentsWithBos, lists_documents
 from jaxfeed.order.packing import Lookup, WholePlan
@@ -121,6 +122,8 @@ class _Tree:
                 return {"kind": "pack"} | self._pack(node)
             case Concat():
                 return {"kind": "concat"}
+            case Zip():
+                return {"kind": "zip", "used": node.used}
             case Repeat():
                 return {"kind": "repeat", "times": str(node.times)}
             case Interleave():
@@ -189,5 +192,8 @@ def _token_fields(node: Node) -> list[str]:
 def _is_indexed(node: Node, name: str) -> bool:
     if isinstance(node, Source):
         return node.extents(name) is not None
+    if isinstance(node, Zip):
+        holder = node.holder_of(name)
+        return holder is not None and _is_indexed(node.children[holder], name)
     is_unchanged = isinstance(node, Selection | Keep)
     return is_unchanged and all(_is_indexed(child, name) for child in node.children)

@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxfeed.datasets import exclusions, scanning, tracing
-from jaxfeed.datasets.functions import function_of
+from jaxfeed.datasets import exclusions
+from jaxfeed.datasets.filtering import passing_rows
 from jaxfeed.datasets.nodes import Node, Read, Selection
-from jaxfeed.datasets.reader import read_rows
 from jaxfeed.datasets.request import Flags, Request
 from jaxfeed.datasets.spec import Spec, spec_over
 from jaxfeed.errors import InputError
@@ -23,7 +22,6 @@ from jaxfeed.order.packing import Lookup
 from jaxfeed.order.permutation import permute
 from jaxfeed.support import checks
 from jaxfeed.support.hashing import Ints, key
-from jaxfeed.support.progress import progress
 
 _ROWS_AT_ONCE = 1 << 16
 
@@ -136,20 +134,9 @@ def _checked_indices(chosen: ArrayLike | range, length: int) -> Ints:
 
 
 def filter_rows(node: Node, fn: object) -> Subset:
-    function, stage = function_of(fn, "filter")
-    mask, done = np.empty(length_for_subsets(node), bool), 0
+    length_for_subsets(node)
     # Exclusions must change neither the rows nor the fingerprint.
-    chosen_from, node = node, exclusions.without_exclusions(node)
-    with progress("filter", len(mask), " rows") as bar:
-        for request in scanning.scan(node):
-            for number, row in enumerate(read_rows(node, request)):
-                try:
-                    mask[done + number] = bool(function(row))
-                except Exception as error:
-                    raise tracing.failure(node, request, number, stage, error) from error
-            done += len(request.keys)
-            bar.update(len(request.keys))
-    return select(chosen_from, mask)
+    return select(node, passing_rows(exclusions.without_exclusions(node), fn))
 
 
 def split(node: Node, fractions: Mapping[str, float], seed: int) -> dict[str, Subset]:

@@ -23,7 +23,7 @@ from jaxfeed.support.hashing import Ints
 class Zip(View):
     """Rows are paired by index, so a shuffle moves the pairs, whatever order a child has."""
 
-    def __init__(self, sides: Sequence[Node]) -> None:
+    def __init__(self, sides: Sequence[Node], used: Sequence[int] | None = None) -> None:
         lengths = [side.spec.length for side in sides]
         if len(set(lengths)) > 1:
             raise InputError(
@@ -36,15 +36,15 @@ class Zip(View):
                 "hold other documents in every shuffled epoch. Zip the documents, then pack."
             )
         # The children of which a field is kept. The others stay for exclusions and the fingerprint.
-        self._used = list(range(len(sides)))
+        self.used = list(range(len(sides)) if used is None else used)
         super().__init__(*sides)
 
     def make_spec(self) -> Spec:
         every = [child.spec for child in self.children]
-        used = [every[number] for number in self._used]
+        used = [every[number] for number in self.used]
         self._fields = {
             number: schemas.with_nested_rates(columns)
-            for number in self._used
+            for number in self.used
             if (columns := every[number].columns) is not None
         }
         self._known = _side_by_side(list(self._fields.values()))
@@ -81,8 +81,8 @@ class Zip(View):
         for name in names:
             field_paths.path_of(name, self._known)  # raises if there is none
         changed, children = copy.copy(self), list(self.children)
-        changed._used = [number for number in self._used if self._held_by(number, names)]
-        for number in changed._used:
+        changed.used = [number for number in self.used if self._held_by(number, names)]
+        for number in changed.used:
             children[number] = keep(children[number], self._held_by(number, names))
         return changed.with_children(children)
 
@@ -95,7 +95,7 @@ class Zip(View):
     def resolve(self, request: Request) -> Sequence[Read]:
         reads, has_drawn = [], False
         for number, child in enumerate(self.children):
-            own, is_unused = request, number not in self._used
+            own, is_unused = request, number not in self.used
             if request.spans is not None:
                 names = self._held_by(number, request.spans.fields)
                 own = request._replace(

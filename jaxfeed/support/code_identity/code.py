@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxfeed.conversion.identity import packages
-from jaxfeed.conversion.identity.first_walk import Doubt, FirstWalk, code_objects
+from jaxfeed.support.code_identity import packages
+from jaxfeed.support.code_identity.first_walk import Doubt, FirstWalk, code_objects
 from jaxfeed.support.hashing import digest
 
 
@@ -35,6 +35,16 @@ def identify(transform: Any) -> Code:
     except Exception as error:  # an object that resists being looked into
         raise Doubt(f"it refers to an object that has no value to compare ({error})") from error
     return Code(own, digest(sys.version_info[:2], libraries))
+
+
+def own_hash(function: Any) -> str:
+    """`identify(function).own`, without the time that it takes to hash the libraries."""
+    try:
+        return digest(Walk(_home(function)).describe(function))
+    except Doubt:
+        raise
+    except Exception as error:
+        raise Doubt(f"it refers to an object that has no value to compare ({error})") from error
 
 
 def _defining(transform: Any) -> Any:

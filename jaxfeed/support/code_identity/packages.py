@@ -13,7 +13,7 @@ from collections.abc import Iterator
 
 import xxhash
 
-from jaxfeed.conversion.identity.first_walk import LIBRARIES
+from jaxfeed.support.code_identity.first_walk import LIBRARIES
 
 _MOST_HASHED_BYTES = 2 << 20  # of a larger file, such as a compiled library, the size counts
 
