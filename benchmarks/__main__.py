@@ -18,7 +18,9 @@ SECTIONS = {
     "packing": "packing",
     "token_files": "token_files",
     "scale": "scale",
+    "appends": "scale",
     "remote": "remote",
+    "remote_starts": "remote",
 }
 
 if __name__ == "__main__":

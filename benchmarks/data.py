@@ -39,6 +39,27 @@ def made(name, make):
     return folder
 
 
+def random_documents(count, conversions=1):
+    """Documents of 1 to 63 random tokens. They are the same however many conversions add them."""
+
+    def convert(folder):
+        import pyarrow as pa
+        import pyarrow.parquet
+
+        rng = np.random.default_rng(0)
+        offsets = np.append(0, rng.integers(1, 64, count).cumsum())
+        tokens = pa.LargeListArray.from_arrays(
+            offsets, rng.integers(50_000, size=offsets[-1], dtype="u2")
+        )
+        for number in range(conversions):
+            rows = tokens[number * count // conversions : (number + 1) * count // conversions]
+            pa.parquet.write_table(pa.table({"tokens": rows}), file := folder / f"{number}.parquet")
+            jf.convert(file, folder / "data", mode="append", workers=0)
+            file.unlink()
+
+    return made(f"random-documents-{count}-{conversions}", convert) / "data"
+
+
 def fashion():
     folder = _debian("dataset-fashion-mnist", "/usr/share/datasets/fashion-mnist")
     images, labels = (gzip.decompress(p.read_bytes()) for p in sorted(folder.glob("train-*")))

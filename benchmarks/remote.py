@@ -10,7 +10,7 @@ import numpy as np
 
 import jaxfeed as jf
 from benchmarks import data
-from benchmarks.timing import apart, in_turn, rate, ratio, spread, table
+from benchmarks.timing import apart, in_turn, rate, ratio, short, spread, table
 from tests.web_server import WebServer
 
 HOSTS, BATCH, CLASSES = 16, 256, 10
@@ -118,6 +118,31 @@ def _blocks():
         "Of 32 batches",
     ]
     table(f"One epoch of 240,000 rows on {HOSTS} hosts", header, lines)
+
+
+def _start(server, prepare):
+    """Up to the first batch, with nothing fetched ahead."""
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["XDG_CACHE_HOME"] = cache
+        started = time.perf_counter()
+        stored = prepare(jf.load(server.url))
+        next(iter(jf.Feed(stored, 32, shuffle=True, host=(0, 1), prefetch=0)))
+        return time.perf_counter() - started
+
+
+def remote_starts(options):
+    forms = {"Documents": lambda d: d, '"concat" rows of 2048': lambda d: d.pack(2048)}
+    lines = []
+    for (name, prepare), count in itertools.product(forms.items(), (10**5, 10**6, 10**7)):
+        folder = data.random_documents(count)
+        size = sum(path.stat().st_size for path in folder.rglob("*.index"))
+        with WebServer(folder, delay=0.02) as server:
+            seconds = [apart(_start, server, prepare) for _ in range(options.rounds)]
+        fetched = [each / options.rounds for each in (server.index_bytes, server.bytes)]
+        sizes = [f"{short(each)}B" for each in (size, *fetched)]
+        lines.append([name, short(count), *sizes, spread(seconds)])
+    header = ["Feed", "Documents", "Index", "Of it fetched", "Of shards fetched", "Seconds"]
+    table("Up to the first batch of 32, from a store", header, lines)
 
 
 def remote(options):

@@ -188,6 +188,25 @@ print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """
 
 
+def appends(options):
+    forms = {"Documents": (lambda d: d, 256), "Packed rows": (lambda d: d.pack(2048), 32)}
+    lines = []
+    for documents, count in ((10**6, 30), (10**6, 300), (10**7, 300)):
+        folders = data.random_documents(documents, count), data.random_documents(documents)
+        manifest = (folders[0] / "train/manifest.json").stat().st_size
+        line = [short(documents), count, f"{short(manifest)}B"]
+        for prepare, size in forms.values():
+
+            def measure(folder, prepare=prepare, size=size):
+                return rate(iter(_feed(prepare(jf.load(folder)), size)), options.seconds)
+
+            found = in_turn({f: lambda f=f: measure(f) for f in folders}, options.rounds)
+            line.append(f"{ratio(*found.values()):.2f}x")
+        lines.append(line)
+    header = ["Documents", "Conversions", "Manifest", *forms]
+    table("Speed after appends, against one conversion", header, lines)
+
+
 def scale(options):
     _starts()
     _speeds(options)
