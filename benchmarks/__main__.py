@@ -21,6 +21,8 @@ SECTIONS = {
     "appends": "scale",
     "remote": "remote",
     "remote_starts": "remote",
+    "crops": "partial_reads",
+    "windows": "partial_reads",
 }
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import pytest
 import soundfile
 
 import jaxfeed as jf
+from jaxfeed.datasets.views import open_files
 from jaxfeed.media import sounds
 from tests.helpers import assert_same, feed, flip, shards_of
 
@@ -21,14 +22,17 @@ def stored(store, files):
 
 
 @pytest.mark.parametrize("format", ["WAV", "FLAC", "MP3", "OGG"])
-def test_a_crop_of_a_file_is_the_slice_that_its_one_draw_names(store, format):
+@pytest.mark.parametrize("least_row_bytes", [0, 2**30], ids=["in part", "whole"])
+def test_a_crop_is_the_slice_that_its_one_draw_names(store, monkeypatch, format, least_row_bytes):
+    monkeypatch.setattr(open_files, "_LEAST_ROW_BYTES", least_row_bytes)
+
     def slice_of(row, rng):
         samples = row["d"]["audio"]
         start = int(rng.random() * (max(0, len(samples) - 5000) + 1))
         crop = np.pad(samples[start : start + 5000], ((0, max(0, 5000 - len(samples))), (0, 0)))
         return row | {"d": row["d"] | {"audio": crop}}
 
-    data = stored(store, [sound(frames, format=format) for frames in (400_000, 3000, 5000, 90_001)])
+    data = stored(store, [sound(frames, format=format) for frames in (60_000, 3000, 5000, 90_001)])
     data = jf.concat([data, data[::-1]]).zip(store([{"x": 1}] * 8))
     found = feed(data.random_map(jf.audio.random_crop(5000, "d/audio")), 8, seed=3).batch_at(0)
     assert_same(found, feed(data.random_map(slice_of), 8, seed=3).batch_at(0))

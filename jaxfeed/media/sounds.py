@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import io
+import math
 import os
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +25,9 @@ SUFFIXES = frozenset("wav flac mp3 ogg oga opus aif aiff au caf w64 sph".split()
 _EXACT = ("PCM", "FLOAT", "DOUBLE", "ULAW", "ALAW")
 _UNKNOWN_LENGTH = 2**63 - 1  # of a FLAC file that was written to a pipe
 _BLOCK_FRAMES = 1 << 16
+_LEAST_READ = 4 << 10
+# A stretch of FLAC may take this much more than the mean of its file.
+_FLAC_MARGIN = 1.25
 
 
 class AudioFile(bytes):
@@ -30,7 +35,7 @@ class AudioFile(bytes):
 
 
 class Recording(NamedTuple):
-    """Audio of a known length, of which any stretch can be had."""
+    """Audio of a known length, of which one stretch can be had."""
 
     frames: int
     rate: int | None
@@ -39,34 +44,55 @@ class Recording(NamedTuple):
 
 
 @contextlib.contextmanager
-def open_sound(data: bytes | str | io.IOBase) -> Iterator[Any]:
+def open_sound(data: bytes | str | _ForLibsndfile) -> Iterator[Any]:
     """A `SoundFile` of bytes, of a path or of an open file."""
     soundfile = optional("soundfile", "audio")
     try:
-        file: Any = _ForLibsndfile(data) if isinstance(data, io.IOBase) else data
-        file = _as_file(data) if isinstance(data, bytes) else file
-        with soundfile.SoundFile(file) as sound:
+        with soundfile.SoundFile(_as_file(data) if isinstance(data, bytes) else data) as sound:
             yield sound
     except soundfile.LibsndfileError as error:
         if isinstance(data, str):
             raise DecodeError(f"{data} is not sound audio: {error.error_string}") from None
-        size = len(data) if isinstance(data, bytes) else data.seek(0, io.SEEK_END)
+        size = len(data) if isinstance(data, bytes) else data.size
         raise DecodeError(
             f"these {size:,} bytes are not sound audio: {error.error_string}"
         ) from None
 
 
 class _ForLibsndfile:
-    """An error cannot pass through libsndfile, and would only be printed. `close` repeats it."""
+    """An open file, with a buffer that can be filled for a whole stretch in one read.
+
+    An error cannot pass through libsndfile, and would only be printed. `close` repeats it.
+    """
 
     def __init__(self, file: Any) -> None:
-        self._file, self.seek, self.tell = file, file.seek, file.tell
+        self._file, self.size = file, file.seek(0, io.SEEK_END)
+        self._position = self._start = 0
+        self._held = memoryview(b"")
+        # The least that the next read of the file takes.
+        self.ahead = 0
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = max(0, offset + (0, self._position, self.size)[whence])
+        return self._position
 
     def readinto(self, buffer: Any) -> int:
-        try:
-            return int(self._file.readinto(buffer))
-        except Exception:
-            return 0
+        wanted = max(0, min(len(buffer), self.size - self._position))
+        skip = self._position - self._start
+        if wanted and not 0 <= skip <= len(self._held) - wanted:
+            try:
+                self._file.seek(self._position)
+                self._held = memoryview(self._file.read(max(wanted, self.ahead, _LEAST_READ)))
+            except Exception:
+                return 0
+            self._start, self.ahead, skip = self._position, 0, 0
+        piece = self._held[skip : skip + wanted]
+        buffer[: len(piece)] = piece
+        self._position += len(piece)
+        return len(piece)
 
 
 def _as_file(data: bytes) -> int | io.BytesIO:
@@ -156,21 +182,29 @@ def opened(data: bytes | io.IOBase) -> Iterator[Recording]:
 
     An open file must raise the error of a failed read when it is closed, which happens here.
     """
-    with contextlib.nullcontext() if isinstance(data, bytes) else data, open_sound(data) as sound:
-
-        def stretch(start: int, frames: int) -> Samples:
-            if start >= sound.frames:
-                return np.empty((0, sound.channels), np.float32)
-            # soundfile would seek once more after the read, which in FLAC is another search.
-            if start != sound.tell():
-                sound.seek(start)
-            sound.seekable = lambda: False
-            return read(sound, min(frames, sound.frames - start))
-
-        if is_exact(sound):
-            yield Recording(sound.frames, sound.samplerate, stretch)
-        else:
+    with contextlib.nullcontext() if isinstance(data, bytes) else data:
+        file = data if isinstance(data, bytes) else _ForLibsndfile(data)
+        with open_sound(file) as sound:
+            if is_exact(sound):
+                yield Recording(sound.frames, sound.samplerate, partial(_stretch, file, sound))
+                return
+            if isinstance(file, _ForLibsndfile):
+                file.ahead = file.size
             yield decoded(read(sound, sound.frames), sound.samplerate)
+
+
+def _stretch(file: bytes | _ForLibsndfile, sound: Any, start: int, frames: int) -> Samples:
+    frames = min(frames, sound.frames - start)
+    if frames <= 0:
+        return np.empty((0, sound.channels), np.float32)
+    if start:
+        sound.seek(start)
+    if isinstance(file, _ForLibsndfile):
+        share = frames / sound.frames * (_FLAC_MARGIN if sound.format == "FLAC" else 1)
+        file.ahead = math.ceil(file.size * share)
+    # soundfile would seek once more after the read, which in FLAC is another search.
+    sound.seekable = lambda: False
+    return read(sound, frames)
 
 
 def conformed(data: bytes, rate: int | None, channels: int | None) -> bytes:

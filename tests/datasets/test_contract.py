@@ -94,7 +94,7 @@ def make_sources(store, folder, first):
         return {"id": number, "image": file.getvalue()}
 
     def sound(number):
-        return {"id": number, "audio": (np.arange(40_000, dtype="f4") + number, 8000)}
+        return {"id": number, "audio": (np.arange(140_000, dtype="f4") + number, 8000)}
 
     writer = ArrayRecordWriter(str(folder / f"{first}.array_record"), "group_size:1")
     for number in range(first, first + 15):

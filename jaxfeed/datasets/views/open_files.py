@@ -22,7 +22,7 @@ from jaxfeed.storage import field_paths
 from jaxfeed.storage.columns import Path, leaves
 
 # Smaller records are quicker to read whole, a batch at a time.
-_LEAST_ROW_BYTES = 128 << 10
+_LEAST_ROW_BYTES = 512 << 10
 
 
 def with_open_files(node: Node, names: Sequence[str]) -> Node:
