@@ -89,6 +89,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="TEXT",
         help="stands for the transform when this run is compared with an earlier one",
     )
+    add(
+        "--segments",
+        nargs="*",
+        metavar="ROLE=COLUMN",
+        help="store only the stretch of a recording that each row names; the roles are path, "
+        "start, end and duration (default: their usual names)",
+    )
     add("--tokenizer", help="a hub name, a tokenizer.json or a SentencePiece model")
     add("--text-field", help="the field to tokenize (default: text)")
     add("--bos-id", type=token_id, help="an id to put before each document, or auto")
@@ -140,6 +147,8 @@ def run(arguments: argparse.Namespace) -> None:
         "schema": {n: _field(kind) for n, kind in _pairs("--schema", arguments.schema).items()},
         "engine": _engine(arguments),
     }
+    if arguments.segments is not None:
+        options["segments"] = _pairs("--segments", arguments.segments)
     if arguments.dry_run:
         return _dry_run(arguments, options["format_options"], options["splits"])
     transform = arguments.transform and _function(arguments.transform)

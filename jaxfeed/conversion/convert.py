@@ -15,6 +15,8 @@ from jaxfeed.conversion.identity.runs import Identity
 from jaxfeed.conversion.image_columns import warn_of_lost_values
 from jaxfeed.conversion.inputs import Request, resolve
 from jaxfeed.conversion.job import Job
+from jaxfeed.conversion.segment_times import SegmentColumns, warn_if_uncut
+from jaxfeed.conversion.segments import with_segments
 from jaxfeed.conversion.tokenizer_options import make_tokenizer
 from jaxfeed.datasets.dataset import Dataset
 from jaxfeed.datasets.loading import load, split_name
@@ -35,6 +37,7 @@ def convert(
     schema: Mapping[str, Any] | None = None,
     transform: Callable[[dict[str, Any]], Any] | None = None,
     transform_version: str | None = None,
+    segments: bool | Mapping[str, str] = False,
     tokenizer: str | os.PathLike[str] | None = None,
     text_field: str = "text",
     bos_id: int | Literal["auto"] | None = None,
@@ -67,6 +70,9 @@ def convert(
         transform: Turns a row into a dict, a list of dicts, or None to drop it.
         transform_version: Stands for the transform when this run is compared with an earlier
             one. Change it whenever the transform would give other rows.
+        segments: If True, each row names a stretch of a recording, as a NeMo manifest does, and
+            gets only that stretch as `audio`. A dict names the columns of the `"path"`, and of
+            the `"start"` and the `"end"` or `"duration"` in seconds.
         tokenizer: A hub name, a tokenizer.json or a SentencePiece model.
         text_field: The field to tokenize.
         bos_id: An id to put before each document, or "auto" for the tokenizer's own.
@@ -101,6 +107,7 @@ def convert(
         transform_version = str(transform_version)
     if not isinstance(format_options, Mapping | None):
         raise InputError(f"format_options must be a dict, not {format_options!r}.")
+    segment_columns = SegmentColumns.checked(segments)
     declared = from_schema({} if schema is None else schema)
     encoder = Encoder(
         transform,
@@ -128,7 +135,9 @@ def convert(
     for name, source in sources.items():
         if named := named_media(source, declared):
             sources[name] = dataclasses.replace(source, in_place=named)
-    recipe = job.recipe(format, format_options, transform_version)
+        if segment_columns:
+            sources[name] = with_segments(sources[name], segment_columns)
+    recipe = job.recipe(format, format_options, transform_version, segment_columns)
     files = sorted(
         (f for each in sources.values() for f in each.files), key=lambda f: natural(f.url)
     )
@@ -144,4 +153,7 @@ def convert(
     if how.kind == "part":
         return None  # type: ignore[return-value]
     warn_of_lost_values(output, unfinished)
-    return load(output, "train" if "train" in sources else min(sources))
+    data = load(output, "train" if "train" in sources else min(sources))
+    if unfinished and not segment_columns:
+        warn_if_uncut(data)
+    return data

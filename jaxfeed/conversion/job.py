@@ -17,6 +17,7 @@ from jaxfeed.conversion.identity import held_files
 from jaxfeed.conversion.identity.runs import Identity, Recipe, can_be_compared
 from jaxfeed.conversion.layouts.partitioned import with_stored_partitions
 from jaxfeed.conversion.receipts import Run
+from jaxfeed.conversion.segment_times import SegmentColumns
 from jaxfeed.conversion.tasks import BadInput, Converter, Task
 from jaxfeed.errors import InputError, JaxfeedError
 from jaxfeed.storage.columns import Column, Columns, to_json
@@ -37,7 +38,13 @@ class Job:
     shard_bytes: int
     shard_records: int | None
 
-    def recipe(self, format: str | None, format_options: Any, version: str | None) -> Recipe:
+    def recipe(
+        self,
+        format: str | None,
+        format_options: Any,
+        version: str | None,
+        segments: SegmentColumns | None,
+    ) -> Recipe:
         """An option that decides the records belongs in `options`, as None at its default."""
         encoder, tokenizer = self.encoder, self.encoder.tokenizer
         tokenizing = tokenizer.identity() if tokenizer else {"tokenizer": None}
@@ -45,6 +52,7 @@ class Job:
             "format": format,
             "format_options": dict(format_options or {}),
             "schema": to_json(self.declared) or None,
+            "segments": segments and (segments.named or True),
             **tokenizing,
             "compression": encoder.zstd or None,
             "on_error": encoder.skip or None,
