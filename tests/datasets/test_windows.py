@@ -1,5 +1,6 @@
 """Windows against a slow, obvious model, and then what the model does not cover."""
 
+import io
 import itertools
 import json
 import pickle
@@ -8,10 +9,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 import jaxfeed as jf
 from jaxfeed.cli.main import main
 from jaxfeed.datasets import batches
+from jaxfeed.media import images
 from tests.helpers import assert_same, feed, joined, take
 
 LENGTHS = [3, 1, 7, 0, 4, 12]
@@ -237,6 +240,24 @@ def test_each_window_has_its_own_draws_and_shares_no_value(kinds, over, name):
 def test_it_holds_nothing_for_each_time_step(store):
     data = store([{"x": np.zeros(10**6, "u1")}] * 2).windows({"x": range(4)})
     assert len(data) == 2 * 10**6 and len(pickle.dumps(data)) < 10_000
+
+
+@pytest.mark.parametrize("sizes", [(4, 4), (4, 6)])
+def test_a_window_decodes_only_its_own_frames(store, monkeypatch, sizes):
+    def png(size, value):
+        Image.new("L", (size, size), value).save(file := io.BytesIO(), "PNG")
+        return file.getvalue()
+
+    rows = [{"s": {c: [png(size, t) for t in range(50)] for c in "ab"}} for size in sizes]
+    data = store(rows, schema={"s": dict.fromkeys("ab", jf.fields.Frames())})
+    decoded, decode = [], images.decode
+    monkeypatch.setattr(images, "decode", lambda file: decoded.append(1) or decode(file))
+    windows = data.windows({"s/a": [-20, -1, 0]})
+    row = windows[80]["s"]
+    assert row["a"].shape == (3, sizes[1], sizes[1], 1) and row["b"].shape == row["a"].shape[1:]
+    assert (row["a"][:, 0, 0, 0].tolist(), row["b"].max(), len(decoded)) == ([10, 29, 30], 30, 4)
+    assert windows.keep("s/b")[7]["s"]["b"].max() == 7 and len(decoded) == 5
+    assert_same(list(windows[45:55]), list(data.map(dict).windows({"s/a": [-20, -1, 0]})[45:55]))
 
 
 def test_a_config_and_the_command(kinds, tmp_path, capsys):

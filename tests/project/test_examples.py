@@ -122,3 +122,9 @@ def test_audio_training_learns(project, shared):
     arguments = [shared / "audio/librivox", "data/pairs", "configs/audio.yaml", "--steps=30"]
     errors = numbers("error", helpers.python("examples/train_audio.py", *arguments).stdout)
     assert errors[-1] < errors[0] - 1
+
+
+def test_the_policy_learns_from_windows(project, shared):
+    arguments = [shared / "tfds/bridge_dataset", "data/bridge", "configs/policy.yaml", "--steps=30"]
+    losses = numbers("loss", helpers.python("examples/train_policy.py", *arguments).stdout)
+    assert losses[-1] < 0.7 * losses[0]
