@@ -128,3 +128,10 @@ def test_the_policy_learns_from_windows(project, shared):
     arguments = [shared / "tfds/bridge_dataset", "data/bridge", "configs/policy.yaml", "--steps=30"]
     losses = numbers("loss", helpers.python("examples/train_policy.py", *arguments).stdout)
     assert losses[-1] < 0.7 * losses[0]
+
+
+def test_speech_in_buckets_of_duration_learns(project, shared):
+    arguments = [shared / "audio/speech_commands", "data/speech", "configs/speech.yaml"]
+    printed = helpers.python("examples/train_speech.py", *arguments).stdout
+    losses = numbers("loss", printed)
+    assert printed.count("compiling for") == 3 and losses[-1] < losses[0] / 2
