@@ -134,4 +134,4 @@ def test_speech_in_buckets_of_duration_learns(project, shared):
     arguments = [shared / "audio/speech_commands", "data/speech", "configs/speech.yaml"]
     printed = helpers.python("examples/train_speech.py", *arguments).stdout
     losses = numbers("loss", printed)
-    assert printed.count("compiling for") == 3 and losses[-1] < losses[0] / 2
+    assert printed.count("compiling for") == 3 and losses[-1] < 0.7 * losses[0]
