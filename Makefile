@@ -9,7 +9,7 @@ NEWEST_TESTS := tests/test_checkpoint*.py tests/checkpoint tests/feed/test_devic
 	tests/support/test_machine.py tests/conversion/test_tokenizing.py tests/conversion/test_chat.py
 OLDEST_TESTS := $(NEWEST_TESTS) tests/sampling tests/project/test_released_results.py \
 	tests/storage/test_records.py tests/storage/test_credentials.py tests/storage/test_retries.py \
-	tests/test_media.py
+	tests/test_media.py tests/media tests/previews
 
 # Without compiled files, every process that imports JAX takes many seconds longer.
 unexport PYTHONDONTWRITEBYTECODE

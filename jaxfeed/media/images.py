@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from jaxfeed.errors import JaxfeedError
 from jaxfeed.media.errors import DecodeError
-from jaxfeed.media.jpeg_headers import read_header
+from jaxfeed.media.partial_jpegs import decode_first_rows, read_header
 from jaxfeed.support.checks import optional
 
 Pixels = NDArray[np.uint8]
@@ -27,8 +27,6 @@ _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"BM", b"II*\0", b"MM\0*")
 _ORIENTATION = 0x0112
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}  # by channels
 PNG_CHANNELS = {0: 1, 4: 2, 2: 3, 6: 4}  # by colour type, which is byte 25 of the file
-_ROWS_OF_CONTEXT = 4  # colours are interpolated from the rows below
-_LEAST_ROWS_SAVED = 8
 
 
 class ImageFile(bytes):
@@ -258,25 +256,10 @@ class Jpeg:
         return above, left
 
     def decode_top(self, rows: int) -> Pixels:
-        """At least the first `rows` of `decode()`. The rest is not decoded where that can be done.
-
-        The decoder is told that the image ends there. It then complains of the bytes that are
-        left, but only after the last row; at any earlier flaw it stops with another message.
-        """
-        at, height = self._header.height_at, rows + _ROWS_OF_CONTEXT
-        if at is None or self.is_turned or height + _LEAST_ROWS_SAVED > self._stored[0]:
-            return self.decode()
-        shorter = bytearray(self._data)
-        shorter[at : at + 2] = height.to_bytes(2)
-        pixels = np.empty((height, self._stored[1], self.channels), np.uint8)
-        try:
-            optional("simplejpeg", "image").decode_jpeg(
-                shorter, "GRAY" if self._grey else "RGB", buffer=pixels
-            )
-        except ValueError as error:
-            if not str(error).endswith("extraneous bytes before marker 0xd9"):
-                return self.decode()
-        return pixels[:rows]
+        """At least the first `rows` of `decode()`. The rest is skipped where that can be done."""
+        shape = (*self._stored, self.channels)
+        top = None if self.is_turned else decode_first_rows(self._data, self._header, shape, rows)
+        return self.decode() if top is None else top
 
 
 def encode(value: Any) -> bytes:

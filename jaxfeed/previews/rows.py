@@ -32,7 +32,8 @@ class ShownRow(NamedTuple):
     def title(self) -> str:
         records = self.origin.records
         source = self.origin.source or ("record" if len(records) == 1 else "records")
-        return f"{self.place}: {source} {checks.listing(records, 6)}"
+        time = "" if self.origin.time_step is None else f", time step {self.origin.time_step}"
+        return f"{self.place}: {source} {checks.listing(records, 6)}{time}"
 
 
 def of_dataset(node: Node, count: int) -> list[ShownRow]:
@@ -45,10 +46,12 @@ def of_dataset(node: Node, count: int) -> list[ShownRow]:
         request = request.take(slice(count - len(shown)))
         rows, origins = read_rows(node, request), tracing.records_of(node, request)
         for row, records in zip(rows, origins, strict=True):
+            times = (record.time_step for record in records if record.time_step is not None)
             origin = Origin(
-                records[-1].source_name if records else "",
+                records[0].source_name if records else "",
                 [record.number for record in records],
                 [dataset_of(record.source) for record in records],
+                next(times, None),
             )
             shown.append(ShownRow(f"row {len(shown)}", row, origin))
         if len(shown) == count:

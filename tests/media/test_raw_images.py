@@ -2,6 +2,8 @@ import json
 import logging
 import pathlib
 import pickle
+import struct
+import zlib
 
 import cv2
 import numpy as np
@@ -22,7 +24,19 @@ def opencv(suffix, values):
     return bytes(cv2.imencode(suffix, values)[1])
 
 
+def png(width, bits, colour_type, row):
+    """One row, in depths that neither library writes."""
+    header = struct.pack(">2I5B", width, 1, bits, colour_type, 0, 0, 0)
+    chunks = [b"IHDR" + header, b"IDAT" + zlib.compress(b"\0" + row), b"IEND"]
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        (len(chunk) - 4).to_bytes(4) + chunk + zlib.crc32(chunk).to_bytes(4) for chunk in chunks
+    )
+
+
 CASES = {
+    "4-bit PNG": (png(4, 4, 0, b"\x01\x7f"), np.array([[0, 1, 7, 15]], "u1")),
+    "16-bit PNG with alpha": (png(1, 16, 4, b"\1\2\0\3"), np.array([[[258, 3]]], "u2")),
+    "uint32 TIFF": (opencv(".tif", IDS.astype("u4") << 24), IDS.astype("u4") << 24),
     "16-bit PNG": (file_of(IDS.astype("u2")), IDS.astype("u2")),
     "turned 16-bit PNG": (file_of(IDS.astype("u2"), orientation=6), IDS.astype("u2")),
     "palette PNG": (file_of(with_palette(IDS), transparency=0), IDS.astype("u1")),

@@ -106,6 +106,20 @@ def test_normalized_images_files_and_frames_are_pictures():
         assert preview._repr_html_().count("] padding") == 1
 
 
+def test_windows_of_stored_frames_are_cropped_alike_and_show_their_time(store):
+    frames = noise(20, 30, 3)[None].repeat(3, axis=0)
+    data = store([{"steps": {"image": frames}}], schema={"steps": {"image": jf.fields.Frames()}})
+    windows = data.windows({"steps/image": range(-1, 1)})
+    assert data.image_sizes("steps/image").tolist() == [[20, 30]]
+    assert windows.image_sizes("steps/image").tolist() == [[20, 30]] * 3
+    preview = jf.preview(windows.random_map(jf.image.random_resized_crop(8, field="steps/image")))
+    pictures = tiles(preview)
+    assert_same(pictures[::2], pictures[1::2])
+    assert len({picture.tobytes() for picture in pictures}) == 3
+    assert "row 2: record 0, time step 2" in str(preview)
+    assert preview._repr_html_().count("[0] padding") == 1
+
+
 def test_a_waveform_shows_where_the_sound_and_the_padding_are(store):
     samples = np.concatenate([np.zeros(800), np.tile([0.5, -0.5], 400)]).astype("f4")
     data = store([{"audio": (samples, 8000)}], schema={"audio": jf.fields.Audio()})
