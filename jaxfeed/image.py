@@ -18,7 +18,7 @@ import numpy as np
 from jaxfeed.errors import InputError
 from jaxfeed.media.annotations import moved_boxes, moved_mask
 from jaxfeed.media.geometry import Box, Geometry, Size
-from jaxfeed.media.resizing import INTERPOLATIONS, Frames
+from jaxfeed.media.resizing import INTERPOLATIONS, Pictures
 from jaxfeed.storage import field_paths
 from jaxfeed.support import checks
 
@@ -164,7 +164,7 @@ class ImageTransform:
 
     def _apply(self, row: _Row, plan: Callable[[Size], Geometry]) -> _Row:
         path = field_paths.path_of(self.field, row)
-        frames = Frames(field_paths.get(row, path))
+        frames = Pictures(field_paths.get(row, path))
         if (self.masks or self.boxes) and frames.is_turned:
             self._warn_of_turn()
         pixels, geometry = frames.cut(plan(frames.size), self.interpolation)

@@ -8,10 +8,10 @@ import numpy as np
 
 from jaxfeed.media import raw_images
 from jaxfeed.media.geometry import Geometry, Size, move_boxes, move_mask
-from jaxfeed.media.resizing import Frames
+from jaxfeed.media.resizing import Pictures
 
 
-def moved_mask(name: str, value: Any, frames: Frames, geometry: Geometry) -> Any:
+def moved_mask(name: str, value: Any, frames: Pictures, geometry: Geometry) -> Any:
     """An array, a file, or a list of either. Files give their raw values."""
     if isinstance(value, list | tuple) and all(isinstance(v, bytes | np.ndarray) for v in value):
         masks = [raw_images.decode(v) if isinstance(v, bytes) else v for v in value]
@@ -36,7 +36,7 @@ def axis_of_rows(shape: tuple[int, ...], size: Size, is_stack: bool) -> int | No
     return None
 
 
-def _other_size(name: str, shape: tuple[int, ...], frames: Frames) -> str:
+def _other_size(name: str, shape: tuple[int, ...], frames: Pictures) -> str:
     problem = f"mask {name!r} has the shape {shape}, but its image has the size {frames.size}"
     if axis_of_rows(shape, frames.size[::-1], frames.is_stack) is None:
         return f"{problem}. Store both at one size"

@@ -82,7 +82,7 @@ class Picture:
         return self._jpeg.decode_top(rows) if self._jpeg else np.atleast_3d(self._pixels)
 
 
-class Frames:
+class Pictures:
     """One image, or a stack of equally large ones: `(T, H, W, C)`, or a list of files or arrays."""
 
     def __init__(self, value: Any) -> None:

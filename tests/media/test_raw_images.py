@@ -33,10 +33,15 @@ def png(width, bits, colour_type, row):
     )
 
 
+def unsigned_tiff(values):
+    signed, unsigned = (struct.pack("<2HIH", 339, 3, 1, sample_format) for sample_format in (2, 1))
+    return file_of(values.view("i4"), "TIFF").replace(signed, unsigned)
+
+
 CASES = {
     "4-bit PNG": (png(4, 4, 0, b"\x01\x7f"), np.array([[0, 1, 7, 15]], "u1")),
     "16-bit PNG with alpha": (png(1, 16, 4, b"\1\2\0\3"), np.array([[[258, 3]]], "u2")),
-    "uint32 TIFF": (opencv(".tif", IDS.astype("u4") << 24), IDS.astype("u4") << 24),
+    "uint32 TIFF": (unsigned_tiff(IDS.astype("u4") << 24), IDS.astype("u4") << 24),
     "16-bit PNG": (file_of(IDS.astype("u2")), IDS.astype("u2")),
     "turned 16-bit PNG": (file_of(IDS.astype("u2"), orientation=6), IDS.astype("u2")),
     "palette PNG": (file_of(with_palette(IDS), transparency=0), IDS.astype("u1")),
