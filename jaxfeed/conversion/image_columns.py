@@ -42,6 +42,11 @@ def probe_frames(files: Sequence[bytes]) -> Shape:
     return (len(files), *shapes[0]) if files else NO_FRAMES
 
 
+def notes_of_frames(clips: Iterable[Sequence[bytes]]) -> frozenset[str]:
+    loses_values = any(raw_images.has_raw_values(file) for files in clips for file in files)
+    return frozenset({_LOSES_VALUES} if loses_values else ())
+
+
 def image_column(kind: fields.Image, files: Iterable[Probed]) -> Column:
     distinct = set(files)
     dtypes = [file.dtype for file in distinct if file.dtype]
@@ -56,18 +61,20 @@ def image_column(kind: fields.Image, files: Iterable[Probed]) -> Column:
 def warn_of_lost_values(output: str, splits: Iterable[str]) -> None:
     """Once for each field, however many of these splits have it."""
     versions = (manifest.read(open_store(f"{output}/{split}"))[-1] for split in splits)
-    for path in dict.fromkeys(path for each in versions for path in _lossy(each.columns)):
+    for path, kind in dict(pair for each in versions for pair in _lossy(each.columns)).items():
+        remedy = f"{declaration(path, 'Image(raw=True)')}, or raw_image in the command's --schema"
+        if isinstance(kind, fields.Frames):
+            remedy = "a transform that decodes them into an array"
         _log.warning(
             f'Field "{field_paths.name_of(path)}" has images with a palette, 16 or 32-bit integers '
             "or floats, and will be read as 8-bit grey or colours. If these are masks or depth "
-            f"maps, convert again with {declaration(path, 'Image(raw=True)')}, or with the type "
-            "raw_image in the command's --schema."
+            f"maps, convert again with {remedy}."
         )
 
 
-def _lossy(columns: Columns, above: Path = ()) -> Iterator[Path]:
+def _lossy(columns: Columns, above: Path = ()) -> Iterator[tuple[Path, fields.Field]]:
     for name, column in columns.items():
         if isinstance(column.type, dict):
             yield from _lossy(column.type, (*above, name))
         elif _LOSES_VALUES in column.notes:
-            yield *above, name
+            yield (*above, name), column.type

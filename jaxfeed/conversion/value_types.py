@@ -67,7 +67,8 @@ def media_column(kind: fields.Field, files: list[Any], path: Path, rates: Any) -
         return image_columns.image_column(kind, probed)
     if isinstance(kind, fields.Frames):
         clips = each_of(files, path, "cannot be read as frames", image_columns.probe_frames)
-        return Column(kind, decoded=functools.reduce(common_frames, set(clips)))
+        notes = image_columns.notes_of_frames(files)
+        return Column(kind, decoded=functools.reduce(common_frames, set(clips)), notes=notes)
     shapes = []
     for at, (frames, channels, rate) in enumerate(
         each_of(files, path, "cannot be read as audio", sounds.probe_whole)

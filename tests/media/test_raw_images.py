@@ -142,6 +142,24 @@ def test_conversion_warns_once_for_each_field_that_loses_values(tmp_path, caplog
     assert jf.load(tmp_path / "raw_image", "test")[0]["mask"][..., 0].tolist() == IDS.tolist()
 
 
+def test_frames_that_lose_values_are_warned_of_too(store, caplog):
+    clip = [file_of(IDS.astype(dtype)) for dtype in ("u1", "u2")]
+    store([{"a": clip[:1], "b": clip}], schema=dict.fromkeys("ab", jf.fields.Frames()))
+    assert [record.getMessage()[:20] for record in caplog.records] == ['Field "b" has images']
+
+
+def test_raw_masks_keep_their_values_through_zip_windows_and_a_crop(store):
+    rows = [{"mask": (IDS * factor).astype(dtype)} for factor, dtype in ((1, "u1"), (200, "u2"))]
+    images = store([{"image": noise(2, 3, 3)}] * 2, schema={"image": jf.fields.Image()})
+    both = images.zip(store(rows, schema=RAW))
+    windows = both.windows({"image": [0, 1], "mask": [0, 1]}, over="records")
+    row = windows.map(jf.image.center_crop((2, 1), masks=["mask"]))[0]
+    assert_same(row["mask"], np.stack([IDS, IDS * 200]).astype("u2")[:, :, 1:2, None])
+    assert_same(row["image"], np.stack([noise(2, 3, 3)[:, 1:2]] * 2))
+    narrow = store([rows[0]] * 2, schema=RAW).windows({"mask": [0, 1]}, over="records")
+    assert jf.concat([narrow, windows.keep("mask")])[0]["mask"].dtype == "u2"
+
+
 def test_image_sizes_decode_nothing(store, monkeypatch):
     files = [file_of(noise(4, 6, 3), "JPEG", 6), None, file_of(noise(5, 2), "PNG", 8)]
     data = store(
