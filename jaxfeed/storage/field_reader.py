@@ -59,13 +59,9 @@ class FieldReader:
         return [cast(BinaryIO, FileInRecord(self._parts, *each)) for each in places]
 
     def warm(self) -> None:
-        if self._parts.is_whole.all():
-            return self._parts.warm(sequences.NOTHING)
         self._parts.warm(_joined([_without_nulls(field) for field in self._locate()]))
 
     def warm_spans(self, start: Ints, size: Ints) -> None:
-        if self._parts.is_whole.all():
-            return self._parts.warm(sequences.NOTHING)
         self._parts.warm(_joined([each.stretches() for each in self._measure(start, size)]))
 
     def _values(self, slot: Slot, sizes: Ints, data: Buffer) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -39,13 +38,14 @@ class RecordParts:
         """`nearby`: their neighbours come next."""
         self.records, self._reader, self._nearby = records, reader, nearby
         self._places = reader.index.entries(records, guarded=True).ranges
-        self.is_whole = ~reader.has_parts(self._places)
+        self._is_whole = ~reader.has_parts(self._places)
+        self._whole_records: tuple[Buffer, Ints] | None = None
 
     def read(self, wanted: Stretches) -> Buffer:
         """These stretches end to end."""
         blobs = [np.empty(0, np.uint8)]
         which, starts = np.zeros_like(wanted.size), np.zeros_like(wanted.size)
-        if len(where := np.flatnonzero(self.is_whole[wanted.record])):
+        if len(where := np.flatnonzero(self._is_whole[wanted.record])):
             blobs[0], starts[where] = self._in_whole_records(wanted.take(where))
         for where, page in self._by_page(wanted):
             data, starts[where] = self._in_sectors(wanted.take(where), page)
@@ -54,30 +54,24 @@ class RecordParts:
         return cut(blobs, which, starts, wanted.size)
 
     def warm(self, wanted: Stretches) -> None:
-        """Notes that these stretches will be read soon."""
-        if self.is_whole.any():
-            self._reader.warm(self.records[self.is_whole])
+        """Notes that these stretches will be read soon, as far as they are read by sector."""
         for where, page in self._by_page(wanted):
             self._reader.shards.warm(framing.in_file(self._sectors(wanted.take(where))), page, True)
 
     def _by_page(self, wanted: Stretches) -> Iterator[tuple[Ints, int]]:
         """The stretches to read by sector, for each size of page in which they are cached."""
-        by_sector = ~self.is_whole[wanted.record] & (wanted.size > 0)
+        by_sector = ~self._is_whole[wanted.record] & (wanted.size > 0)
         pages = np.zeros_like(wanted.size)
         if self._reader.caches(self._nearby):
             pages = np.where(wanted.size >= _LARGE_PART, _LARGE_PAGE, _SMALL_PAGE)
         for page in np.unique(pages[by_sector]).tolist():
             yield np.flatnonzero(by_sector & (pages == page)), page
 
-    @functools.cached_property
-    def _whole_records(self) -> tuple[Buffer, Ints]:
-        sizes = np.zeros_like(self.records)
-        data, sizes[self.is_whole] = self._reader.read(
-            self.records[self.is_whole], nearby=self._nearby
-        )
-        return data, sizes
-
     def _in_whole_records(self, wanted: Stretches) -> tuple[Buffer, Ints]:
+        if self._whole_records is None:
+            sizes, whole = np.zeros_like(self.records), self.records[self._is_whole]
+            data, sizes[self._is_whole] = self._reader.read_to_cut(whole, self._nearby)
+            self._whole_records = data, sizes
         data, sizes = self._whole_records
         _check_within(wanted, sizes)
         return data, starts_of(sizes)[wanted.record] + wanted.start

@@ -78,6 +78,8 @@ class RecordReader:
         self._zstd = np.array([bool(s.compression) for s in version.segments for _ in s.shards])
         mean = sum(shard.size for shard in self.shard_list) // max(1, version.records)
         self._page = min(max(_SMALLEST_PAGE, 1 << mean.bit_length()), _LARGEST_PAGE)
+        # Where large records are read in part, their size says nothing of the others.
+        self._page_to_cut = _SMALLEST_PAGE // 2 if self.sector_bytes else self._page
         self.shards = open_shards(root, self.shard_list, cache, version.fingerprint, mapped=mapped)
         segments = version.segments
         names = [segment.index for segment in segments]
@@ -97,6 +99,13 @@ class RecordReader:
     def read(self, records: Ints, *, nearby: bool = False) -> tuple[Buffer, Ints]:
         """The records end to end, and their sizes. `nearby`: their neighbours come next."""
         return self._checked(self._whole(records), self._page_for(nearby, self._page))
+
+    def read_to_cut(self, records: Ints, nearby: bool) -> tuple[Buffer, Ints]:
+        """As `read`, for records of which parts are wanted, but which `has_parts` rules out."""
+        return self._checked(self._whole(records), self._page_for(nearby, self._page_to_cut))
+
+    def warm_to_cut(self, records: Ints) -> None:
+        self.shards.warm(framing.in_file(self._whole(records).ranges), self._page_to_cut)
 
     def read_parts(self, records: Ints, starts: Ints, sizes: Ints, nearby: bool = False) -> Buffer:
         """The given bytes of each record, end to end. Of long records, little else is read."""

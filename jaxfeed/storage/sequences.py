@@ -20,7 +20,7 @@ from jaxfeed.storage.records import split
 from jaxfeed.support.arrays import expand
 from jaxfeed.support.hashing import Ints
 
-NOTHING = Stretches(*np.empty((3, 0), np.int64))
+_NOTHING = Stretches(*np.empty((3, 0), np.int64))
 
 
 class RowSpans(NamedTuple):
@@ -38,7 +38,7 @@ class Sequence(abc.ABC):
         self.slot, self.field, self.spans = slot, field, spans
 
     def preface(self) -> Stretches:
-        return NOTHING
+        return _NOTHING
 
     @abc.abstractmethod
     def measure(self, preface: Buffer) -> Ints:
@@ -152,7 +152,7 @@ class _JsonLists(Sequence):
         return np.array(list(map(len, self._lists)), np.int64)
 
     def stretches(self) -> Stretches:
-        return NOTHING
+        return _NOTHING
 
     def values(self, data: Buffer) -> Any:
         entries = []

@@ -126,8 +126,8 @@ def test_records_without_sectors_are_held_a_few_at_a_time(kinds, monkeypatch):
     monkeypatch.setattr(field_reader, "_WHOLE_BYTES", 400_000)
     data, held = jf.load(kinds / "zstd"), []
     reader = data._node.reader.open()
-    read = reader.read
-    monkeypatch.setattr(reader, "read", lambda keys, **k: held.append(len(keys)) or read(keys, **k))
+    read = reader.read_to_cut
+    monkeypatch.setattr(reader, "read_to_cut", lambda *a: held.append(len(a[0])) or read(*a))
     wanted = [0, 0, 3, 5, 5, 3], [1, 2, 3, 4, 5, 6], [2] * 6
     found = spans_of(data, ["steps/action", "steps/words"], *wanted)
     assert_same(list(found["steps/action"]), entries("steps/action", *wanted))
@@ -177,6 +177,20 @@ def test_a_span_costs_little_more_than_its_bytes(kinds, counted):
         before, found = bytes_read(), spans_of(data, names, [record], [start], [4])
         size = sum(values.nbytes for values in found.values())
         assert size <= bytes_read() - before <= size + 16_000
+
+
+@pytest.mark.parametrize("kind", ["plain", "appended"])
+def test_what_is_warmed_is_not_fetched_again(kinds, tmp_path, no_copies, kind):
+    with WebServer(kinds / kind) as server:
+        data = jf.load(server.url, cache_dir=tmp_path)
+        kept, request = data.keep("plan")._node, request_for(data._node, np.array([5, 1, 3]))
+        spans = Spans(("steps/eye/depth",), np.array([300, 0, 9]), np.array([40, 1, 2]))
+        kept.warm(request)
+        data._node.warm(request._replace(spans=spans))
+        warmed = server.bytes
+        assert_same(list(kept.read(request)["plan"]), [ROWS[n]["plan"] for n in (5, 1, 3)])
+        assert len(data._node.read_spans(request._replace(spans=spans))["steps/eye/depth"]) == 43
+        assert server.bytes == warmed < (100_000 if kind == "plain" else 800_000)
 
 
 def test_no_flipped_bit_gives_a_wrong_value_and_verify_finds_each(tmp_path):

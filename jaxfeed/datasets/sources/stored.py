@@ -187,18 +187,23 @@ class Stored(FileSource):
     def warm(self, request: Request) -> None:
         if not self.spec.is_remote or not len(request.keys):
             return
-        spans = request.spans
+        reader, spans = self.reader.open(), request.spans
         slots = None if spans is None else self._sequences(spans)
-        if spans is not None and slots is not None:
-            with contextlib.suppress(NotAList, UnevenSpans):  # the read itself will say so
-                if tokens := self._token_spans(slots, request, spans):
-                    tokens.warm()
-                else:
-                    self._field_reader(slots, request).warm_spans(spans.start, spans.size)
-        elif self._reads_fields_alone:
-            self._field_reader(self._kept, request).warm()
-        elif self._kept:
-            self.reader.open().warm(request.keys)
+        if slots is None and not self._reads_fields_alone:
+            return reader.warm(request.keys)
+        with contextlib.suppress(NotAList, UnevenSpans):  # the read itself will say so
+            if spans and slots and (tokens := self._token_spans(slots, request, spans)):
+                return tokens.warm()
+            has_parts = reader.has_parts(reader.index.entries(request.keys).ranges)
+            if not has_parts.all():
+                reader.warm_to_cut(np.unique(request.keys[~has_parts]))
+            if not has_parts.any():
+                return
+            request = request.take(np.flatnonzero(has_parts))
+            if slots and request.spans:
+                self._field_reader(slots, request).warm_spans(*request.spans[1:])
+            else:
+                self._field_reader(self._kept, request).warm()
 
     def _slot(self, name: str) -> Slot | None:
         return self._codec.slots.get(field_paths.find(name, self.columns) or ())

@@ -23,6 +23,7 @@ MAGIC = bytes.fromhex("83af70d10d884a3f")
 _RANDOM_ACCESS = "readahead_buffer_size:0,max_parallelism:0"
 # The library gives only text, which also holds the path.
 _DISK_FAILURE = re.compile("Input/output error|Stale file")
+_LOCKS = 64  # shards share them, so that a dataset of many stays small
 
 
 class _Reader:
@@ -55,6 +56,7 @@ class ArrayRecords:
         self, files: Sequence[Found], cache: Cache, counts: Sequence[int] | None = None
     ) -> None:
         self.files, self._cache = files, cache
+        self._opening = [ProcessLock() for _ in range(_LOCKS)]
         self._counts: Sequence[int] | None = None
         self._counts = (
             concurrently(self._count, range(len(files)), 16) if counts is None else counts
@@ -86,7 +88,9 @@ class ArrayRecords:
     def _from_shard(self, shard: int, records: list[int], fresh: bool = False) -> list[bytes]:
         url = self.files[shard].url
         try:
-            reader = OPEN_FILES.get(self, shard, functools.partial(self._open, shard, fresh))
+            # Otherwise each thread would fetch a shard that the cache cannot hold.
+            with self._opening[shard % _LOCKS].held:
+                reader = OPEN_FILES.get(self, shard, functools.partial(self._open, shard, fresh))
             if self._counts and reader.records != self._counts[shard]:
                 raise RuntimeError(
                     f"it has {reader.records} records instead of {self._counts[shard]}"
