@@ -10,8 +10,6 @@ import subprocess
 import sys
 import tarfile
 
-import numpy as np
-
 from benchmarks import data
 from benchmarks.timing import ratio, spread, table
 
@@ -43,16 +41,19 @@ print(count / spent)
 """
 WORK = ("Rows", "Rows, with a map", "Packed tokens", "Mix of 32, rows", "Mix of 32, packed")
 
+# Each version converts for itself, since an earlier one cannot read a later format.
+CONVERT = """
+import sys
+import numpy as np
+import jaxfeed as jf
 
-def _datasets(folder):
-    import jaxfeed as jf
-
-    rng = np.random.default_rng(0)
-    images = rng.integers(256, size=(60_000, 28, 28), dtype="u1")
-    jf.convert(({"image": x, "label": n % 10} for n, x in enumerate(images)), folder / "rows")
-    lengths = rng.geometric(1 / 200, 100_000)
-    tokens = ({"tokens": rng.integers(50_000, size=n, dtype="u2")} for n in lengths)
-    jf.convert(tokens, folder / "tokens")
+rng, folder = np.random.default_rng(0), sys.argv[1]
+images = rng.integers(256, size=(60_000, 28, 28), dtype="u1")
+jf.convert(({"image": x, "label": n % 10} for n, x in enumerate(images)), f"{folder}/rows")
+lengths = rng.geometric(1 / 200, 100_000)
+tokens = ({"tokens": rng.integers(50_000, size=n, dtype="u2")} for n in lengths)
+jf.convert(tokens, f"{folder}/tokens")
+"""
 
 
 def _checkout(commit):
@@ -64,9 +65,13 @@ def _checkout(commit):
     return data.made(f"commit-{commit}", extract)
 
 
-def _rate(code, work, folder, seconds):
-    command = [sys.executable, "-P", "-c", MEASURE, work, str(folder), str(seconds)]
-    return float(subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(code)}))
+def _run(code, script, *arguments):
+    command = [sys.executable, "-P", "-c", script, *map(str, arguments)]
+    return subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(code)})
+
+
+def _datasets(code, name):
+    return data.made(f"release-data-{name}", lambda folder: _run(code, CONVERT, folder))
 
 
 if __name__ == "__main__":
@@ -77,10 +82,13 @@ if __name__ == "__main__":
     parser.add_argument("--work", action="append", choices=WORK)
     options = parser.parse_args()
     versions = _checkout(options.commit), data.WORK.parent.parent
-    folder, lines = data.made("release", _datasets), []
+    folders, lines = list(map(_datasets, versions, (options.commit, "checkout"))), []
     for work in options.work or WORK:
         rates = [
-            [_rate(code, work, folder, options.seconds) for code in versions]
+            [
+                float(_run(code, MEASURE, work, folder, options.seconds))
+                for code, folder in zip(versions, folders, strict=True)
+            ]
             for _ in range(options.rounds)
         ]
         earlier, now = zip(*rates, strict=True)
