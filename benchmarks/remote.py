@@ -121,7 +121,7 @@ def _blocks():
 
 
 def _start(server, prepare):
-    """Up to the first batch, with nothing fetched ahead."""
+    """The seconds up to the first batch, with the least that can be fetched ahead."""
     with tempfile.TemporaryDirectory() as cache:
         os.environ["XDG_CACHE_HOME"] = cache
         started = time.perf_counter()

@@ -191,7 +191,7 @@ print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 def appends(options):
     import grain  # noqa: F401 (so that no timing's process has to)
 
-    forms = {"Documents": (lambda d: d, 256), "Packed rows": (lambda d: d.pack(2048), 32)}
+    forms = {"Plain": (lambda d: d, 256), "Packed rows": (lambda d: d.pack(2048), 32)}
     lines = []
     for documents, count in ((10**6, 30), (10**6, 300), (10**7, 300)):
         folders = data.random_documents(documents, count), data.random_documents(documents)

@@ -106,22 +106,23 @@ class Index:
         lengths = self._lengths_of(field)
         segments, numbers = self._locate(self._first_record, records)
         numbers = numbers + _SIDES
-        places = numbers + lengths.first_word[segments]
-        both = np.concatenate([places, places + (self._records[segments] + 1)])
-        words = self._words.take(segments, both, fresh)
+        places = np.empty((4, len(records)), np.int64)
+        np.add(numbers, lengths.first_word[segments], out=places[:2])
+        np.add(places[:2], self._records[segments] + 1, out=places[2:])
+        words = self._words.take(segments, places, fresh)
         ends, guards = words[:2], words[2:].view(np.uint64)
         is_changed = guards != index_format.length_guard(ends, numbers, self._salts[segments])
         self._check(is_changed, segments, "the lengths of its records have changed")
-        before, after = ends + lengths.first_unit[segments]
-        return before, after
+        if len(self._segments) > 1:
+            ends += lengths.first_unit[segments]
+        return ends[0], ends[1]
 
     def _find(self, field: Path, units: Ints, fresh: bool) -> Ints:
         lengths = self._lengths_of(field)
         segments, values = self._locate(lengths.first_unit, units)
-        each = np.broadcast_to(segments, units.shape)
-        low = lengths.first_word[each]
-        search = Search(values, low, low + self._records[each], lengths.totals[each])
-        records = self._words.search(segments, search, fresh) - low + self._first_record[segments]
+        low = lengths.first_word[segments]
+        search = Search(values, low, low + self._records[segments], lengths.totals[segments])
+        records = self._words.search(segments, search, fresh) + (self._first_record[segments] - low)
         # Damage can mislead the search only as far as a value that `bounds` then refuses. But
         # a later call might get a mended page, so of a cached index that is settled here.
         if self._words.is_cached:

@@ -14,7 +14,10 @@ Segments = Ints | int
 
 
 class Search(NamedTuple):
-    """For each value, running lengths that go from 0 at word `low` to `total` at word `high`."""
+    """For each value, running lengths that go from 0 at word `low` to `total` at word `high`.
+
+    Where all values are of one segment, each of those three may be one number.
+    """
 
     values: Ints
     low: Ints

@@ -10,7 +10,7 @@ from jaxfeed.storage.index_format import ROW_WORDS, damaged_index
 from jaxfeed.storage.index_words import Search, Segments, bisect
 from jaxfeed.storage.local.mapping import SideBySide
 from jaxfeed.storage.store_protocol import storage_errors
-from jaxfeed.support.arrays import bucket, groups
+from jaxfeed.support.arrays import groups
 from jaxfeed.support.hashing import Ints
 from jaxfeed.support.locks import ProcessLock
 
@@ -39,13 +39,18 @@ class MappedWords:
 
     def search(self, segments: Segments, search: Search, fresh: bool) -> Ints:
         self._open(segments)
+        if len(self._paths) == 1 and len(search.values):
+            return self._search_one(search.low.flat[0], search.high.flat[0], search.values)
         if len(self._paths) > _FEW_SEGMENTS:
             return bisect(self._words.take, search.low, search.high, search.values)
         found = np.empty_like(search.values)
         for _, where in groups(np.broadcast_to(segments, found.shape)):
             low, high = search.low[where[0]], search.high[where[0]]
-            found[where] = low + 1 + bucket(self._words[low + 1 : high], search.values[where])
+            found[where] = self._search_one(low, high, search.values[where])
         return found
+
+    def _search_one(self, low: np.int64, high: np.int64, values: Ints) -> Ints:
+        return self._words[low + 1 : high].searchsorted(values, "right") + low
 
     def _open(self, segments: Segments) -> None:
         if self._is_complete or not self._is_absent[segments].any():

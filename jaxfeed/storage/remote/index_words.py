@@ -58,8 +58,8 @@ class PagedWords:
 
     def search(self, segments: Segments, search: Search, fresh: bool) -> Ints:
         """Running lengths grow about evenly, so interpolation finds the page in a few tries."""
-        low, high = search.low.copy(), search.high.copy()
-        at_low, at_high = np.zeros_like(low), search.total.copy()
+        at_low = np.zeros_like(search.values)
+        low, high, at_high = (at_low + each for each in (search.low, search.high, search.total))
         tries = 0
         while len(left := np.flatnonzero(high - low > 1)):
             values = search.values[left]
