@@ -9,6 +9,8 @@ from benchmarks import data
 SECTIONS = {
     "rows": "loaders",
     "tokens": "loaders",
+    "maps": "maps",
+    "threads": "maps",
     "jpeg": "loaders",
     "imagenet": "tf_data",
     "flac": "loaders",

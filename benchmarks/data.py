@@ -66,6 +66,14 @@ def fashion():
     return np.frombuffer(images[16:], "u1").reshape(-1, 28, 28), np.frombuffer(labels[8:], "u1")
 
 
+def fashion_rows():
+    def convert(folder):
+        pairs = zip(*fashion(), strict=True)
+        jf.convert(({"image": image, "label": label} for image, label in pairs), folder)
+
+    return made("fashion", convert)
+
+
 def texts():
     """Short dictionary entries, and the long pages of Python's manual."""
     dictionary = _debian("dict-gcide", "/usr/share/dictd/gcide.dict.dz")

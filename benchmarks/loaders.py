@@ -19,10 +19,7 @@ from benchmarks.timing import apart, drop_cache, endless, in_turn, rate, ratio, 
 def rows(options):
     images, labels = data.fashion()
     matrix = np.column_stack([images.reshape(-1, 784), labels])
-    examples = (
-        {"image": image, "label": label} for image, label in zip(images, labels, strict=True)
-    )
-    folder = data.made("fashion", lambda folder: jf.convert(examples, folder))
+    folder = data.fashion_rows()
 
     def gather():
         order = np.array_split(np.random.permutation(len(images)), len(images) // 256)

@@ -11,13 +11,14 @@ import numpy as np
 from jaxfeed.building.filler import blanked, replace_excluded
 from jaxfeed.building.forms import SampledForm, form_of
 from jaxfeed.building.plans import Plan, PlanSource, Rows
+from jaxfeed.building.reading_ahead import AheadReader
 from jaxfeed.building.skipping import Salvager
 from jaxfeed.building.warming import Warmer
 from jaxfeed.datasets import batches
 from jaxfeed.datasets.batches import Batch
 from jaxfeed.datasets.nodes import Node
 from jaxfeed.datasets.reader import read_batch
-from jaxfeed.datasets.request import Flags, Stopwatch
+from jaxfeed.datasets.request import AtHand, Flags, Stopwatch
 from jaxfeed.errors import InputError, JaxfeedError
 from jaxfeed.storage.codec import row_of
 from jaxfeed.support.arrays import let_glibc_reuse_large_blocks
@@ -49,6 +50,7 @@ class Built(NamedTuple):
     sources: Ints  # of each row that is not filler, as places in `source_names`
     source_names: tuple[str, ...]
     skipped: list[JaxfeedError]
+    is_placed: bool = False
 
 
 class Result(NamedTuple):
@@ -65,6 +67,7 @@ class Builder:
         self._sampler, self._options = sampler, options
         self._warmer = Warmer(sampler) if sampler.node.spec.is_remote else None
         self._sampled_forms: dict[Node, SampledForm] = {}
+        self._ahead_reader = AheadReader()
         let_glibc_reuse_large_blocks()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -80,15 +83,23 @@ class Builder:
         built: list[Built] = []
         ahead: dict[int, Built] = {}
         failure, end = None, job.step + job.steps
-        most = job.steps
+        # The user's code gets one step at a time, and is not run again after it fails.
+        runs_user_code = self._sampler.node.spec.runs_user_code
+        most = 1 if runs_user_code else job.steps
+        at_hand: AtHand = {}
+        at_hand_until = job.step
         try:
             while (step := job.step + len(built)) < end:
                 if step in ahead:
                     built.append(ahead.pop(step))
                     continue
                 count, slots = min(most, end - step), job.slots[self._sampler.batch_size_at(step)]
+                if runs_user_code and at_hand_until <= step < end - 1:
+                    plan = self._sampler.plan(step, slots).between(step, end)
+                    at_hand, at_hand_until = self._ahead_reader.read(plan, stopwatch), plan.end_step
                 try:
-                    ahead |= {each.step: each for each in self.build(step, count, slots, stopwatch)}
+                    some = self.build(step, count, slots, stopwatch, at_hand)
+                    ahead |= {each.step: each for each in some}
                 except JaxfeedError:
                     if count == 1:
                         raise
@@ -100,7 +111,9 @@ class Builder:
         stopwatch.enter("done")
         return Result(built, failure, stopwatch.seconds, _bytes_of(built[0].batch) if built else 0)
 
-    def build(self, step: int, most: int, slots: Ints, stopwatch: Stopwatch) -> list[Built]:
+    def build(
+        self, step: int, most: int, slots: Ints, stopwatch: Stopwatch, at_hand: AtHand | None = None
+    ) -> list[Built]:
         """This step, and perhaps others among the `most` steps from it on."""
         stopwatch.enter("order")
         plan = self._sampler.plan(step, slots)
@@ -109,7 +122,7 @@ class Builder:
             self._warmer.around(step, plan, slots)
         # Without exact columns, a batch's form would depend on the steps that are read with it.
         most = most if plan.node.spec.has_exact_columns else 1
-        built = self._read_steps(plan.between(step, step + most), stopwatch)
+        built = self._read_steps(plan.between(step, step + most), stopwatch, at_hand)
         if plan.node.spec.columns is None and len(slots) < plan.batch_size:
             sampled = self._sampled_forms.setdefault(plan.node, SampledForm(plan.node))
             own = form_of(built[0].batch)
@@ -121,7 +134,9 @@ class Builder:
                 return [built[0]._replace(batch=batches.take(whole.batch, slots))]
         return built
 
-    def _read_steps(self, plan: Plan, stopwatch: Stopwatch) -> list[Built]:
+    def _read_steps(
+        self, plan: Plan, stopwatch: Stopwatch, at_hand: AtHand | None = None
+    ) -> list[Built]:
         """Reads several steps as one large batch, and cuts it up."""
         step, (steps, width) = plan.first_step, plan.is_real.shape
         is_real = plan.is_real.flatten()
@@ -132,7 +147,8 @@ class Builder:
         skipped: list[JaxfeedError] = []
         try:
             filler = None if is_real.all() else ~is_real
-            batch = read_batch(plan.node, plan.request(rows, stopwatch, filler))
+            request = plan.request(rows, stopwatch, filler)._replace(at_hand=at_hand)
+            batch = read_batch(plan.node, request)
         except JaxfeedError as error:
             if not (self._options.skips_errors and error.skippable) or steps > 1:
                 raise

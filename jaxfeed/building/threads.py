@@ -1,4 +1,4 @@
-"""How many threads build batches, unless the user says."""
+"""The most threads that build batches, unless the user says. `workers/tuning.py` may use fewer."""
 
 from __future__ import annotations
 

@@ -11,8 +11,8 @@ import numpy as np
 from jaxfeed.errors import InputError
 from jaxfeed.support.locks import ProcessLock
 
-_UNCHANGEABLE = frozenset({int, float, bool, str, bytes, type(None), *np.sctypeDict.values()})
-_UNCHANGEABLE -= {np.void}
+UNCHANGEABLE = frozenset({int, float, bool, str, bytes, type(None), *np.sctypeDict.values()})
+UNCHANGEABLE -= {np.void}
 # After so many calls, an object that is returned every time and never changed counts as constant.
 _MOST_WATCHED_CALLS = 64
 _LEAST_WATCHED_CALLS = 4
@@ -37,14 +37,14 @@ def function_of(fn: object, method: str) -> tuple[Callable[..., Any], str]:
 
 def snapshot(value: Any) -> Any:
     """A copy that shares no container and no array with `value`."""
-    if type(value) in _UNCHANGEABLE:
+    if type(value) in UNCHANGEABLE:
         return value
     if isinstance(value, np.ndarray):
         return np.array(value)
     if isinstance(value, Mapping):
         return {name: snapshot(item) for name, item in value.items()}
     if type(value) in (list, tuple):
-        are_unchangeable = _UNCHANGEABLE.issuperset(map(type, value))
+        are_unchangeable = UNCHANGEABLE.issuperset(map(type, value))
         return type(value)(value if are_unchangeable else map(snapshot, value))
     if isinstance(value, bytearray) or hasattr(value, "__array__"):
         return copy.deepcopy(value)
@@ -68,6 +68,10 @@ class Snapshots:
     def __reduce__(self) -> tuple[Any, ...]:
         return Snapshots, (self._function,)
 
+    def without_copies(self) -> Callable[..., Any]:
+        """What to call, for a caller that copies each result itself before its next call."""
+        return self if self._calls_to_watch or self._refills_a_buffer else self._function
+
     def __call__(self, row: dict[str, Any], *arguments: Any) -> Any:
         # A call that takes long must not hold up the other threads just for being watched.
         if self._calls_to_watch:
@@ -89,7 +93,7 @@ class Snapshots:
         # An array that is only passed on was made for this row alone.
         copied = result.copy()
         for name, value in result.items():
-            if type(value) in _UNCHANGEABLE:
+            if type(value) in UNCHANGEABLE:
                 continue
             if type(value) is not np.ndarray or value is not given.get(name):
                 copied[name] = snapshot(value)

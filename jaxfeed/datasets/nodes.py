@@ -186,6 +186,10 @@ class View(Node):
     def assemble(self, request: Request, parts: Sequence[Part]) -> Values:
         """The requested rows, from a part for each read that `resolve` gave."""
 
+    def assemble_batch(self, request: Request, parts: Sequence[Part]) -> Values:
+        """`assemble`, where the rows are wanted as one batch and a view has a quicker way to it."""
+        return self.assemble(request, parts)
+
     def holder_of(self, field: str) -> int | None:
         """The child that holds this field as the view gives it, in the rows of the same indices.
 

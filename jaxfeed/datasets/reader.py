@@ -36,7 +36,7 @@ def read_batch(node: Node, request: Request) -> Batch:
     """The requested rows as one batch."""
     if isinstance(node, Selection):
         return _selected_batch(node, request)
-    values = _values(node, request)
+    values = read_values(node, request, as_batch=True)
     if isinstance(values, dict):
         return values
     rows = list(values)
@@ -48,7 +48,7 @@ def read_rows(node: Node, request: Request) -> Iterator[Row]:
     """The requested rows, each decoded and transformed only when it is asked for."""
     if isinstance(node, Selection):
         return _selected_rows(node, request)
-    values = _values(node, request)
+    values = read_values(node, request)
     return batches.each(values, len(request.keys)) if isinstance(values, dict) else values
 
 
@@ -63,11 +63,16 @@ def read_spans(node: Node, request: Request) -> Batch:
     return _cut_from_whole_rows(node, request) if values is None else values
 
 
-def _values(node: Node, request: Request) -> Values:
+def read_values(node: Node, request: Request, as_batch: bool = False) -> Values:
+    """The requested rows of anything but a selection, in the form in which it gives them."""
+    if request.at_hand and request.spans is None:
+        if (batch := request.at_hand.pop(request.name_for(node), None)) is not None:
+            return batch
     if isinstance(node, Source):
         return node.read(request)
     assert isinstance(node, View)
-    return node.assemble(request, [_Part(read) for read in node.resolve(request)])
+    assemble = node.assemble_batch if as_batch else node.assemble
+    return assemble(request, [_Part(read) for read in node.resolve(request)])
 
 
 def _wider_columns(node: Node, child: Node) -> Columns | None:

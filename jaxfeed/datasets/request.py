@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import functools
 import time
-from typing import NamedTuple
+from collections.abc import Hashable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,8 @@ from jaxfeed.support import hashing
 from jaxfeed.support.hashing import Ints, Words
 
 Flags = NDArray[np.bool_]
+# Batches that have been read already, by `Request.name_for`. Each is taken out when it is used.
+AtHand = dict[Hashable, dict[str, Any]]
 
 _cached_key = functools.lru_cache(8192)(hashing.key)
 
@@ -88,6 +91,7 @@ class Request(NamedTuple):
     # Not 0 where a row is a further use of another, and so needs random draws of its own.
     # None if no random map will run.
     draw_salts: Words | None = None
+    at_hand: AtHand | None = None
 
     def take(self, rows: Ints | slice) -> Request:
         """The request for some of these rows."""
@@ -99,7 +103,13 @@ class Request(NamedTuple):
             None if self.spans is None else self.spans.take(rows),
             None if self.filler is None else self.filler[rows],
             None if self.draw_salts is None else self.draw_salts[rows],
+            self.at_hand,
         )
+
+    def name_for(self, node: object) -> Hashable:
+        """All that the whole rows of a node depend on, if it runs no code of the user's."""
+        filler = self.filler.tobytes() if self.filler is not None and self.filler.any() else None
+        return id(node), self.order, self.keys.tobytes(), self.passes.tobytes(), filler
 
     def only(self, row: int) -> Request:
         """The request for one of these rows."""

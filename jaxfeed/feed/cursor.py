@@ -141,7 +141,7 @@ class Cursor:
             "passes_per_source": passes_per_source(self.sampler, self.step),
             "errors_skipped": self._skipped.count,
             "workers": self.options.parallelism.workers,
-            "threads": self.options.parallelism.threads,
+            "threads": self._prefetcher.threads,
         }
 
     def _count(self, built: Built) -> None:

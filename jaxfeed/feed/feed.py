@@ -64,9 +64,9 @@ class Feed:
         host: Without a sharding, batches are NumPy arrays: block `index` of `count` equal blocks
             for `host=(index, count)`. By default those are JAX's process index and count.
         workers: The number of child processes that build batches. They help with Python maps.
-        threads: The threads that build batches, in each process. By default they suit the data;
-            0 builds in the caller's thread.
-        prefetch: How many jobs are built ahead. With maps, a job is one batch.
+        threads: The threads that build batches, in each process. By default the feed times
+            its jobs and uses as many as are fastest; 0 builds in the caller's thread.
+        prefetch: How many jobs are built ahead. A job is one batch, or several light ones.
         on_error: `"skip"` turns a row that cannot be decoded or transformed into filler.
         max_errors: The most rows that this host may skip.
         on_change: `"continue"` lets a restore of an endless feed accept other weights, sources
@@ -125,6 +125,8 @@ class Feed:
             group = None
         for size in sampler.batching.sizes_from(0):
             own_host.slots(size)  # raises unless it divides evenly
+        # The threads of a remote read mostly wait, and fewer would only fetch less at once.
+        is_tuned = threads is None and not node.spec.is_remote
         if threads is None:
             threads = pick_threads(node.spec, workers)
         parallelism = Parallelism(
@@ -132,6 +134,7 @@ class Feed:
             checks.integer("threads", threads, 0, 1024),
             checks.integer("prefetch", prefetch),
             _checked_timeout(timeout),
+            is_tuned,
         )
         self._cursor = Cursor(sampler, CursorOptions(own_host, building, parallelism, group))
 

@@ -18,7 +18,7 @@ from typing import NamedTuple
 from jaxfeed.building.builder import Builder, BuildOptions, Built, Job, Result
 from jaxfeed.building.hosts import Host, NumpyHost
 from jaxfeed.errors import WorkerError
-from jaxfeed.sampling.batching import Batching
+from jaxfeed.feed.placing import Placer, place_first
 from jaxfeed.sampling.planner import Planner
 from jaxfeed.workers import processes
 from jaxfeed.workers.tasks import Task
@@ -27,11 +27,12 @@ from jaxfeed.workers.threads import InlinePool, Pool, ThreadPool
 _log = logging.getLogger("jaxfeed")
 
 STALL_SECONDS = 30.0
-# Each source has a fixed cost in every job, so jobs grow with their number, up to a point. That
-# comes sooner on devices, where all batches of a job wait in the accelerator's memory.
+# Each source has a fixed cost in every job, so jobs grow with their number, up to a point.
 _JOB_BYTES_PER_SOURCE = 12 << 20
-_MOST_JOB_BYTES, _MOST_PLACED_JOB_BYTES = 144 << 20, 36 << 20
+_MOST_JOB_BYTES = 144 << 20
 _MOST_STEPS_PER_JOB = 256
+# Steps that run the user's code share a job only if they are so light that it stays short.
+_MOST_MAPPED_STEPS_PER_JOB, _MAPPED_JOB_SECONDS = 16, 0.025
 
 _job_numbers = itertools.count()
 
@@ -43,6 +44,7 @@ class Parallelism(NamedTuple):
     threads: int
     prefetch: int
     timeout: float | None
+    is_tuned: bool = False  # `threads` is then only the most
 
     @property
     def jobs_ahead(self) -> int:
@@ -77,19 +79,35 @@ class Prefetcher:
         self._tasks: collections.deque[Task] = collections.deque()  # of consecutive steps
         self._ready: dict[int, Built | Exception] = {}  # by step, from the last finished job
         self._steps_per_job = 1
+        self._threads_at_close = parallelism.threads
+        self._placer: Placer | None = None
+        if not isinstance(host, NumpyHost):
+            has_thread = bool(parallelism.workers or parallelism.threads or parallelism.timeout)
+            self._placer = Placer(host, self._batching, parallelism.prefetch, has_thread)
         spec = sampler.node.spec
-        most = _MOST_JOB_BYTES if isinstance(host, NumpyHost) else _MOST_PLACED_JOB_BYTES
-        self._job_bytes = min(_JOB_BYTES_PER_SOURCE * len(spec.source_names), most)
-        # Where the user's code runs or reads cost money, nothing is read beyond `prefetch`.
-        if spec.runs_user_code or spec.decodes_media or spec.is_remote or not parallelism.prefetch:
+        self._job_bytes = min(_JOB_BYTES_PER_SOURCE * len(spec.source_names), _MOST_JOB_BYTES)
+        self._runs_user_code = spec.runs_user_code
+        # Where reads are slow or cost money, nothing is read beyond `prefetch`.
+        is_costly = spec.decodes_media or spec.is_remote or spec.needs_one_thread
+        # A timeout is for one batch, and the user's code may turn slow at any time.
+        if is_costly or not parallelism.prefetch or (spec.runs_user_code and parallelism.timeout):
             self._job_bytes = 0
+
+    @property
+    def threads(self) -> int:
+        """The threads that are in use, in each process."""
+        pool = self._pool
+        return pool.threads if pool and self._parallelism.is_tuned else self._threads_at_close
 
     def take(self, step: int, end: int | None) -> Built:
         """The batch of `step`. Later ones are built meanwhile, up to `end`."""
         self._check_not_forked()
         if step not in self._ready:
             self._receive(step, end)
+        placing = self._placer.advance(step, self._ready) if self._placer else None
         outcome = self._ready.pop(step)
+        if placing:
+            outcome = self._wait_until_placed(placing)
         if isinstance(outcome, Exception):
             self.discard()
             raise outcome
@@ -108,6 +126,8 @@ class Prefetcher:
     def discard(self) -> None:
         """Forgets all work that is under way or ready."""
         self._ready, self._steps_per_job = {}, 1
+        if self._placer:
+            self._placer.discard()
         tasks, self._tasks = self._tasks, collections.deque()
         for task in reversed(list(tasks)):
             task.cancel()
@@ -115,10 +135,13 @@ class Prefetcher:
     def close(self) -> None:
         if self._pool is not None and self._pool_owner != os.getpid():
             return
+        self._threads_at_close = self.threads
         pool, self._pool = self._pool, None
         self.discard()
         if pool:
             pool.close()
+        if self._placer:
+            self._placer.close()
         self._builder.stop()
 
     def _check_not_forked(self) -> None:
@@ -150,11 +173,23 @@ class Prefetcher:
             ready[step + len(result.built)] = result.error
         self._ready = ready
         self._timings.by_stage.update(result.seconds)
-        steps_that_fit = self._job_bytes // max(1, result.bytes_per_step)
-        most = min(2 * self._steps_per_job, steps_that_fit, _MOST_STEPS_PER_JOB)
-        self._steps_per_job = max(1, most)
+        self._steps_per_job = max(1, min(2 * self._steps_per_job, self._steps_that_fit(result)))
         if not result.error:
             self._submit(step + len(result.built), self._parallelism.jobs_ahead, end)
+
+    def _steps_that_fit(self, last: Result) -> int:
+        steps = min(self._job_bytes // max(1, last.bytes_per_step), _MOST_STEPS_PER_JOB)
+        if not self._runs_user_code:
+            return steps
+        in_time = int(_MAPPED_JOB_SECONDS * len(last.built) / max(sum(last.seconds.values()), 1e-9))
+        return min(steps, in_time, _MOST_MAPPED_STEPS_PER_JOB)
+
+    def _wait_until_placed(self, placing: Task) -> Built | Exception:
+        started = time.perf_counter()
+        result = self._wait(placing)
+        self._timings.waited += time.perf_counter() - started
+        self._timings.by_stage.update(result.seconds)
+        return result.error or result.built[0]
 
     def _submit(self, step: int, jobs: int, end: int | None) -> None:
         """Fills the queue, which starts at `step`, up to so many jobs."""
@@ -176,14 +211,16 @@ class Prefetcher:
     def _running_pool(self) -> Pool:
         if self._pool is None:
             self._pool_owner = os.getpid()
-            workers, threads, _, timeout = self._parallelism
-            place = functools.partial(_place, self._host, self._batching)
+            workers, threads, _, timeout, is_tuned = self._parallelism
+            place = functools.partial(place_first, self._host, self._batching)
             build_and_place = functools.partial(_build_and_place, self._builder, place)
             if workers:
                 handler = processes.serialize(self._builder)
-                self._pool = processes.ProcessPool(handler, workers, max(1, threads), place)
+                self._pool = processes.ProcessPool(
+                    handler, workers, max(1, threads), place, is_tuned
+                )
             elif threads or timeout:
-                self._pool = ThreadPool(build_and_place, max(1, threads))
+                self._pool = ThreadPool(build_and_place, max(1, threads), is_tuned)
             else:
                 self._pool = InlinePool(build_and_place)
         return self._pool
@@ -218,18 +255,3 @@ class Prefetcher:
 
 def _build_and_place(builder: Builder, place: Callable[[Result], Result], job: Job) -> Result:
     return place(builder(job))
-
-
-def _place(host: Host, batching: Batching, result: Result) -> Result:
-    if not result.built or isinstance(host, NumpyHost):
-        return result._replace(seconds=result.seconds | {"place": 0.0})
-    started = time.perf_counter()
-    placed, error = [], result.error
-    try:
-        for built in result.built:
-            size = batching.range_of(built.step).batch_size
-            placed.append(built._replace(batch=host.place(built.batch, size)))
-    except Exception as caught:
-        error = caught
-    result.seconds["place"] = time.perf_counter() - started
-    return result._replace(built=placed, error=error)

@@ -56,6 +56,7 @@ class ProcessPool:
         workers: int,
         threads: int = 1,
         finish: Callable[[Any], Any] = lambda result: result,
+        is_tuned: bool = False,
     ) -> None:
         if worker.starting:
             raise WorkerError(
@@ -66,8 +67,12 @@ class ProcessPool:
         self._links: list[_Link] = []
         # It also ends the workers of a pool that an interrupt has kept from reaching its owner.
         self._end_workers = weakref.finalize(self, _end_workers, self._links, os.getpid())
-        self._new_link = functools.partial(_Link, handler, threads, finish)
+        self._new_link = functools.partial(_Link, handler, threads, is_tuned, finish)
         self.grow_to(workers)
+
+    @property
+    def threads(self) -> int:
+        return max(link.threads_in_use for link in self._links)
 
     def grow_to(self, workers: int) -> None:
         try:
@@ -116,14 +121,18 @@ def _end_workers(links: list[_Link], owner: int) -> None:
 class _Link:
     """One worker, with a thread for each direction so that neither side can block the caller."""
 
-    def __init__(self, handler: bytes, threads: int, finish: Callable[[Any], Any]) -> None:
+    def __init__(
+        self, handler: bytes, threads: int, is_tuned: bool, finish: Callable[[Any], Any]
+    ) -> None:
+        self.threads_in_use = threads
         self._socket, theirs = socket.socketpair()
         with theirs:
             self._socket.settimeout(None)
             theirs.settimeout(None)
             theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4 << 20)
             path = [os.fspath(entry) for entry in sys.path]
-            setup = json.dumps([path, [theirs.fileno(), os.getpid(), threads], sys.argv[:1]])
+            arguments = [theirs.fileno(), os.getpid(), threads, is_tuned]
+            setup = json.dumps([path, arguments, sys.argv[:1]])
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-c", _BOOT, setup],
                 pass_fds=[theirs.fileno()],
@@ -182,7 +191,8 @@ class _Link:
         for task, _ in list(self.waiting.values()):
             task.finish(None, self._failure)
 
-    def _deliver(self, number: int, value: Any, error: BaseException | None) -> None:
+    def _deliver(self, number: int, value: Any, error: BaseException | None, threads: int) -> None:
+        self.threads_in_use = threads
         task, is_job = self.waiting.pop(number, (None, False))
         if task is None:
             return

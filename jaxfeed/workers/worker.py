@@ -21,12 +21,12 @@ from jaxfeed.workers.threads import ThreadPool, activity_of
 starting = False
 
 
-def main(descriptor: int, parent: int, threads: int) -> None:
+def main(descriptor: int, parent: int, threads: int, is_tuned: bool) -> None:
     link = socket.socket(fileno=descriptor)
     link.set_inheritable(False)
     threading.Thread(target=_watch, args=(parent,), daemon=True).start()
     try:
-        _Server(link).serve(threads)
+        _Server(link, threads, is_tuned).serve()
     except EOFError:
         _leave()
 
@@ -46,18 +46,18 @@ def _leave() -> NoReturn:
 
 
 class _Server:
-    def __init__(self, link: socket.socket) -> None:
+    def __init__(self, link: socket.socket, threads: int, is_tuned: bool) -> None:
         self._link = link
         self._sending = threading.Lock()
         self._tasks: dict[int, Task] = {}
+        self._pool = ThreadPool(self._load(channel.receive(link)), threads, is_tuned)
 
-    def serve(self, threads: int) -> None:
-        pool = ThreadPool(self._load(channel.receive(self._link)), threads)
+    def serve(self) -> None:
         while True:
             verb, number, job = channel.receive(self._link)
             if verb == "run":
                 self._tasks[number] = Task(job, functools.partial(self._finish, number))
-                pool.start(self._tasks[number])
+                self._pool.start(self._tasks[number])
             elif verb == "cancel":
                 with contextlib.suppress(KeyError):
                     self._tasks.pop(number).cancel()
@@ -86,12 +86,12 @@ class _Server:
 
     def _reply(self, number: int, value: Any, error: BaseException | None) -> None:
         try:
-            pieces = channel.pack((number, value, error))
+            pieces = channel.pack((number, value, error, self._pool.threads))
         except Exception as cause:
             error = WorkerError(
                 f"A worker could not send its result ({cause}). Return arrays, text, bytes and "
                 "plain containers from transforms, or pass workers=0."
             )
-            pieces = channel.pack((number, None, error))
+            pieces = channel.pack((number, None, error, self._pool.threads))
         with self._sending, contextlib.suppress(OSError):
             channel.send(self._link, pieces)

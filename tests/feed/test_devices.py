@@ -1,4 +1,5 @@
 import itertools
+import threading
 
 import jax
 import numpy as np
@@ -7,6 +8,7 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jaxfeed as jf
+from jaxfeed.feed.devices import Devices
 from tests import helpers
 from tests.helpers import documents, feed, take
 
@@ -83,17 +85,37 @@ def test_kept_device_batches_hold_their_values(store, rows, workers):
     assert (np.concatenate([batch["x"] for batch in kept]) == np.arange(80)[:, None]).all()
 
 
-@pytest.mark.parametrize(("prefetch", "jobs", "job_bytes"), [(2, 3, 36 << 20), (0, 1, 3 << 20)])
-def test_a_mix_of_many_sources_holds_little_device_memory(store, rows, prefetch, jobs, job_bytes):
-    def held():
-        return sum(array.nbytes for array in jax.live_arrays())
+@pytest.mark.parametrize("options", [{}, {"prefetch": 0}, {"threads": 0}, {"workers": 1}])
+def test_devices_hold_only_a_few_batches_of_a_job(hundred, rows, options):
+    options = {"threads": 1, "prefetch": 2} | options
+    before, most = len(jax.live_arrays()), 0
+    with jf.Feed(hundred.keep("id"), 4, sharding=rows, repeat=True, **options) as batches:
+        for step, batch in enumerate(itertools.islice(batches, 300)):
+            assert np.asarray(batch["id"])[0] == 4 * step % 100
+            most = max(most, len(jax.live_arrays()) - before)
+    assert most <= 2 * options["prefetch"] + 3
 
-    packed = store(documents([5000] * 8)).pack(4096)
-    data, before, most = jf.mix(dict.fromkeys("abcdefghijkl", packed)), held(), 0
-    with jf.Feed(data, 64, sharding=rows, threads=1, prefetch=prefetch) as batches:
-        for batch in itertools.islice(batches, 150):
-            most = max(most, held() - before - sum(array.nbytes for array in batch.values()))
-    assert most <= jobs * job_bytes
+
+def test_the_next_batch_is_placed_while_the_loop_works(hundred, rows, monkeypatch):
+    placed, place = {}, Devices.place
+
+    def noting(devices, batch, size):
+        placed[int(batch["id"][0])] = threading.current_thread()
+        return place(devices, batch, size)
+
+    monkeypatch.setattr(Devices, "place", noting)
+    with jf.Feed(hundred, 1, sharding=rows, threads=1) as batches:
+        for step, _ in enumerate(itertools.islice(batches, 60)):
+            helpers.wait_for(lambda step=step: step + 1 in placed)
+            assert sum(other > step for other in list(placed)) <= 4
+    assert threading.current_thread() not in placed.values()
+
+
+def test_a_batch_that_cannot_be_placed_fails_at_its_own_step(store, rows):
+    batches = jf.Feed(store([{"x": 2**31 * (n == 41)} for n in range(60)]), 1, sharding=rows)
+    with pytest.raises(jf.InputError, match="'x' holds 2147483648"):
+        list(batches)
+    assert batches.step == 41
 
 
 def test_wide_numbers_narrow_unless_they_would_wrap(store, rows):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,13 +11,15 @@ from jaxfeed.datasets import tracing
 from jaxfeed.datasets.batches import Row
 from jaxfeed.datasets.declared import fit_row
 from jaxfeed.datasets.functions import Snapshots, function_of
-from jaxfeed.datasets.nodes import Node, Part, Transform
+from jaxfeed.datasets.nodes import Node, Part, Transform, Values
 from jaxfeed.datasets.request import Request
 from jaxfeed.datasets.spec import Spec
+from jaxfeed.datasets.stacking import stack_as_they_come
 from jaxfeed.datasets.views.open_files import with_open_files
 from jaxfeed.errors import CorruptDataError, InputError, StorageError
 from jaxfeed.storage import field_paths
 from jaxfeed.storage.columns import Columns
+from jaxfeed.support.generators import generators
 from jaxfeed.support.hashing import scramble
 
 
@@ -67,35 +69,49 @@ class Map(Transform):
         return self._function.spec_after(self.children[0].spec)
 
     def assemble(self, request: Request, parts: Sequence[Part]) -> Iterator[Row]:
-        call, stage, columns = self._function.call, self._function.stage, self._function.columns
-        seeds = self.seeds(request)
-        for number, row in enumerate(parts[0].rows()):
-            request.stopwatch.enter(stage)
+        return self._results(self._function.call, request, parts[0])
+
+    def assemble_batch(self, request: Request, parts: Sequence[Part]) -> Values:
+        call, count = self._function.call, len(request.keys)
+        if not isinstance(call, Snapshots) or not count:
+            return self.assemble(request, parts)
+        results = self._results(call.without_copies(), request, parts[0])
+        return stack_as_they_come(results, count, self.spec.columns)
+
+    def _results(self, call: Callable[..., Any], request: Request, part: Part) -> Iterator[Row]:
+        stage, columns, stopwatch = self._function.stage, self._function.columns, request.stopwatch
+        generators = self.generators(request)
+        for number, row in enumerate(part.rows()):
+            if stopwatch.stage != stage:
+                stopwatch.enter(stage)
             try:
-                if seeds is None:
-                    result = call(row)
-                else:
-                    result = call(row, np.random.Generator(np.random.PCG64(seeds[number])))
+                result = call(row) if generators is None else call(row, next(generators))
             except Exception as error:
                 is_of_storage = isinstance(error, CorruptDataError | StorageError)
                 if is_of_storage and self._function.takes_open_files:
                     raise
                 raise tracing.failure(self, request, number, stage, error) from error
             try:
-                if not isinstance(result, dict):
-                    raise InputError(
-                        f"it returned {type(result).__name__} instead of a dict. A map cannot "
-                        "drop or add rows; use filter, or a transform when converting."
-                    )
+                if type(result) is not dict:
+                    result = _as_dict(result)
                 if columns is not None:
                     result = fit_row(result, columns)
             except ValueError as mistake:
                 raise tracing.failure(self, request, number, stage, mistake) from None
             yield result
 
-    def seeds(self, request: Request) -> list[int] | None:
-        """The seed of each row's generator, if the function takes one."""
+    def generators(self, request: Request) -> Iterator[np.random.Generator] | None:
+        """Each row's generator, if the function takes one."""
         return None
+
+
+def _as_dict(result: object) -> Row:
+    if not isinstance(result, Mapping):
+        raise InputError(
+            f"it returned {type(result).__name__} instead of a dict. A map cannot "
+            "drop or add rows; use filter, or a transform when converting."
+        )
+    return dict(result)
 
 
 class RandomMap(Map):
@@ -106,11 +122,10 @@ class RandomMap(Map):
     def make_spec(self) -> Spec:
         return super().make_spec().replace(random_maps=self.number + 1)
 
-    def seeds(self, request: Request) -> list[int]:
+    def generators(self, request: Request) -> Iterator[np.random.Generator]:
         high_words = request.order.hash_keys(f"random_map {self.number}", request.passes)
         salts = request.draw_salts
         assert salts is not None
         if salts.any():
             high_words = np.where(salts == 0, high_words, scramble(high_words ^ salts))
-        words = zip(high_words.tolist(), request.keys.tolist(), strict=True)
-        return [high << 64 | low for high, low in words]
+        return generators(high_words, request.keys.astype(np.uint64))

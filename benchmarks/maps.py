@@ -1,0 +1,97 @@
+"""Per-row maps against a bare loop, and the default threads against fixed ones."""
+
+import functools
+import hashlib
+import statistics
+
+import numpy as np
+
+import jaxfeed as jf
+from benchmarks import data
+from benchmarks.timing import in_turn, rate, ratio, spread, table
+from jaxfeed.support.machine import cores
+
+BATCH = 256
+
+
+def scale(row):
+    return {"image": row["image"].astype(np.float32) / 255, "label": row["label"]}
+
+
+def flip(row, rng):
+    image = row["image"][:, ::-1] if rng.random() < 0.5 else row["image"]
+    return {"image": image, "label": row["label"]}
+
+
+def heavy_in_numpy(row):
+    waves = np.sin(np.repeat(row["image"].astype(np.float64), 32))
+    return row | {"sum": waves.sum()}
+
+
+def heavy_in_python(row):
+    digest = row["image"].tobytes()
+    for _ in range(100):  # hashlib keeps the GIL for so few bytes
+        digest = hashlib.sha256(digest).digest()
+    return row | {"first": digest[0]}
+
+
+def _bare_loop(function, *arguments):
+    images, labels = data.fashion()
+    while True:
+        order = np.random.permutation(len(images))[: len(images) // BATCH * BATCH]
+        for some in order.reshape(-1, BATCH).tolist():
+            if arguments:
+                (rng,) = arguments
+                rows = [function({"image": images[n], "label": labels[n]}, rng) for n in some]
+            else:
+                rows = [function({"image": images[n], "label": labels[n]}) for n in some]
+            yield {name: np.array([row[name] for row in rows]) for name in rows[0]}
+
+
+def _feed(prepare, size=BATCH, **options):
+    rows = prepare(jf.load(data.fashion_rows()))
+    return iter(jf.Feed(rows, size, shuffle=True, repeat=True, host=(0, 1), **options))
+
+
+def _rates(starts, options):
+    data.fashion_rows()
+    timed = {
+        name: lambda start=start: rate(start(), options.seconds) for name, start in starts.items()
+    }
+    return in_turn(timed, options.rounds)
+
+
+def maps(options):
+    cases = {
+        "`map` that scales to floats": (lambda rows: rows.map(scale), [scale]),
+        "`random_map` that flips": (
+            lambda rows: rows.random_map(flip),
+            [flip, np.random.default_rng(0)],
+        ),
+    }
+    lines = []
+    for name, (prepare, arguments) in cases.items():
+        starts = {
+            "feed": functools.partial(_feed, prepare),
+            "loop": functools.partial(_bare_loop, *arguments),
+        }
+        feed, loop = _rates(starts, options).values()
+        lines.append([name, spread(feed, BATCH), spread(loop, BATCH), f"{ratio(feed, loop):.2f}x"])
+    table("Maps on 28x28 rows (rows/s)", ["Work", "jaxfeed", "Bare loop", "Ratio"], lines)
+
+
+def threads(options):
+    cases = {
+        "Light map": (scale, BATCH),
+        "Heavy map that releases the GIL": (heavy_in_numpy, 32),
+        "Heavy map that holds the GIL": (heavy_in_python, 32),
+    }
+    fixed, lines = sorted({0, 1, 2, cores()}), []
+    for name, (function, size) in cases.items():
+        start = functools.partial(_feed, lambda rows, function=function: rows.map(function), size)
+        found = _rates({n: functools.partial(start, threads=n) for n in [None, *fixed]}, options)
+        best = max((found[n] for n in fixed), key=statistics.median)
+        cells = [spread(rates, size) for rates in found.values()]
+        lines.append([name, *cells, f"{ratio(found[None], best):.2f}x"])
+    header = ["Work", "Default", *(f"`threads={n}`" for n in fixed), "Against the best"]
+    table("Threads (rows/s)", header, lines)

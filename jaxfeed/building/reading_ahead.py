@@ -1,0 +1,58 @@
+"""Reads the stored rows of several steps at once, for maps that then run a step at a time.
+
+The fixed cost of a read is as much as a light map costs for a whole batch. The steps cannot be
+mapped as one batch, since a batch's form would then depend on the steps that it is built with.
+"""
+
+from __future__ import annotations
+
+from jaxfeed.building.plans import Plan, Rows
+from jaxfeed.datasets import batches
+from jaxfeed.datasets.nodes import Node, Selection, Transform
+from jaxfeed.datasets.reader import read_values
+from jaxfeed.datasets.request import AtHand, Request, Stopwatch
+from jaxfeed.errors import JaxfeedError
+from jaxfeed.storage.codec import row_of
+from jaxfeed.support.arrays import groups
+from jaxfeed.support.hashing import Ints
+
+
+class AheadReader:
+    def __init__(self) -> None:
+        # Such rows need not equal those of a batch that is made of them, so they are not kept.
+        self._give_single_rows: set[Node] = set()
+
+    def read(self, plan: Plan, stopwatch: Stopwatch) -> AtHand:
+        """What each step of the plan will ask of the plain data below its maps."""
+        rows, is_real = Rows(plan.rows.keys.ravel(), plan.rows.passes.ravel()), plan.is_real.ravel()
+        at_hand: AtHand = {}
+        if len(plan.steps) == 1 or plan.node.spec.has_excluded_rows or (rows.keys < 0).any():
+            return at_hand
+        request = plan.request(rows, stopwatch, None if is_real.all() else ~is_real)
+        try:
+            self._read(plan.node, request, plan.steps.repeat(plan.is_real.shape[1]), at_hand)
+        except JaxfeedError:
+            return {}  # the step that holds the bad row will report it
+        return at_hand
+
+    def _read(self, node: Node, request: Request, step_of_row: Ints, at_hand: AtHand) -> None:
+        spec = node.spec
+        if isinstance(node, Selection) or (isinstance(node, Transform) and spec.runs_user_code):
+            for read in node.resolve(request):
+                if not read.is_unused:
+                    steps = step_of_row if read.rows is None else step_of_row[read.rows]
+                    self._read(read.child, read.request, steps, at_hand)
+            return
+        is_plain = spec.has_exact_columns and not spec.runs_user_code and not spec.decodes_media
+        if not is_plain or node in self._give_single_rows:
+            return
+        batch = read_values(node, request)
+        if not isinstance(batch, dict):
+            self._give_single_rows.add(node)
+            return
+        for _, rows in groups(step_of_row):
+            if rows[-1] - rows[0] < len(rows):
+                together = slice(rows[0], rows[-1] + 1)
+                at_hand[request.take(together).name_for(node)] = row_of(batch, together)
+            else:
+                at_hand[request.take(rows).name_for(node)] = batches.take(batch, rows)
