@@ -11,6 +11,7 @@ SECTIONS = {
     "tokens": "loaders",
     "maps": "maps",
     "threads": "maps",
+    "examples": "in_place",
     "jpeg": "loaders",
     "imagenet": "tf_data",
     "flac": "loaders",

@@ -127,6 +127,9 @@ class Source(Node):
     def warm(self, request: Request) -> None:
         """Notes that these records will be read soon."""
 
+    def expect_shuffle(self) -> None:
+        """Notes that a run will read it shuffled, so that it can warn if that will be slow."""
+
 
 @dataclass(slots=True)
 class Read:

@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxfeed.building.plans import Plan, Rows
 from jaxfeed.datasets.nodes import Node
+from jaxfeed.datasets.tracing import sources_in
 from jaxfeed.datasets.views.buckets import Buckets
 from jaxfeed.datasets.views.mix import has_shuffled_turns
 from jaxfeed.errors import InputError
@@ -48,6 +49,9 @@ class Planner:
         self.node, self.sizes, self.on_change = node, sizes, on_change
         first = Stage.first(node, sizes.at(0))
         self._follow(History(settings, describe_sources(node), [first], {}), 0)
+        if settings.shuffle:
+            for source in sources_in(node):
+                source.expect_shuffle()
 
     def _follow(self, history: History, scheduled_after: int | None) -> None:
         settings = history.settings

@@ -58,9 +58,7 @@ def test_steps_that_share_a_job_are_what_they_would_be_alone(store, all_light, s
         mapped.pad("tokens", 9).keep("tokens", "form"),
         plain.select([0, 0, 1] * 7).random_map(in_place),
         plain.pack(8, targets=True).random_map(in_place),
-        plain.pad("tokens", 9).map(
-            lambda some: some | {"size": [len(some["tokens"])] * 4}, True
-        ),
+        plain.pad("tokens", 9).map(lambda some: some | {"size": [len(some["tokens"])] * 4}, True),
         jf.concat([mapped, mapped]),
         jf.mix({"a": mapped, "b": mapped[::2]}),
     ]:

@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from jaxfeed import fields
 from jaxfeed.datasets import batches, tracing
-from jaxfeed.datasets.batches import Batch, Row
+from jaxfeed.datasets.batches import Batch
 from jaxfeed.datasets.request import Request
 from jaxfeed.datasets.sources.files import FileSource
 from jaxfeed.datasets.spec import Spec
 from jaxfeed.errors import InputError
 from jaxfeed.storage import listing
-from jaxfeed.storage.columns import Column, Columns
-from jaxfeed.storage.foreign import tf_example
-from jaxfeed.storage.foreign.array_records import MAGIC, ArrayRecords
-from jaxfeed.storage.foreign.tfds_folder import TfdsFolder
+from jaxfeed.storage.columns import Columns
+from jaxfeed.storage.foreign.array_records import LARGE_GROUP, MAGIC, ArrayRecords
+from jaxfeed.storage.foreign.example_batches import FEWEST_RECORDS
+from jaxfeed.storage.foreign.plain_examples import PlainDecoder
+from jaxfeed.storage.foreign.tfds_folder import TfdsDecoder, TfdsFolder
 from jaxfeed.storage.listing import Found
 from jaxfeed.storage.remote.cache import Cache
 from jaxfeed.storage.stores import open_store
@@ -27,6 +28,8 @@ from jaxfeed.support import checks
 from jaxfeed.support.hashing import digest
 from jaxfeed.support.paths import is_pattern, is_url, natural
 from jaxfeed.workers.threads import concurrently
+
+_log = logging.getLogger("jaxfeed")
 
 _SAMPLES = 64
 
@@ -36,11 +39,11 @@ class Foreign(FileSource):
         self,
         location: str,
         records: ArrayRecords,
-        parse: Callable[[bytes], Row],
+        decoder: PlainDecoder | TfdsDecoder,
         columns: Columns,
         decode: bool,
     ) -> None:
-        self.records, self._parse = records, parse
+        self.records, self._decoder = records, decoder
         spec = Spec(
             rows=len(records),
             columns=columns,
@@ -56,15 +59,49 @@ class Foreign(FileSource):
         return digest("foreign", self.spec.rows, *_sample(self.records))
 
     def read_undecoded(self, request: Request) -> Batch:
+        records = self.records.read(request.keys)
+        if len(records) >= FEWEST_RECORDS and (batch := self._decode_together(records)):
+            return batch
         rows = []
-        for number, record in enumerate(self.records.read(request.keys)):
+        for number, record in enumerate(records):
             try:
-                row = self._parse(record)
+                row = self._decoder(record)
             except Exception as error:
                 what = f"Decoding {self.location}"
                 raise tracing.failure(self, request, number, what, error) from error
             rows.append({name: row.get(name) for name in self.columns})
         return batches.collate(rows, self.columns)
+
+    def _decode_together(self, records: list[bytes]) -> Batch | None:
+        try:
+            values = self._decoder.decode_together(records)
+        except Exception:  # decoding them one by one will name the record
+            return None
+        return values and _collated({name: values[name] for name in self.columns}, self.columns)
+
+    def expect_shuffle(self) -> None:
+        if self.records.has_warned_of_groups:
+            return
+        _ = self.fingerprint  # which opens some of the files
+        if self.records.largest_group >= LARGE_GROUP:
+            self.records.has_warned_of_groups = True
+            _log.warning(
+                f"{self.location} stores its records in groups of {self.records.largest_group:,}. "
+                "A shuffled read unpacks a whole group for each record, which can be thousands of "
+                "times slower. Run `jaxfeed convert` on it, or write it again with group_size:1."
+            )
+
+
+def _collated(values: dict[str, Any], columns: Columns) -> Batch:
+    batch = {}
+    for name, field in values.items():
+        column = columns.get(name)
+        if isinstance(field, dict):
+            inner = column.type if column and isinstance(column.type, dict) else {}
+            batch[name] = _collated(field, inner)
+        else:
+            batch[name] = batches.collate_field(field, column) if isinstance(field, list) else field
+    return batch
 
 
 def _sample(records: ArrayRecords) -> list[bytes]:
@@ -133,14 +170,8 @@ def _plain(where: str, files: Sequence[Found], split: str, cache: Cache) -> Fore
             advice += ", or open a file of tokens with load_tokens"
         raise InputError(f"{files[0].url} is not an ArrayRecord file. {advice}.")
     records = ArrayRecords(files, cache)
-    sample = _sample(records)
-    kind = tf_example.kind_of(sample)
-    lists = set().union(*(tf_example.list_names(r, kind) for r in sample if kind != "bytes"))
-    rows = [tf_example.decode(record, kind, lists) for record in sample] or [{"bytes": b""}]
-    names = sorted({name for row in rows for name in row})
-    columns = {name: _guess([row.get(name) for row in rows]) for name in names}
-    parse = functools.partial(_parse_plain, kind, frozenset(lists), frozenset(names))
-    return Foreign(where, records, parse, columns, False)
+    decoder = PlainDecoder(_sample(records))
+    return Foreign(where, records, decoder, decoder.columns, False)
 
 
 def _starts_as_array_record(file: Found) -> bool:
@@ -148,27 +179,3 @@ def _starts_as_array_record(file: Found) -> bool:
         return True
     with open(file.url, "rb") as content:
         return content.read(8) == MAGIC
-
-
-def _parse_plain(kind: str, lists: frozenset[str], names: frozenset[str], record: bytes) -> Row:
-    row = tf_example.decode(record, kind, lists)
-    if not names.issuperset(row):
-        raise ValueError(
-            f"it has the features {sorted(set(row) - names)}, which the sampled records lack. "
-            "`jaxfeed convert` finds the fields of all records."
-        )
-    return row
-
-
-def _guess(values: list[Any]) -> Column:
-    """From a sample. Other values still come through as they are, in a list."""
-    present = [value for value in values if value is not None]
-    nullable = len(present) < len(values)
-    if all(isinstance(value, bytes) for value in present):
-        return Column(fields.Bytes(), nullable)
-    if not all(isinstance(value, np.ndarray | np.generic) for value in present):
-        return Column(fields.Json(), nullable)
-    shapes = {value.shape for value in present}
-    return Column(
-        fields.Array(present[0].dtype, shapes.pop() if len(shapes) == 1 else (None,)), nullable
-    )

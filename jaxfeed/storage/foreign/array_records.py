@@ -20,6 +20,8 @@ from jaxfeed.support.paths import is_url
 from jaxfeed.workers.threads import concurrently
 
 MAGIC = bytes.fromhex("83af70d10d884a3f")
+# From this many records in a group on, reading one of them takes about ten times as long.
+LARGE_GROUP = 64
 _RANDOM_ACCESS = "readahead_buffer_size:0,max_parallelism:0"
 # The library gives only text, which also holds the path.
 _DISK_FAILURE = re.compile("Input/output error|Stale file")
@@ -36,12 +38,16 @@ class _Reader:
         if not self._reader.ok():
             raise RuntimeError("it is cut short, or is not an ArrayRecord file")
         self.records = int(self._reader.num_records())
+        stated = re.search(r"group_size:(\d+)", self._reader.writer_options_string() or "")
+        self.group = min(int(stated[1]), self.records) if stated else 1
 
     def read(self, records: list[int]) -> list[bytes]:
         with self._lock.held:
             # One at a time is faster than a list, unless they follow each other.
             if len(records) > 1 and records == list(range(records[0], records[-1] + 1)):
                 found = self._reader.read(records[0], records[-1] + 1)
+            elif self.group >= LARGE_GROUP:  # a list unpacks each group only once
+                found = self._reader.read(records)
             else:
                 found = [data for record in records for data in self._reader.read([record])]
         if len(found) != len(records):
@@ -57,6 +63,8 @@ class ArrayRecords:
     ) -> None:
         self.files, self._cache = files, cache
         self._opening = [ProcessLock() for _ in range(_LOCKS)]
+        self.largest_group = 1  # of the files that have been read so far
+        self.has_warned_of_groups = False
         self._counts: Sequence[int] | None = None
         self._counts = (
             concurrently(self._count, range(len(files)), 16) if counts is None else counts
@@ -95,6 +103,7 @@ class ArrayRecords:
                 raise RuntimeError(
                     f"it has {reader.records} records instead of {self._counts[shard]}"
                 )
+            self.largest_group = max(self.largest_group, reader.group)
             return list(reader.read(records))
         except (RuntimeError, IndexError) as error:
             OPEN_FILES.forget(self, [shard])  # after a failure, a reader fails for good

@@ -17,6 +17,7 @@ from jaxfeed.errors import InputError
 from jaxfeed.media import images
 from jaxfeed.storage.codec import MAX_RECORD_BYTES
 from jaxfeed.storage.columns import Column, Shape
+from jaxfeed.storage.foreign.example_batches import Examples
 
 Features = Mapping[str, Any]
 
@@ -24,6 +25,13 @@ Features = Mapping[str, Any]
 class Feature(NamedTuple):
     column: Column
     read: Callable[[Features], Any]
+    # A quicker way to `read_all`, which gives None for records that it does not suit.
+    read_together: Callable[[Examples], Any] | None = None
+
+    def read_all(self, examples: Examples) -> Any:
+        """Its values in many records: an array, a list, or a dict of those."""
+        values = self.read_together(examples) if self.read_together else None
+        return list(map(self.read, examples.rows)) if values is None else values
 
 
 class FeatureReader:
@@ -50,7 +58,11 @@ class FeatureReader:
                 for name, child in sorted(node["featuresDict"]["features"].items())
             }
             column = Column({name: child.column for name, child in children.items()})
-            return Feature(column, lambda found: {n: c.read(found) for n, c in children.items()})
+            return Feature(
+                column,
+                lambda found: {n: c.read(found) for n, c in children.items()},
+                lambda examples: {n: c.read_all(examples) for n, c in children.items()},
+            )
         if "sequence" in node:
             return self.feature(
                 node["sequence"]["feature"], key, (*axes, _size(node["sequence"].get("length", -1)))
@@ -72,14 +84,15 @@ class FeatureReader:
             column = Column(fields.Frames(), decoded=(*axes, *(image.decoded or ())))
             return Feature(column, lambda found: files(found, key))
         column, items = self._leaf(node, key, bool(axes))
+        together = _reader_of_numbers(node, key, column, axes)
         if not axes:
-            return Feature(column, lambda found: _only(items, found, key, column))
+            return Feature(column, lambda found: _only(items, found, key, column), together)
         kind = column.type
         if isinstance(kind, fields.Array) and len(axes) == 1:
             column = Column(fields.Array(kind.dtype, (*axes, *kind.shape), names=kind.names))
         else:
             column = Column(fields.Json())
-        return Feature(column, lambda found: _nested(found, key, len(axes), items))
+        return Feature(column, lambda found: _nested(found, key, len(axes), items), together)
 
     def _leaf(
         self, node: Any, key: str, in_sequence: bool
@@ -171,6 +184,29 @@ def _tensors(found: Features, name: str, kind: fields.Array, encoding: str, many
     return _stacked(
         [a.reshape(shape if shapes is None else shapes[i]) for i, a in enumerate(arrays)]
     )
+
+
+def _reader_of_numbers(
+    node: Any, key: str, item: Column, axes: Shape
+) -> Callable[[Examples], Any] | None:
+    """For a feature whose numbers are stored as they are, and not as bytes."""
+    encoding = node.get("tensor", {}).get("encoding", "none").lower()
+    is_plain = "classLabel" in node or ("tensor" in node and encoding == "none")
+    if not is_plain or item.shape is None or item.nullable or len(axes) > 1:
+        return None
+    shape = (*axes, *item.shape)
+    dtype = item.type.dtype if isinstance(item.type, fields.Array) else np.dtype(np.int64)
+
+    def read(examples: Examples) -> Any:
+        lists = examples.features.get(key)
+        if lists is None or isinstance(lists.values, list):
+            return None
+        if dtype == np.uint64 and lists.values.dtype != np.int64:
+            return None
+        lists = lists._replace(values=lists.values.astype(dtype, copy=False))
+        return lists.each() if shape == (None,) else lists.stacked(shape)
+
+    return read
 
 
 def _texts(found: Features, name: str) -> list[str]:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from jaxfeed.errors import InputError
 from jaxfeed.storage.columns import Columns
 from jaxfeed.storage.foreign import tf_example
+from jaxfeed.storage.foreign.example_batches import parse_examples
 from jaxfeed.storage.foreign.tfds_features import Feature, FeatureReader
 from jaxfeed.storage.stores import open_store
 from jaxfeed.support import checks
@@ -123,3 +124,8 @@ class TfdsDecoder:
 
     def __call__(self, record: bytes) -> dict[str, Any]:
         return dict(self._feature.read(tf_example.features(record)))
+
+    def decode_together(self, records: Sequence[bytes]) -> dict[str, Any] | None:
+        """Each field as one array or as a list of its values, if the records allow that."""
+        examples = parse_examples(records)
+        return None if examples is None else dict(self._feature.read_all(examples))
