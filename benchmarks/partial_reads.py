@@ -41,6 +41,9 @@ def _recordings(options, format, seconds, count):
 
         def row(number):
             samples = np.resize(np.roll(speech, rng.integers(len(speech))), seconds * RATE)
+            # As in a real recording, the bytes of a second of FLAC vary from minute to minute.
+            gains = 2 ** -rng.uniform(0, 4, -(-seconds // 60)).astype("float32")
+            samples = (samples * gains.repeat(60 * RATE)[: len(samples)]).astype("int16")
             soundfile.write(file := io.BytesIO(), samples, RATE, format=format)
             return {"audio": file.getvalue(), "id": number}
 
