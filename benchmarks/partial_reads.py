@@ -93,19 +93,19 @@ def _count_on_disk(folder, shape):
     return sum(sizes) / (COUNTED_STEPS * BATCH)
 
 
-def _read_steps(location, shape):
+def _read_steps(location, shape, steps=COUNTED_STEPS):
     with _own_cache():
         feed = _feed(location, shape, threads=0, prefetch=0)
-        for step in range(COUNTED_STEPS):
+        for step in range(steps):
             feed.batch_at(step)
 
 
-def _count_over_http(server, shape):
+def _count_over_http(server, shape, steps=COUNTED_STEPS):
     """Bytes and requests for each row, those for the index included."""
     before = server.bytes + server.index_bytes, server.requests + server.index_requests
-    apart(_read_steps, server.url, shape)
+    apart(_read_steps, server.url, shape, steps)
     after = server.bytes + server.index_bytes, server.requests + server.index_requests
-    return (np.array(after) - before) / (COUNTED_STEPS * BATCH)
+    return (np.array(after) - before) / (steps * BATCH)
 
 
 @contextlib.contextmanager
@@ -117,7 +117,7 @@ def _own_cache():
 
 def _speed(location, shape, seconds):
     with _own_cache():
-        return BATCH * rate(iter(_feed(location, shape)), seconds, warm_up=0.2)
+        return BATCH * rate(iter(_feed(location, shape)), seconds, warm_up=seconds)
 
 
 def _measure(cases, options):
@@ -159,6 +159,11 @@ def crops(options):
                 lines.append([format, store, name, *cells])
     header = ["Format", "Store", "Recording", "Bytes", "Requests", "Crops/s", "Against 10 s"]
     table("Crops of 2 s", header, lines)
+    lines = []
+    for format in ("WAV", "FLAC"):
+        with WebServer(_recordings(options, format, 3600, BATCH)) as server:
+            lines.append([format, *_cells(_count_over_http(server, crop, steps=1))])
+    table("The first crop of each recording, over HTTP", ["Format", "Bytes", "Requests"], lines)
 
 
 def windows(options):

@@ -7,7 +7,6 @@ its own frames. A lossy file, such as an MP3, is read and decoded whole for each
 from __future__ import annotations
 
 import contextlib
-import io
 import math
 import numbers
 from collections.abc import Callable, Iterator, Sequence
@@ -17,8 +16,8 @@ from typing import Any
 import numpy as np
 
 from jaxfeed.errors import InputError
-from jaxfeed.media import sounds
-from jaxfeed.media.sounds import Recording, Samples
+from jaxfeed.media.recordings import OpenFile, Recording, decoded, opened
+from jaxfeed.media.sounds import Samples
 from jaxfeed.storage import field_paths
 from jaxfeed.storage.columns import Path
 from jaxfeed.support import checks
@@ -108,8 +107,8 @@ def _stated_length(row: _Row, path: Path, frames: int) -> Any:
 @contextlib.contextmanager
 def _recording(row: _Row, path: Path) -> Iterator[Recording]:
     value = field_paths.get(row, path)
-    if isinstance(value, bytes | io.IOBase):
-        with sounds.opened(value) as recording:
+    if isinstance(value, bytes | OpenFile):
+        with opened(value) as recording:
             yield recording
         return
     samples = np.asarray(value)
@@ -118,7 +117,7 @@ def _recording(row: _Row, path: Path) -> Iterator[Recording]:
             f"audio must be floats (frames, channels), not {samples.dtype} {samples.shape}"
         )
     samples = (samples[:, None] if samples.ndim == 1 else samples).astype(np.float32, copy=False)
-    yield sounds.decoded(samples, _companion(row, path, "_rate"))
+    yield decoded(samples, _companion(row, path, "_rate"))
 
 
 def _rate_of(recording: Recording, row: _Row, path: Path) -> int:

@@ -6,7 +6,7 @@ import soundfile
 
 import jaxfeed as jf
 from jaxfeed.datasets.views import open_files
-from jaxfeed.media import sounds
+from jaxfeed.media import flac_excerpts, recordings, sounds
 from tests.helpers import assert_same, feed, flip, shards_of
 
 
@@ -36,6 +36,35 @@ def test_a_crop_is_the_slice_that_its_one_draw_names(store, monkeypatch, format,
     data = jf.concat([data, data[::-1]]).zip(store([{"x": 1}] * 8))
     found = feed(data.random_map(jf.audio.random_crop(5000, "d/audio")), 8, seed=3).batch_at(0)
     assert_same(found, feed(data.random_map(slice_of), 8, seed=3).batch_at(0))
+
+
+class CountingFile(io.BytesIO):
+    reads = 0
+
+    def read(self, size):
+        self.reads += 1
+        return super().read(size)
+
+
+@pytest.mark.parametrize(
+    ("rate", "channels", "subtype", "level"),
+    [(16_000, 1, "PCM_16", 0.5), (11_025, 2, "PCM_24", 0), (37_001, 1, "PCM_S8", 1)],
+)
+def test_any_stretch_of_flac_is_found_in_few_reads(monkeypatch, rate, channels, subtype, level):
+    monkeypatch.setattr(flac_excerpts, "_GRID", 64 << 10)
+    rng = np.random.default_rng(0)
+    loudness = rng.choice([0, 0.01, 0.9], (30, 1, 1))
+    samples = (rng.uniform(-1, 1, (30, 20_011, channels)) * loudness).reshape(-1, channels)
+    options = {"format": "FLAC", "compression_level": level}
+    soundfile.write(out := io.BytesIO(), samples, rate, subtype, **options)
+    whole, notes, reads = sounds.decode(out.getvalue())[0], recordings.Notes(), []
+    for start in [0, 4096, len(whole) - 1, len(whole) - 5000, *rng.integers(0, len(whole), 60)]:
+        file, frames = CountingFile(out.getvalue()), int(rng.choice([1, 4096, 30_000]))
+        with recordings.opened(recordings.OpenFile(file, notes)) as recording:
+            assert recording[:2] == (len(whole), rate)
+            assert_same(recording.read(int(start), frames), whole[start : start + frames])
+        reads.append(file.reads)
+    assert notes.flac and np.mean(reads[30:]) < 2
 
 
 def test_a_lossy_file_is_decoded_once(store, monkeypatch):

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import io
-import math
 import os
-from collections.abc import Callable, Iterator
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,27 +23,15 @@ SUFFIXES = frozenset("wav flac mp3 ogg oga opus aif aiff au caf w64 sph".split()
 _EXACT = ("PCM", "FLOAT", "DOUBLE", "ULAW", "ALAW")
 _UNKNOWN_LENGTH = 2**63 - 1  # of a FLAC file that was written to a pipe
 _BLOCK_FRAMES = 1 << 16
-_LEAST_READ = 4 << 10
-# A stretch of FLAC may take this much more than the mean of its file.
-_FLAC_MARGIN = 1.25
 
 
 class AudioFile(bytes):
     """Bytes that an input format knows to be audio."""
 
 
-class Recording(NamedTuple):
-    """Audio of a known length, of which one stretch can be had."""
-
-    frames: int
-    rate: int | None
-    # Gives the samples from a frame on, and at most so many.
-    read: Callable[[int, int], Samples]
-
-
 @contextlib.contextmanager
-def open_sound(data: bytes | str | _ForLibsndfile) -> Iterator[Any]:
-    """A `SoundFile` of bytes, of a path or of an open file."""
+def open_sound(data: Any) -> Iterator[Any]:
+    """A `SoundFile` of bytes, of a path, or of an open file with a `size`."""
     soundfile = optional("soundfile", "audio")
     try:
         with soundfile.SoundFile(_as_file(data) if isinstance(data, bytes) else data) as sound:
@@ -57,42 +43,6 @@ def open_sound(data: bytes | str | _ForLibsndfile) -> Iterator[Any]:
         raise DecodeError(
             f"these {size:,} bytes are not sound audio: {error.error_string}"
         ) from None
-
-
-class _ForLibsndfile:
-    """An open file, with a buffer that can be filled for a whole stretch in one read.
-
-    An error cannot pass through libsndfile, and would only be printed. `close` repeats it.
-    """
-
-    def __init__(self, file: Any) -> None:
-        self._file, self.size = file, file.seek(0, io.SEEK_END)
-        self._position = self._start = 0
-        self._held = memoryview(b"")
-        # The least that the next read of the file takes.
-        self.ahead = 0
-
-    def tell(self) -> int:
-        return self._position
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = max(0, offset + (0, self._position, self.size)[whence])
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        wanted = max(0, min(len(buffer), self.size - self._position))
-        skip = self._position - self._start
-        if wanted and not 0 <= skip <= len(self._held) - wanted:
-            try:
-                self._file.seek(self._position)
-                self._held = memoryview(self._file.read(max(wanted, self.ahead, _LEAST_READ)))
-            except Exception:
-                return 0
-            self._start, self.ahead, skip = self._position, 0, 0
-        piece = self._held[skip : skip + wanted]
-        buffer[: len(piece)] = piece
-        self._position += len(piece)
-        return len(piece)
 
 
 def _as_file(data: bytes) -> int | io.BytesIO:
@@ -170,41 +120,6 @@ def decode(data: bytes) -> tuple[Samples, int]:
     """The samples and the rate."""
     with open_sound(data) as sound:
         return read(sound, sound.frames), sound.samplerate
-
-
-def decoded(samples: Samples, rate: int | None) -> Recording:
-    return Recording(len(samples), rate, lambda start, frames: samples[start : start + frames])
-
-
-@contextlib.contextmanager
-def opened(data: bytes | io.IOBase) -> Iterator[Recording]:
-    """It seeks where that is exact. Any other file is decoded whole, once.
-
-    An open file must raise the error of a failed read when it is closed, which happens here.
-    """
-    with contextlib.nullcontext() if isinstance(data, bytes) else data:
-        file = data if isinstance(data, bytes) else _ForLibsndfile(data)
-        with open_sound(file) as sound:
-            if is_exact(sound):
-                yield Recording(sound.frames, sound.samplerate, partial(_stretch, file, sound))
-                return
-            if isinstance(file, _ForLibsndfile):
-                file.ahead = file.size
-            yield decoded(read(sound, sound.frames), sound.samplerate)
-
-
-def _stretch(file: bytes | _ForLibsndfile, sound: Any, start: int, frames: int) -> Samples:
-    frames = min(frames, sound.frames - start)
-    if frames <= 0:
-        return np.empty((0, sound.channels), np.float32)
-    if start:
-        sound.seek(start)
-    if isinstance(file, _ForLibsndfile):
-        share = frames / sound.frames * (_FLAC_MARGIN if sound.format == "FLAC" else 1)
-        file.ahead = math.ceil(file.size * share)
-    # soundfile would seek once more after the read, which in FLAC is another search.
-    sound.seekable = lambda: False
-    return read(sound, frames)
 
 
 def conformed(data: bytes, rate: int | None, channels: int | None) -> bytes:

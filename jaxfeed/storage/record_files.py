@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import io
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,12 @@ class FileInRecord(io.RawIOBase):
         self._position = self._block_start = 0
         self._block = memoryview(b"")
         self._failure: Exception | None = None
+
+    def opener(self) -> Callable[[], FileInRecord] | None:
+        """Opens this file anew without a read. None if that would hold on to the whole record."""
+        if self._parts.is_whole.any():
+            return None
+        return functools.partial(FileInRecord, self._parts, self._record, self._start, self._size)
 
     def readable(self) -> bool:
         return True

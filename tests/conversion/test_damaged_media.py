@@ -8,7 +8,7 @@ import soundfile
 from PIL import Image
 
 import jaxfeed as jf
-from jaxfeed.media import images, sounds
+from jaxfeed.media import images, recordings, sounds
 from jaxfeed.media.errors import DecodeError
 
 FRAMES = 70_000
@@ -61,7 +61,7 @@ def test_a_flac_of_unknown_length_is_read_to_its_end(frames):
     content[21] &= 0xF0
     content[22:26] = bytes(4)
     assert frames(content) == FRAMES
-    with sounds.opened(bytes(content)) as recording:
+    with recordings.opened(bytes(content)) as recording:
         assert np.array_equal(recording.read(69_000, 500), whole[69_000:69_500])
     with pytest.raises(jf.InputError, match="row 0"):
         frames(content[:-5000])

@@ -6,23 +6,38 @@ The files never leave the transform, which closes them.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from jaxfeed.datasets import scanning
 from jaxfeed.datasets.batches import Row
+from jaxfeed.datasets.functions import snapshot
 from jaxfeed.datasets.nodes import Node, Part, Selection, Source, Transform
 from jaxfeed.datasets.reader import read_rows
 from jaxfeed.datasets.request import Request
 from jaxfeed.datasets.spec import Spec
 from jaxfeed.datasets.views.keep import keep
 from jaxfeed.datasets.views.zip import Zip
+from jaxfeed.media.recordings import Notes, OpenFile
 from jaxfeed.storage import field_paths
 from jaxfeed.storage.columns import Path, leaves
+from jaxfeed.storage.record_files import FileInRecord
 
 # Smaller records are quicker to read whole, a batch at a time.
 _LEAST_ROW_BYTES = 512 << 10
+# Long recordings are few and are cropped again and again. For so many, it remembers all that
+# is read besides the crop itself.
+_MOST_KNOWN, _MOST_OTHER_BYTES = 4096, 4096
+
+_Key = tuple[int, bool]
+
+
+class _Known(NamedTuple):
+    others: Row
+    files: list[tuple[Callable[[], BinaryIO], Notes]]
 
 
 def with_open_files(node: Node, names: Sequence[str]) -> Node:
@@ -50,17 +65,46 @@ class OpenFiles(Transform):
             other_names = tuple(map(field_paths.name_of, others))
             are_reached = [field_paths.find(name, columns) for name in other_names] == others
             self._others = keep(source, other_names) if are_reached else source
+        self._known: dict[_Key, _Known] = {}
         super().__init__(source)
 
     def make_spec(self) -> Spec:
         return self.children[0].spec
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_known": {}}
+
     def assemble(self, request: Request, parts: Sequence[Part]) -> Iterator[Row]:
-        files = {p: self._source.open_files(name, request) or [] for name, p in self._paths.items()}
+        # Under "blocks" the files read through the cache, so they are other files.
+        keys = [(key, request.order.shuffle == "blocks") for key in request.keys.tolist()]
+        known = [self._known.get(key) for key in keys]
+        new = self._open(request.take(np.flatnonzero([each is None for each in known])))
+        for key, each in zip(keys, known, strict=True):
+            if each is None:
+                row, files = next(new)
+                each = self._remember(key, row, files)
+            if each is not None:
+                row = snapshot(each.others)
+                opened = [OpenFile(opener(), notes) for opener, notes in each.files]
+            else:
+                opened = [OpenFile(file, Notes()) for file in files]
+            for path, file in zip(self._paths.values(), opened, strict=True):
+                row = field_paths.with_value(row, path, file)
+            yield row
+
+    def _open(self, request: Request) -> Iterator[tuple[Row, Sequence[BinaryIO]]]:
+        """Each row's other fields, and its files."""
+        files = [self._source.open_files(name, request) or [] for name in self._paths]
         rows: Iterator[Row] = itertools.repeat({}, len(request.keys))
         if self._others is not None:
             rows = read_rows(self._others, request)
-        for number, row in enumerate(rows):
-            for path, each in files.items():
-                row = field_paths.with_value(row, path, each[number])
-            yield row
+        yield from zip(rows, zip(*files, strict=True), strict=True)
+
+    def _remember(self, key: _Key, others: Row, files: Sequence[BinaryIO]) -> _Known | None:
+        """Nothing is evicted, since a shuffle comes back to all records equally soon."""
+        if len(self._known) >= _MOST_KNOWN or len(pickle.dumps(others)) > _MOST_OTHER_BYTES:
+            return None
+        openers: list[Any] = [isinstance(f, FileInRecord) and f.opener() for f in files]
+        if not all(openers):
+            return None
+        return self._known.setdefault(key, _Known(others, [(each, Notes()) for each in openers]))
