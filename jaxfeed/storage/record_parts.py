@@ -38,14 +38,14 @@ class RecordParts:
         """`nearby`: their neighbours come next."""
         self.records, self._reader, self._nearby = records, reader, nearby
         self._places = reader.index.entries(records, guarded=True).ranges
-        self._is_whole = ~reader.has_parts(self._places)
+        self.is_whole = ~reader.has_parts(self._places)
         self._whole_records: tuple[Buffer, Ints] | None = None
 
     def read(self, wanted: Stretches) -> Buffer:
         """These stretches end to end."""
         blobs = [np.empty(0, np.uint8)]
         which, starts = np.zeros_like(wanted.size), np.zeros_like(wanted.size)
-        if len(where := np.flatnonzero(self._is_whole[wanted.record])):
+        if len(where := np.flatnonzero(self.is_whole[wanted.record])):
             blobs[0], starts[where] = self._in_whole_records(wanted.take(where))
         for where, page in self._by_page(wanted):
             data, starts[where] = self._in_sectors(wanted.take(where), page)
@@ -60,7 +60,7 @@ class RecordParts:
 
     def _by_page(self, wanted: Stretches) -> Iterator[tuple[Ints, int]]:
         """The stretches to read by sector, for each size of page in which they are cached."""
-        by_sector = ~self._is_whole[wanted.record] & (wanted.size > 0)
+        by_sector = ~self.is_whole[wanted.record] & (wanted.size > 0)
         pages = np.zeros_like(wanted.size)
         if self._reader.caches(self._nearby):
             pages = np.where(wanted.size >= _LARGE_PART, _LARGE_PAGE, _SMALL_PAGE)
@@ -69,8 +69,8 @@ class RecordParts:
 
     def _in_whole_records(self, wanted: Stretches) -> tuple[Buffer, Ints]:
         if self._whole_records is None:
-            sizes, whole = np.zeros_like(self.records), self.records[self._is_whole]
-            data, sizes[self._is_whole] = self._reader.read_to_cut(whole, self._nearby)
+            sizes, whole = np.zeros_like(self.records), self.records[self.is_whole]
+            data, sizes[self.is_whole] = self._reader.read_to_cut(whole, self._nearby)
             self._whole_records = data, sizes
         data, sizes = self._whole_records
         _check_within(wanted, sizes)
