@@ -15,6 +15,7 @@ from PIL import Image
 import jaxfeed as jf
 from jaxfeed.datasets.dataset import node_of
 from jaxfeed.datasets.nodes import Node, Source
+from jaxfeed.datasets.views import open_files
 from tests.helpers import assert_same, feed, take
 
 IDS = {"id": jf.fields.Array("int16"), "ones": jf.fields.Array("float32", (None,))}
@@ -181,6 +182,7 @@ def test_batches_do_not_depend_on_who_builds_them(data):
 
 
 def test_explain_names_the_records_that_are_read(data, monkeypatch):
+    monkeypatch.setattr(open_files, "_MOST_KNOWN", 0)  # so that each file is opened at its source
     batches, read = shuffled(data), set()
     batches.batch_at(1)  # whatever is looked up only once
 
