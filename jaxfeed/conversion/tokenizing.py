@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import copy
 import itertools
 import logging
 from collections import Counter
@@ -15,8 +16,9 @@ import numpy as np
 from jaxfeed import fields
 from jaxfeed.conversion.tokenizer_model import Model, load_model
 from jaxfeed.conversion.widening import Misfit
+from jaxfeed.storage import field_paths
 from jaxfeed.storage.arrow_column import ArrowColumn
-from jaxfeed.storage.columns import Column, Columns
+from jaxfeed.storage.columns import Column, Columns, Path
 from jaxfeed.support import checks
 from jaxfeed.support.arrays import bounds_of, bucket
 from jaxfeed.support.hashing import Ints, digest
@@ -63,7 +65,7 @@ class Tokenizer(abc.ABC):
         raise Misfit("is tokenized row by row", (self.field,))
 
     def check_fields(self, row: Mapping[str, Any], option: str) -> None:
-        if self.field not in row:
+        if field_paths.find(self.field, row) is None:
             raise Misfit(
                 f"is missing; the row has {checks.listing(row)}. Name the field with {option}",
                 (self.field,),
@@ -74,10 +76,23 @@ class Tokenizer(abc.ABC):
 
     def replaced(self, row: Mapping[str, Any], made: dict[str, Any]) -> dict[str, Any]:
         """The row with the `made` fields in the place of the tokenized one."""
+        if self.field not in row:  # it is nested, and they go to the top, where `pack` looks
+            return {**_without(row, field_paths.path_of(self.field, row)), **made}
         result = {}
         for name, value in row.items():
             result.update(made if name == self.field else {name: value})
         return result
+
+
+def _without(row: Any, path: Path) -> Any:
+    """A copy less a nested field, and less the dicts that held nothing else."""
+    rest = copy.copy(row)
+    inner = _without(row[path[0]], path[1:]) if path[1:] and row[path[0]] else None
+    if inner:
+        rest[path[0]] = inner
+    else:
+        del rest[path[0]]
+    return rest
 
 
 @dataclass(frozen=True)
@@ -99,7 +114,7 @@ class TextTokenizer(Tokenizer):
 
     def apply_to_table(self, table: Mapping[str, Any], counts: Counter[str]) -> dict[str, Any]:
         self.check_fields(table, "text_field")
-        column = table[self.field]
+        column = table.get(self.field)  # a nested field goes row by row
         texts = list(column) if isinstance(column, list | ArrowColumn) else []
         if set(map(type, texts)) != {str} or not _are_unicode(texts):
             raise Misfit("cannot be tokenized in every row", (self.field,))
@@ -126,7 +141,7 @@ class TextTokenizer(Tokenizer):
             self.check_fields(row, "text_field")
         except Misfit as misfit:
             return misfit
-        path, text = (self.field,), row[self.field]
+        path, text = (self.field,), field_paths.value_of(self.field, row)
         if not isinstance(text, str | bytes):
             advice = f'. For messages, pass chat="{self.field}"' if isinstance(text, list) else ""
             return Misfit(f"is {type(text).__name__}, but the tokenizer needs text{advice}", path)

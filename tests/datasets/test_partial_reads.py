@@ -58,3 +58,6 @@ def test_windows_and_small_fields_of_long_episodes(store):
         (lambda stored: stored.keep("id"), 8),
     ]:
         assert bytes_per_row(data, shape) < 2 * needed + SLACK
+    # This fetches many steps' windows ahead, but never an episode's other fields.
+    actions = bytes_per_row(data, lambda d: d.windows(offsets).keep("steps/action"), "blocks")
+    assert actions < 2 * 300 * 28 + SLACK

@@ -1,10 +1,14 @@
 """Nested fields, named by path, from every kind of source."""
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
 import jaxfeed as jf
+from tests.conversion.chat_templates import template
+from tests.conversion.test_chat import write_tokenizer
 from tests.helpers import assert_same, feed
 
 
@@ -104,6 +108,18 @@ def test_other_nested_fields_are_another_conversion(store, tmp_path):
     for other in ("steps/said", "steps"):
         with pytest.raises(jf.InputError):
             jf.convert(data.keep(other), tmp_path)
+
+
+def test_a_nested_text_or_conversation_is_tokenized(store, tmp_path):
+    write_tokenizer(tmp_path / "tiny", template("chatml with tools"))
+    chat = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
+    for option, value in (("text_field", "some text"), ("chat", chat)):
+        (flat,) = store([{"x": value}], tokenizer=tmp_path / "tiny", **{option: "x"})
+        rows = [{"d": {"n": 1, "e": {"x": value}}}]
+        pq.write_table(pa.Table.from_pylist(rows), tmp_path / "rows.parquet")
+        for source in (rows, tmp_path / "rows.parquet"):
+            (nested,) = store(source, tokenizer=tmp_path / "tiny", **{option: "d/e/x"})
+            assert_same(nested, flat | {"d": {"n": 1}})
 
 
 def test_configs_and_given_lengths(store, tmp_path):

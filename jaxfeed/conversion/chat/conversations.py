@@ -37,6 +37,7 @@ from jaxfeed.conversion.tokenizing import (
 )
 from jaxfeed.conversion.widening import Misfit
 from jaxfeed.errors import InputError
+from jaxfeed.storage import field_paths
 from jaxfeed.storage.columns import Column, Columns
 
 _log = logging.getLogger("jaxfeed")
@@ -107,7 +108,7 @@ class ChatTokenizer(Tokenizer):
 
     def _tokenized(self, row: Any, counts: Counter[str]) -> dict[str, Any]:
         self.check_fields(row, "chat")
-        messages, tools = checked_messages(row[self.field], self.field), None
+        messages, tools = checked_messages(field_paths.value_of(self.field, row), self.field), None
         if self.template.takes_tools and _TOOLS in row:
             row = dict(row)
             tools = checked_tools(row.pop(_TOOLS), _TOOLS)
