@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxfeed.building.filler import blanked, replace_excluded
+from jaxfeed.building.blank_rows import blank_row
+from jaxfeed.building.filler import replace_excluded
 from jaxfeed.building.forms import SampledForm, form_of
 from jaxfeed.building.plans import Plan, PlanSource, Rows
 from jaxfeed.building.reading_ahead import AheadReader
@@ -148,15 +149,16 @@ class Builder:
         try:
             filler = None if is_real.all() else ~is_real
             request = plan.request(rows, stopwatch, filler)._replace(at_hand=at_hand)
-            batch = read_batch(plan.node, request)
+            if is_blank:
+                batch = batches.take(blank_row(self._sampler, plan), np.zeros_like(rows.keys))
+            else:
+                batch = read_batch(plan.node, request)
         except JaxfeedError as error:
             if not (self._options.skips_errors and error.skippable) or steps > 1:
                 raise
             salvager = Salvager(self._sampler, self._options.max_errors)
             batch, is_real, skipped = salvager.read(step, plan, rows, is_real, stopwatch)
         stopwatch.enter("stack")
-        if is_blank:
-            batch = blanked(batch)
         self._mark_filler(plan, batch, is_real)
         sources, built = plan.node.source_of(rows.keys), []
         names = plan.node.spec.source_names

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,7 +27,7 @@ def allowed(plan: Plan, rows: Rows) -> Rows:
 class Replaced(NamedTuple):
     rows: Rows
     is_real: Flags
-    # A bucket with only excluded rows has none to stand in for them. Its batch must be blanked.
+    # A bucket with only excluded rows has none to stand in for them. It gets blank rows.
     is_blank: bool = False
 
 
@@ -65,14 +65,3 @@ def _filler(sampler: PlanSource, step: int) -> Rows:
             sample = keys.start + spread_sample(len(keys), tried)
             found = allowed(plan, Rows(sample, np.zeros_like(sample)))
     return found.take(slice(1))
-
-
-def blanked(value: Any) -> Any:
-    """A batch, or any value in one, with the same form and none of its content."""
-    if isinstance(value, dict):
-        return {name: blanked(inner) for name, inner in value.items()}
-    if isinstance(value, list | tuple):
-        return [blanked(inner) for inner in value]
-    if isinstance(value, np.ndarray):
-        return np.zeros_like(value)
-    return type(value)() if isinstance(value, str | bytes | int | float | np.number) else None

@@ -79,7 +79,7 @@ class SampledForm:
                     f"rows, so hosts would get different arrays. {_ADVICE}"
                 )
         varying = [path for path in own if own[path] != self._sample().get(path)]
-        if varying and not self._has_warned:
+        if varying and self._sample() and not self._has_warned:
             self._has_warned = True
             _log.warning(
                 f"The dtype or shape of field {'/'.join(varying[0])!r} differs between rows, so "

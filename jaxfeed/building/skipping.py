@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxfeed.building.blank_rows import blank_row
 from jaxfeed.building.filler import allowed
 from jaxfeed.building.plans import Plan, PlanSource, Rows
 from jaxfeed.datasets import batches
@@ -63,6 +64,8 @@ class Salvager:
                 if tries > max(len(rows.keys), min(self._max_errors, _MOST_FILLER_TRIES)):
                     outcome.add_note(f"None of the {tries} rows in and around step {step} loads.")
                     raise outcome
+        if plan.node.spec.buckets:
+            return blank_row(self._sampler, plan)
         raise RecordError(f"None of the {tries} rows in and around step {step} loads.")
 
 

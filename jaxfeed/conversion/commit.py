@@ -51,7 +51,11 @@ class _Rewrite(NamedTuple):
 
 
 def commit(
-    converter: Converter, tasks: Sequence[Task], kept: list[Version], runner: LocalRunner
+    converter: Converter,
+    tasks: Sequence[Task],
+    kept: list[Version],
+    runner: LocalRunner,
+    tokenizer: dict[str, Any] | None,
 ) -> None:
     """`kept` are the versions that this one adds to."""
     run = converter.run
@@ -94,8 +98,7 @@ def commit(
     content = [sum(half) % 2**64 for half in zip(*(s.content for s in segments), strict=True)]
     records = sum(segment.records for segment in segments)
     fingerprint = digest(to_json(columns, identity=True), records, content)
-    tokenizer = converter.encoder.tokenizer
-    record = tokenizer.record if tokenizer else earlier.tokenizer if earlier else None
+    record = tokenizer or (earlier.tokenizer if earlier else None)
     _report_skipped(converter, [row for each in receipts for r in each for row in r.skipped])
     warn_of_counts([receipt.counts for each in receipts for receipt in each], run.root)
     _check_whole(converter, shards)

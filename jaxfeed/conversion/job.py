@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import logging
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +24,8 @@ from jaxfeed.errors import InputError, JaxfeedError
 from jaxfeed.storage.columns import Column, Columns, to_json
 from jaxfeed.storage.manifest import Version
 from jaxfeed.storage.stores import open_store
+
+_log = logging.getLogger("jaxfeed")
 
 
 @dataclass(frozen=True)
@@ -120,19 +123,31 @@ class Job:
                 runner.run(plan.unfinished(run, tasks[part::parts]), split)
             if self.engine.kind != "part":
                 held_files.save(run, source)
-                commit(converter, tasks, kept, runner)
+                commit(converter, tasks, kept, runner, self._tokenizer_record(source))
+
+    def _tokenizer_record(self, source: Input) -> dict[str, Any] | None:
+        """What the manifest is to say of the tokenizer. A transform may have changed any id."""
+        if self.encoder.tokenizer:
+            return self.encoder.tokenizer.record
+        return None if self.encoder.transform else source.tokenizer
 
     def _hint(self, source: Input, kept: list[Version]) -> Column:
         tokenizer = self.encoder.tokenizer
         declared = {} if self.encoder.transform or tokenizer else dict(source.types)
         if tokenizer:
             declared |= tokenizer.columns
-        before = kept[-1].tokenizer if kept else None
-        if before and tokenizer and before["vocabulary"] != tokenizer.record["vocabulary"]:
+        before, now = kept[-1].tokenizer if kept else None, self._tokenizer_record(source)
+        if before and now and before["vocabulary"] != now["vocabulary"]:
             raise BadInput(
                 f"{self.output} was made with the tokenizer {before['name']}, so records from "
-                f"{tokenizer.record['name']} cannot be appended to it."
+                f"{now['name']} cannot be appended to it."
             )
+        for option in ("bos_id", "eos_id"):
+            if before and now and before.get(option) != now.get(option):
+                _log.warning(
+                    f"The documents in {self.output} have {option}={before.get(option)}, but those "
+                    f"that are appended have {now.get(option)}."
+                )
         return plan.starting_hint(declared | self.declared, kept[-1].columns if kept else None)
 
     def _after_failure(self, run: Run, error: BaseException) -> None:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import ast
 import dataclasses
+import functools
 import re
+from typing import Any
 
 import numpy as np
 
@@ -57,6 +60,24 @@ def saved_shape(saved: Description, node: Node) -> Shape | None:
             tokens = int(layout.extents.bounds(np.array([records - 1]))[1][0]) if records else 0
             return Shape(tokens, options.length, options.unit)
     return None
+
+
+def fingerprint_as_packed(saved: Description, documents: Node) -> str | None:
+    """That of these documents under the saved source's pack, if that is a pack."""
+    found = re.fullmatch(r"(pack\(.*\)) of \d+ documents", saved.get("made", ""))
+    if found is None:
+        return None
+    return digest("pack", documents.fingerprint, _options_in(found[1]))
+
+
+@functools.lru_cache(256)
+def _options_in(text: str) -> dict[str | None, Any]:
+    """The literal keyword arguments of a call. Nothing is run."""
+    try:
+        keywords = getattr(ast.parse(text, mode="eval").body, "keywords", [])
+        return {each.arg: ast.literal_eval(each.value) for each in keywords}
+    except (SyntaxError, ValueError):
+        return {}
 
 
 def _earlier_records(node: Node) -> dict[str, int]:

@@ -6,7 +6,13 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from jaxfeed.datasets.nodes import Node
-from jaxfeed.sampling.shapes import change_text, joined_pack, saved_shape, shape_of
+from jaxfeed.sampling.shapes import (
+    change_text,
+    fingerprint_as_packed,
+    joined_pack,
+    saved_shape,
+    shape_of,
+)
 from jaxfeed.sampling.state import Description, History, Shape, describe_sources, named_sources
 from jaxfeed.support.checks import listing
 
@@ -52,15 +58,15 @@ def compare_sources(saved: History, node: Node, on_change: str) -> SourceChanges
         return SourceChanges({}, [f"the data was {was} and is now {_data_text(present)}{hint}"], [])
     renamed = {heirs[0]: left[0]} if is_allowed and len(left) == len(heirs) == 1 else {}
     result = SourceChanges({}, [], [])
-    known = {description["fingerprint"] for description in saved.sources.values()}
+    known = saved.sources.values()
     for name, source in sources.items():
         old_name = renamed.get(name, name)
         if old_name not in saved.sources:
-            if name in heirs or source.fingerprint in known:
+            if name in heirs or any(_has_data_of(old, name, source) for old in known):
                 result.warnings.append(
                     f"Source {name!r} is new and starts from its beginning, but its data was in "
                     "this run already, so rows will come again. A source goes on under a new name "
-                    "only if its old name is the only one that leaves."
+                    "only if it is otherwise the same, and no other name leaves."
                 )
             continue
         old = saved.sources[old_name]
@@ -75,7 +81,25 @@ def compare_sources(saved: History, node: Node, on_change: str) -> SourceChanges
                 f"{_subject(name)} was {source_text(old)} and is now {source_text(present[name])}"
                 + (f" ({'; '.join(hints)})" if hints else "")
             )
+    segments = (node.spec.columns or {}).get("segment_ids")
+    has_other_length = any(
+        change.shape.length != shape_of(sources[name]).length
+        for name, change in result.changes.items()
+    )
+    if has_other_length and segments and not segments.stacks:
+        result.problems.append("the sources are now packed to different lengths; change them all")
     return result
+
+
+def _has_data_of(old: Description, name: str, node: Node) -> bool:
+    """Whether a new source is made of a source that the run has had, as far as a state tells."""
+    if (
+        name and old["rows"] is None and f"{name!r}" in old.get("made", "")
+    ):  # it was in that inner mix
+        return True
+    if old["fingerprint"] in (node.fingerprint, fingerprint_as_packed(old, node)):
+        return True
+    return any(_has_data_of(old, "", child) for child in node.children)
 
 
 def _hints(old: Description, new: Description, can_go_on: bool, is_endless: bool) -> list[str]:

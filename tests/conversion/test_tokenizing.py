@@ -45,6 +45,18 @@ def test_sources_from_different_tokenizers_do_not_mix(store, gpt2_file, pieces_f
         jf.convert(ROWS, f"{sources['a']}/..", tokenizer=pieces_file, mode="append")
 
 
+def test_a_copy_keeps_its_tokenizer(store, gpt2_file, pieces_file, caplog):
+    gpt2, copy = store(ROWS, tokenizer=gpt2_file), store(store(ROWS, tokenizer=pieces_file)[1:])
+    with pytest.raises(jf.InputError, match="ids mean different things"):
+        jf.mix({"a": gpt2, "b": copy})
+    with pytest.raises(jf.InputError, match="cannot be appended"):
+        jf.convert(copy, f"{gpt2}/..", mode="append")
+    grown = jf.convert(ROWS[:1], f"{gpt2}/..", tokenizer=gpt2_file, bos_id=5, mode="append")
+    assert "have bos_id=None, but those that are appended have 5" in caplog.text
+    grown.pack(4, bos_id=5)
+    assert "has it twice" in caplog.text
+
+
 def test_a_row_without_the_text_field_is_named(store, pieces_file):
     with pytest.raises(jf.InputError, match="row 0.*text_field"):
         store([{"body": "a"}], tokenizer=pieces_file)

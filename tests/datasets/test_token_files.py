@@ -223,3 +223,15 @@ def test_an_unlikely_dtype_gets_a_warning(tmp_path, caplog, written, given, warn
     np.random.default_rng(0).integers(50_000, size=9000).astype(written).tofile(tmp_path / "a.bin")
     jf.load_tokens(tmp_path / "a.bin", dtype=given)
     assert ("Check dtype" in caplog.text) == warns
+
+
+def test_a_copy_of_a_flat_file_keeps_its_documents_apart(tmp_path):
+    np.array([11, 12, 99, 13, 99, 15], "uint16").tofile(tmp_path / "flat.bin")
+    flat = jf.load_tokens(tmp_path / "flat.bin", dtype="uint16", eos_id=99)
+    with pytest.raises(jf.InputError, match="bos_id needs.*convert"):
+        flat.pack(9, bos_id=7)
+    copy = jf.convert(flat, tmp_path / "copy")
+    assert_same(copy.pack(8, targets=True)[0], flat.pack(8, targets=True)[0])
+    assert copy.pack(9, bos_id=7)[0]["tokens"].tolist() == [7, 11, 12, 99, 7, 13, 99, 7, 15]
+    with pytest.raises(jf.InputError, match="would lose the ends"):
+        jf.convert(flat.pad("tokens", 9), tmp_path / "padded")

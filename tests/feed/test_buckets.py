@@ -159,6 +159,21 @@ def test_excluded_and_skipped_rows_become_filler_of_their_own_bucket(texts):
     assert not any(np.isin(batch["tokens"], longest + 1).any() for batch in found)
 
 
+@pytest.mark.parametrize("how", ["exclude", "skip"])
+def test_a_bucket_of_one_bad_row_gives_blank_filler(store, how):
+    rows = [{"id": n, "tokens": [n + 1] * (30 if n == 9 else 3)} for n in range(10)]
+
+    def fail_on_9(row):
+        assert row["id"] != 9
+        return row | {"twice": row["tokens"] * 2}
+
+    data = store(rows).bucket("tokens", [4, 32]).map(fail_on_9)
+    options = {"on_error": "skip"} if how == "skip" else {}
+    found, _ = on_hosts(data.exclude([9]) if how == "exclude" else data, 2, 2, 2, **options)
+    (blank,) = [batch for batch in found if batch["twice"].shape == (2, 32)]
+    assert not any(values.any() for values in blank.values())
+
+
 def test_batch_specs_compile_every_shape_ahead(bucketed, hundred):
     batches = jf.Feed(bucketed, 4, sharding=SingleDeviceSharding(jax.devices()[0]))
     total = jax.jit(lambda batch: batch["tokens"].sum())

@@ -90,6 +90,31 @@ def test_growth_that_would_shift_rows_is_refused(grown, view):
         restored(view(grown[1]), started(view(grown[0]), 3))
 
 
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (lambda d: {"a": d}, lambda d: {"b": jf.mix({"a": d})}),
+        (lambda d: {"b": jf.mix({"a": d})}, lambda d: {"a": d}),
+        (lambda d: {"a": d}, lambda d: {"b": d[1:].repeat(2)}),
+        (lambda d: {"a": d.pack(4, targets=True)}, lambda d: {"b": d[1:].pack(4, bos_id=0)}),
+    ],
+)
+def test_data_that_starts_anew_in_another_form_gets_a_warning(
+    grown, hundred, before, after, caplog
+):
+    earlier = started(jf.mix(before(grown[0])), 3)
+    restored(jf.mix({"other": hundred}), earlier)
+    assert not caplog.text
+    restored(jf.mix(after(grown[0])), earlier)
+    assert "rows will come again" in caplog.text
+
+
+def test_all_sources_change_their_length_together(grown):
+    earlier = started(jf.mix({"a": grown[0].pack(4), "b": grown[1].pack(4)}), 3)
+    with pytest.raises(jf.StateMismatchError, match="different lengths"):
+        restored(jf.mix({"a": grown[0].pack(8), "b": grown[1].pack(4)}), earlier)
+
+
 def test_other_refusals_give_their_reason(grown):
     old, new = grown
     with pytest.raises(jf.StateMismatchError, match='version=1.*on_change="continue"'):

@@ -104,6 +104,7 @@ class Input:
     classes: tuple[str, ...] = ()  # those that its folders name
     partitions: tuple[str, ...] = ()  # the columns that its folders name
     has_types_of_card: bool = False  # then `types` may change while `files` do not
+    tokenizer: dict[str, Any] | None = None  # that made the tokens which it holds already
 
     @classmethod
     def of_files(cls, files: Sequence[File], pieces: Callable[[Context], Sequence[Piece]]) -> Input:

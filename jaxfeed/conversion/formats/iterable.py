@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -19,6 +20,8 @@ from jaxfeed.datasets.nodes import Node
 from jaxfeed.datasets.reader import read_rows
 from jaxfeed.datasets.sources.files import FileSource
 from jaxfeed.datasets.sources.foreign import Foreign
+from jaxfeed.datasets.spec import Spec
+from jaxfeed.errors import InputError
 from jaxfeed.media.images import ImageFile
 from jaxfeed.media.raw_images import RawImageFile
 from jaxfeed.media.sounds import AudioFile
@@ -91,12 +94,28 @@ class DatasetRows(Piece):
         spec, number = self._node.spec, self._start
         for request in scanning.scan_allowed(self._node, self._start, self._stop):
             for row in read_rows(self._node, request):
-                row, size = snapshot_and_size(row)
-                if number == 0 and spec.runs_user_code:
-                    mapped.warn_of_losses(self._node, row, self._declared)
-                yield number, typed(row, spec.columns or {}), size
+                for document in _documents_in(row, spec):
+                    document, size = snapshot_and_size(document)
+                    if number == 0 and spec.runs_user_code:
+                        mapped.warn_of_losses(self._node, document, self._declared)
+                    yield number, typed(document, spec.columns or {}), size
                 number += 1
             report(len(request.keys) * spec.row_bytes)
+
+
+def _has_separators(spec: Spec) -> bool:
+    """Whether a row holds several documents, as a token file with an `eos_id` does."""
+    return spec.document_separators != {None} and not spec.is_packed
+
+
+def _documents_in(row: dict[str, Any], spec: Spec) -> Iterator[dict[str, Any]]:
+    if not _has_separators(spec):
+        yield row
+        return
+    (separator,), tokens = spec.document_separators, row["tokens"]
+    ends = np.flatnonzero(tokens[:-1] == separator) + 1
+    for start, end in itertools.pairwise([0, *ends.tolist(), len(tokens)]):
+        yield {"tokens": tokens[start:end]}
 
 
 def _kept_nested_fields(node: Node) -> list[str] | None:
@@ -115,6 +134,13 @@ def from_dataset(data: Dataset) -> Input:
     length, spec = len(data), node_of(data).spec
     is_plain = not spec.runs_user_code and not spec.changes_values
 
+    is_tokens_alone = is_plain and list(spec.columns or ()) == ["tokens"]
+    if _has_separators(spec) and not (is_tokens_alone and len(spec.document_separators) == 1):
+        raise InputError(
+            "Converting this would lose the ends of documents that eos_id marks. Convert each set "
+            "of token files alone, which stores its documents apart, and go on from that."
+        )
+
     def pieces(context: Context) -> list[Piece]:
         step = max(1, context.piece_bytes // max(1, spec.row_bytes) if is_plain else length)
         return [
@@ -131,4 +157,9 @@ def from_dataset(data: Dataset) -> Input:
     foreign = [each for each in tracing.sources_in(node_of(data)) if isinstance(each, Foreign)]
     in_place = [File(*file) for each in foreign for file in each.records.files]
     types = _types(spec.columns or {})
-    return Input(pieces, length * spec.row_bytes, identity, types, in_place=in_place)
+    tokenizer = (
+        spec.tokenizer if "tokens" in (spec.columns or ()) and not spec.runs_user_code else None
+    )
+    return Input(
+        pieces, length * spec.row_bytes, identity, types, in_place=in_place, tokenizer=tokenizer
+    )

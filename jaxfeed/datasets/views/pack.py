@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -27,6 +28,8 @@ from jaxfeed.storage import field_paths
 from jaxfeed.support.arrays import starts_of
 from jaxfeed.support.hashing import Ints
 
+_log = logging.getLogger("jaxfeed")
+
 
 @dataclass(slots=True, kw_only=True)
 class _PiecesRead(Read):
@@ -48,6 +51,7 @@ class Pack(View):
         saved_layout: JoinedLayout | FittedLayout | None = None,
     ) -> None:
         _check_documents(documents.spec)
+        _check_bos(documents.spec, options.bos_id)
         self.options = options
         documents = keep(documents, options.stored_fields)
         if documents.spec.columns is not None:
@@ -205,6 +209,18 @@ class Pack(View):
                 raise InputError(f"Field {field!r} holds values that are not int32 tokens.")
         if tokens.ndim != 1:
             raise InputError(f"Field {field!r} must have one axis to be packed.")
+
+
+def _check_bos(spec: Spec, bos_id: int | None) -> None:
+    if bos_id is not None and spec.document_separators != {None}:
+        raise InputError(
+            "bos_id needs to know where documents start, but with eos_id that shows only when "
+            "tokens are read. jaxfeed.convert of these token files stores each document apart."
+        )
+    if bos_id is not None and (spec.tokenizer or {}).get("bos_id") == bos_id:
+        _log.warning(
+            f"The documents were converted with bos_id={bos_id}, so each now has it twice."
+        )
 
 
 def _check_documents(spec: Spec) -> None:
