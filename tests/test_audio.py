@@ -67,6 +67,18 @@ def test_any_stretch_of_flac_is_found_in_few_reads(monkeypatch, rate, channels, 
     assert notes.flac and np.mean(reads[30:]) < 2
 
 
+def test_long_silences_do_not_make_a_search_in_flac_long(monkeypatch):
+    monkeypatch.setattr(flac_excerpts, "_GRID", 64 << 10)
+    noise = np.random.default_rng(0).integers(-20_000, 20_000, (400_000, 1), "int16")
+    samples = np.concatenate([noise * 0] * 8 + [noise] + [noise * 0] * 4 + [noise])
+    soundfile.write(out := io.BytesIO(), samples, 16_000, format="FLAC")
+    for start in range(0, len(samples), 190_001):
+        file = CountingFile(out.getvalue())
+        with recordings.opened(recordings.OpenFile(file, recordings.Notes())) as recording:
+            assert_same(recording.read(start, 9000), samples[start:][:9000] / np.float32(2**15))
+        assert file.reads < 20
+
+
 def test_a_lossy_file_is_decoded_once(store, monkeypatch):
     data = stored(store, [sound(20_000, format="MP3")])
     decoded, read = [], sounds.read

@@ -16,7 +16,6 @@ ReadBytes = Callable[[int, int], bytes]
 
 _GRID = 512 << 10  # the places that a search looks at lie this far apart
 _MARGIN = 16 << 10
-_MOST_TRIES = 4
 _STREAM_INFO = slice(8, 42)
 
 
@@ -71,10 +70,13 @@ class Stream:
         end = -(-(start + frames) // self._packet_frames)
         end = self._end.number if end >= last else end
         known = self._around(read, first)
-        margin = _MARGIN + self._packet_bytes
-        for _ in range(_MOST_TRIES if known else 0):
+        # The last try takes all that lies between the known packets, for an uneven bit rate.
+        narrow = _MARGIN + self._packet_bytes
+        for margin in (narrow, narrow, self._size) if known else ():
             begin = max(self._first.start, _place_of(first, known, margin, -1))
-            data = read(begin, _place_of(end, known, margin, 1) + self._packet_bytes + 16 - begin)
+            latest = _place_of(first, known, margin, 1) + (end - first) * self._packet_bytes
+            stop = min(_place_of(end, known, margin, 1), latest) + self._packet_bytes + 16
+            data = read(begin, stop - begin)
             found = self._packets(data, begin)
             starts = dict(found) | ({end: self._size} if end == self._end.number else {})
             if first in starts and starts.get(end, self._size + 1) <= begin + len(data):
