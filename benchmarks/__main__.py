@@ -9,6 +9,7 @@ from benchmarks import data
 SECTIONS = {
     "rows": "loaders",
     "tokens": "loaders",
+    "token_rows": "loaders",
     "maps": "maps",
     "threads": "maps",
     "examples": "in_place",

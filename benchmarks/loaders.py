@@ -32,10 +32,46 @@ def rows(options):
     )
 
 
-def tokens(options):
+def _token_stream():
     folder = data.tokens()
     stream = apart(lambda: np.concatenate(jf.load(folder).column("tokens")))
-    records = list(map(bytes, np.pad(stream, (0, -len(stream) % 2048)).reshape(-1, 2048)))
+    return stream, np.pad(stream, (0, -len(stream) % 2048)).reshape(-1, 2048)
+
+
+def token_rows(options):
+    """Rows that were cut beforehand. The peers store uint16 and give int32."""
+    _, cut = _token_stream()
+    records = list(map(bytes, cut))
+
+    def ours(dtype, prepare):
+        examples = ({"tokens": row.astype(dtype)} for row in cut)
+        folder = data.made(f"token-rows-{dtype}", functools.partial(jf.convert, examples))
+        return Race("tokens", "", 32, 0, folder, prepare)
+
+    def widen(batch):
+        return {"tokens": batch["tokens"].astype(np.int32)}
+
+    race = ours("int32", lambda rows: rows)
+    starts = {
+        "jaxfeed, stored as int32": race.ours,
+        "jaxfeed, uint16 and a batched map": ours("uint16", lambda d: d.map(widen, True)).ours,
+    }
+    contenders = {name: peers.PEERS[name] for name in ("Hugging Face", "LitData")}
+    contenders["LitData, token layout"] = peers.LitDataTokens
+    contenders["PyTorch DataLoader"] = peers.PyTorch
+    for name, peer in contenders.items():
+        setting, start = race.fastest_setting(peer, records, options)
+        starts[f"{name}, {setting}"] = start
+    race.check(records, starts.values())
+    warm = in_turn({n: _timed(start, options) for n, start in starts.items()}, options.rounds)
+    own = next(iter(warm.values()))
+    lines = [[n, spread(each, 32 * 2048), f"{ratio(own, each):.2f}x"] for n, each in warm.items()]
+    table("Rows of 2048 cut beforehand, batch 32 (tokens/s)", ["Loader", "Warm", "jaxfeed"], lines)
+
+
+def tokens(options):
+    folder, (stream, cut) = data.tokens(), _token_stream()
+    records = list(map(bytes, cut))
     title = "Packed rows of 2048, batch 32 (tokens/s)"
     race = Race("tokens", title, 32, 32 * 2048, folder, lambda d: d.pack(2048))
     longer = [{"tokens": part} for part in np.array_split(stream, len(stream) // 1000)]
@@ -94,6 +130,14 @@ def _media(records, field, kind):
     )
 
 
+def _timed(start, options):
+    return lambda: rate(endless(start()), options.seconds)
+
+
+def _written(peer, records):
+    return data.made(_named(peer.__name__, records), functools.partial(peer.write, records))
+
+
 class Race:
     def __init__(self, name, title, size, units, folder, prepare):
         self.name, self.title, self.size, self.units = name, title, size, units
@@ -103,19 +147,18 @@ class Race:
         dataset = self.prepare(jf.load(self.folder))
         return jf.Feed(dataset, self.size, shuffle=True, **where or {"host": (0, 1)}).__iter__
 
-    def run(self, records, references, options, contenders=peers.PEERS):
-        def timed(start):
-            return lambda: rate(endless(start()), options.seconds)
+    def fastest_setting(self, peer, records, options):
+        settings = peer.settings(_written(peer, records), self.size, self.decode)
+        return max(settings.items(), key=lambda setting: apart(_timed(setting[1], options)))
 
+    def run(self, records, references, options, contenders=peers.PEERS):
+        timed = functools.partial(_timed, options=options)
         best = {"jaxfeed": ("defaults", self.ours)}
         simplest = {"jaxfeed": (self.ours, self.folder)}  # a cold run is too short to start workers
         for name, peer in contenders.items():
-            folder = data.made(
-                _named(peer.__name__, records), functools.partial(peer.write, records)
-            )
+            best[name] = self.fastest_setting(peer, records, options)
+            folder = _written(peer, records)
             settings = peer.settings(folder, self.size, self.decode)
-            speeds = {setting: apart(timed(start)) for setting, start in settings.items()}
-            best[name] = (setting := max(speeds, key=speeds.get)), settings[setting]
             simplest[name] = next(iter(settings.values())), folder
         self.check(records, [start for _, start in best.values()])
 

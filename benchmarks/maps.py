@@ -35,7 +35,7 @@ def heavy_in_python(row):
     return row | {"first": digest[0]}
 
 
-def _bare_loop(function, *arguments):
+def _bare_loop(stack, function, *arguments):
     images, labels = data.fashion()
     while True:
         order = np.random.permutation(len(images))[: len(images) // BATCH * BATCH]
@@ -45,7 +45,7 @@ def _bare_loop(function, *arguments):
                 rows = [function({"image": images[n], "label": labels[n]}, rng) for n in some]
             else:
                 rows = [function({"image": images[n], "label": labels[n]}) for n in some]
-            yield {name: np.array([row[name] for row in rows]) for name in rows[0]}
+            yield {name: stack([row[name] for row in rows]) for name in rows[0]}
 
 
 def _feed(prepare, size=BATCH, **options):
@@ -54,6 +54,8 @@ def _feed(prepare, size=BATCH, **options):
 
 
 def _rates(starts, options):
+    import grain  # noqa: F401 (once, and not in each timing's process)
+
     data.fashion_rows()
     timed = {
         name: lambda start=start: rate(start(), options.seconds) for name, start in starts.items()
@@ -73,11 +75,14 @@ def maps(options):
     for name, (prepare, arguments) in cases.items():
         starts = {
             "feed": functools.partial(_feed, prepare),
-            "loop": functools.partial(_bare_loop, *arguments),
+            "stack": functools.partial(_bare_loop, np.stack, *arguments),
+            "array": functools.partial(_bare_loop, np.array, *arguments),
         }
-        feed, loop = _rates(starts, options).values()
-        lines.append([name, spread(feed, BATCH), spread(loop, BATCH), f"{ratio(feed, loop):.2f}x"])
-    table("Maps on 28x28 rows (rows/s)", ["Work", "jaxfeed", "Bare loop", "Ratio"], lines)
+        feed, *loops = _rates(starts, options).values()
+        cells = [f"{spread(loop, BATCH)}, {ratio(feed, loop):.2f}x" for loop in loops]
+        lines.append([name, spread(feed, BATCH), *cells])
+    header = ["Work", "jaxfeed", "Loop with `np.stack`", "Loop with `np.array`"]
+    table("Maps on 28x28 rows (rows/s)", header, lines)
 
 
 def threads(options):

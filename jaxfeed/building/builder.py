@@ -12,7 +12,7 @@ from jaxfeed.building.blank_rows import blank_row
 from jaxfeed.building.filler import replace_excluded
 from jaxfeed.building.forms import SampledForm, form_of
 from jaxfeed.building.plans import Plan, PlanSource, Rows
-from jaxfeed.building.reading_ahead import AheadReader
+from jaxfeed.building.reading_ahead import MOST_ROWS_AHEAD, AheadReader
 from jaxfeed.building.skipping import Salvager
 from jaxfeed.building.warming import Warmer
 from jaxfeed.datasets import batches
@@ -85,8 +85,9 @@ class Builder:
         ahead: dict[int, Built] = {}
         failure, end = None, job.step + job.steps
         # The user's code gets one step at a time, and is not run again after it fails.
-        runs_user_code = self._sampler.node.spec.runs_user_code
-        most = 1 if runs_user_code else job.steps
+        spec = self._sampler.node.spec
+        goes_by_step = spec.runs_user_code or spec.columns_are_guessed
+        most = 1 if goes_by_step else job.steps
         at_hand: AtHand = {}
         at_hand_until = job.step
         try:
@@ -95,8 +96,9 @@ class Builder:
                     built.append(ahead.pop(step))
                     continue
                 count, slots = min(most, end - step), job.slots[self._sampler.batch_size_at(step)]
-                if runs_user_code and at_hand_until <= step < end - 1:
-                    plan = self._sampler.plan(step, slots).between(step, end)
+                if goes_by_step and at_hand_until <= step < end - 1:
+                    until = min(end, step + max(1, MOST_ROWS_AHEAD // len(slots)))
+                    plan = self._sampler.plan(step, slots).between(step, until)
                     at_hand, at_hand_until = self._ahead_reader.read(plan, stopwatch), plan.end_step
                 try:
                     some = self.build(step, count, slots, stopwatch, at_hand)

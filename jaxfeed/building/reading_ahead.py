@@ -1,20 +1,27 @@
-"""Reads the stored rows of several steps at once, for maps that then run a step at a time.
+"""Reads the stored rows of several steps at once, for batches that are made one by one.
 
 The fixed cost of a read is as much as a light map costs for a whole batch. The steps cannot be
 mapped as one batch, since a batch's form would then depend on the steps that it is built with.
+The same holds for foreign files, whose columns are only guessed.
 """
 
 from __future__ import annotations
 
+import numpy as np
+
 from jaxfeed.building.plans import Plan, Rows
 from jaxfeed.datasets import batches
-from jaxfeed.datasets.nodes import Node, Selection, Transform
+from jaxfeed.datasets.nodes import Node, Selection, Source, Transform
 from jaxfeed.datasets.reader import read_values
 from jaxfeed.datasets.request import AtHand, Request, Stopwatch
 from jaxfeed.errors import JaxfeedError
 from jaxfeed.storage.codec import row_of
+from jaxfeed.storage.columns import Columns, leaves
 from jaxfeed.support.arrays import groups
 from jaxfeed.support.hashing import Ints
+
+# More would save little, and no longer fit the processor's cache.
+MOST_ROWS_AHEAD = 4096
 
 
 class AheadReader:
@@ -43,12 +50,15 @@ class AheadReader:
                     steps = step_of_row if read.rows is None else step_of_row[read.rows]
                     self._read(read.child, read.request, steps, at_hand)
             return
-        is_plain = spec.has_exact_columns and not spec.runs_user_code and not spec.decodes_media
-        if not is_plain or node in self._give_single_rows:
+        if spec.runs_user_code or spec.decodes_media or node in self._give_single_rows:
+            return
+        if spec.columns is None or (spec.columns_are_guessed and not isinstance(node, Source)):
             return
         batch = read_values(node, request)
         if not isinstance(batch, dict):
             self._give_single_rows.add(node)
+            return
+        if spec.columns_are_guessed and not _fits(batch, spec.columns):
             return
         for _, rows in groups(step_of_row):
             if rows[-1] - rows[0] < len(rows):
@@ -56,3 +66,9 @@ class AheadReader:
                 at_hand[request.take(together).name_for(node)] = row_of(batch, together)
             else:
                 at_hand[request.take(rows).name_for(node)] = batches.take(batch, rows)
+
+
+def _fits(batch: batches.Batch, columns: Columns) -> bool:
+    """False if an odd record has made a list of a field, which only its own step may get."""
+    stacked = (batches.field_at(batch, path) for path, column in leaves(columns) if column.stacks)
+    return all(isinstance(values, np.ndarray) for values in stacked)

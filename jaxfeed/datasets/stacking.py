@@ -24,18 +24,20 @@ def stack_as_they_come(rows: Iterator[Row], count: int, columns: Columns | None)
     rooms = {name: _room_for(first[name], count, known.get(name)) for name in names}
     arrays = [(name, a, a.shape[1:], a.dtype) for name, a in rooms.items() if a is not None]
     lists: dict[str, list[Any]] = {name: [] for name in names if rooms[name] is None}
-    ndarray = np.ndarray  # looked up once, since the loop below is all that a light map costs
+    # Looked up once, since the loop below is most of what a light map costs.
+    listed, ndarray, unchangeable = list(lists.items()), np.ndarray, UNCHANGEABLE
     for number, row in enumerate(chain([first], rows)):
         try:
-            for name, values in lists.items():
+            for name, values in listed:
                 value = row[name]
-                values.append(value if type(value) in UNCHANGEABLE else snapshot(value))
+                values.append(value if type(value) in unchangeable else snapshot(value))
             for name, array, shape, dtype in arrays:
                 value = row[name]
-                if type(value) is ndarray and value.shape == shape and value.dtype == dtype:
+                if type(value) is ndarray and value.dtype is dtype and value.shape == shape:
                     array[number] = value
-                else:
+                else:  # from here on, `collate_field` decides
                     lists[name] = [*map(np.array, array[:number]), snapshot(value)]
+                    listed = list(lists.items())
                     arrays = [other for other in arrays if other[0] != name]
         except KeyError:
             raise batches.different_fields(names, list(row)) from None

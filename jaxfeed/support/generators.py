@@ -6,7 +6,6 @@ result stable, so it is done here for a whole batch, and each generator is hande
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -32,10 +31,15 @@ _MIX_LEFT, _MIX_RIGHT = np.uint32(0xCA01F9DD), np.uint32(0x4973F715)
 
 def generators(high: Words, low: Words) -> Iterator[Generator]:
     """A new `Generator(PCG64(high << 64 | low))` for each pair of words."""
-    seeds = [upper << 64 | lower for upper, lower in zip(high.tolist(), low.tolist(), strict=True)]
-    if len(seeds) < _FEWEST_TO_HASH_TOGETHER:
-        return map(Generator, map(PCG64, seeds))
-    return map(Generator, map(PCG64, map(_HashedSeed, seeds, _states(high, low))))
+    if len(low) < _FEWEST_TO_HASH_TOGETHER:
+        seeds = map(_real_sequence, high.tolist(), low.tolist())
+    else:
+        seeds = map(_HashedSeed, high.tolist(), low.tolist(), _states(high, low))
+    return map(Generator, map(PCG64, seeds))
+
+
+def _real_sequence(high: int, low: int) -> SeedSequence:
+    return SeedSequence(high << 64 | low)
 
 
 def _states(high: Words, low: Words) -> Words:
@@ -65,13 +69,18 @@ def _of_real_sequence(name: str) -> Any:
 class _HashedSeed(SeedSequence):
     """It knows the state that PCG64 asks for first. A real `SeedSequence` answers all else."""
 
-    def __init__(self, seed: int, state: Words) -> None:
-        self._seed = seed
-        self._first_state: Words | None = state
+    __slots__ = ("_first_state", "_high", "_low", "_real")
 
-    @functools.cached_property
+    def __init__(self, high: int, low: int, state: Words) -> None:
+        self._high, self._low = high, low
+        self._first_state: Words | None = state
+        self._real: SeedSequence | None = None
+
+    @property
     def real(self) -> SeedSequence:
-        return SeedSequence(self._seed)
+        if self._real is None:
+            self._real = _real_sequence(self._high, self._low)
+        return self._real
 
     def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Any:
         state, self._first_state = self._first_state, None

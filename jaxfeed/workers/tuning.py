@@ -20,7 +20,7 @@ _CLEAR_LOSS = 1.25
 # Threads that each compute for this share of the time are not waiting for each other.
 _FULLY_BUSY = 0.9
 # A rest lasts so many times as long as the trials before it. It grows while they agree.
-_SHORTEST_REST, _LONGEST_REST, _REST_GROWTH = 6, 96, 4
+_SHORTEST_REST, _LONGEST_REST, _REST_GROWTH = 24, 96, 4
 
 
 class Timing(NamedTuple):

@@ -179,6 +179,17 @@ def test_a_feed_gives_the_same_batches_and_errors_either_way(tmp_path, monkeypat
     assert "record 70" in together[0][4]
 
 
+def test_steps_that_are_read_together_have_the_forms_that_they_have_alone(tmp_path):
+    def record(n):
+        odd = {601: ("int", [n]), 902: ("float", [n, n])}
+        return [("x", *odd.get(n, ("int", [n, n]))), ("ragged", "int", range(n % 3))]
+
+    data = jf.load(write(tmp_path / "a.array_record", encoded(map(record, range(2000)))))
+    together, alone = (list(feed(data, 20, prefetch=prefetch)) for prefetch in (2, 0))
+    assert repr(together) == repr(alone)
+    assert [n for n, batch in enumerate(together) if isinstance(batch["x"], list)] == [30, 45]
+
+
 @pytest.mark.parametrize(("group", "warnings"), [(1, 0), (65536, 1)])
 def test_large_groups_are_warned_of_once_and_only_under_a_shuffle(
     tmp_path, caplog, group, warnings

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
 from collections.abc import Sequence
 from typing import Any, BinaryIO
+
+import numpy as np
 
 from jaxfeed.errors import CorruptDataError, StorageError
 from jaxfeed.storage.listing import Found, find_file
@@ -49,7 +52,8 @@ class _Reader:
             elif self.group >= LARGE_GROUP:  # a list unpacks each group only once
                 found = self._reader.read(records)
             else:
-                found = [data for record in records for data in self._reader.read([record])]
+                ranges = map(self._reader.read, records, [record + 1 for record in records])
+                found = list(itertools.chain.from_iterable(ranges))
         if len(found) != len(records):
             raise RuntimeError("some records are missing")
         return list(found)
@@ -78,20 +82,19 @@ class ArrayRecords:
         return int(self.bounds[-1])
 
     def read(self, records: Ints) -> list[bytes]:
-        found = [b""] * len(records)
+        found = np.empty(len(records), object)
 
         def from_shard(group: tuple[int, Ints]) -> None:
             shard, where = group
             blobs = self._from_shard(shard, (records[where] - self.bounds[shard]).tolist())
-            for at, blob in zip(where.tolist(), blobs, strict=True):
-                found[at] = blob
+            found[where] = np.fromiter(blobs, object, len(where))
 
         concurrently(
             from_shard,
             list(groups(bucket(self.bounds, records))),
             4 if is_url(self.files[0].url) else 1,
         )
-        return found
+        return list(found.tolist())
 
     def _from_shard(self, shard: int, records: list[int], fresh: bool = False) -> list[bytes]:
         url = self.files[shard].url
