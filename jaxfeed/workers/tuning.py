@@ -6,6 +6,7 @@ is slower on two threads than on one. Only timing tells them apart.
 
 from __future__ import annotations
 
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -21,6 +22,8 @@ _CLEAR_LOSS = 1.25
 _FULLY_BUSY = 0.9
 # A rest lasts so many times as long as the trials before it. It grows while they agree.
 _SHORTEST_REST, _LONGEST_REST, _REST_GROWTH = 24, 96, 4
+# It passes so many times as fast while jobs are this much slower than in their trial.
+_HASTE, _CLEAR_SLOWING = 12, 2.0
 
 
 class Timing(NamedTuple):
@@ -47,16 +50,22 @@ class ThreadChoice:
         self._step_seconds: dict[int, float] = {}  # of the trials since the last rest, by threads
         self._trial_seconds = 0.0
         self._rest_factor = 0
+        self._best_step_seconds = math.inf
         # None during a trial. The first jobs open files and fill caches, so they are not compared.
-        self._rest_seconds: float | None = _TRIAL_SECONDS
+        self._rest_seconds: float | None = 0.0
 
     def add(self, timing: Timing) -> None:
         total = self._timing = self._timing.plus(timing)
-        if self._rest_seconds is not None:
-            if total.seconds >= self._rest_seconds:
+        if self._rest_seconds is None:
+            if total.seconds >= _TRIAL_SECONDS and total.jobs >= max(_TRIAL_JOBS, self.allowed):
+                self._end_trial(total)
+        elif total.seconds >= _TRIAL_SECONDS and total.jobs >= self.allowed:
+            # Threads can run well side by side for a while, and then fall into each other's way.
+            has_slowed = total.seconds / total.steps > _CLEAR_SLOWING * self._best_step_seconds
+            self._rest_seconds -= total.seconds * (_HASTE if has_slowed else 1)
+            self._timing = Timing()
+            if self._rest_seconds <= 0:
                 self._begin(self._most, None)
-        elif total.seconds >= _TRIAL_SECONDS and total.jobs >= max(_TRIAL_JOBS, self.allowed):
-            self._end_trial(total)
 
     def _end_trial(self, total: Timing) -> None:
         tried, found = self.allowed, self._step_seconds
@@ -71,7 +80,8 @@ class ThreadChoice:
         factor = _REST_GROWTH * self._rest_factor if best == self.best else 0
         self._rest_factor = min(max(factor, _SHORTEST_REST), _LONGEST_REST)
         self._begin(best, self._rest_factor * self._trial_seconds)
-        self.best, self._step_seconds, self._trial_seconds = best, {}, 0.0
+        self.best, self._best_step_seconds = best, found[best]
+        self._step_seconds, self._trial_seconds = {}, 0.0
 
     def _begin(self, threads: int, rest_seconds: float | None) -> None:
         self.allowed, self._rest_seconds, self._timing = threads, rest_seconds, Timing()

@@ -44,6 +44,14 @@ def test_it_follows_work_that_changes():
         assert choice.best == best
 
 
+def test_a_choice_that_turns_out_slow_is_soon_made_again():
+    choice = ThreadChoice(2)
+    simulate(choice, {2: 100, 1: 100}, 0.3)
+    assert choice.best == 2
+    simulate(choice, {2: 30, 1: 100}, 0.6)
+    assert choice.best == 1
+
+
 def test_threads_that_all_compute_are_never_held_back():
     assert simulate(ThreadChoice(4), {4: 64}, 30, busy_cores=4) == 64
 
