@@ -79,6 +79,11 @@ class Index:
         """The record in which the field's running length passes each of `units`."""
         return self._confirmed(lambda fresh: self._find(field, units, fresh))
 
+    def file_of(self, record: int) -> str:
+        """The index file that lists a record."""
+        (segment,) = bucket(self._first_record, np.array([record]))
+        return f"{self._root}/{self._segments[segment].index}"
+
     def _confirmed(self, look_up: Callable[[bool], T]) -> T:
         """Only damage that a second, uncached read confirms is the same for every host."""
         if self._words.is_cached:

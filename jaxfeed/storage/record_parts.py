@@ -96,7 +96,9 @@ class RecordParts:
             if not len(wrong):
                 skip = self._places.start[wanted.record] + wanted.start - ranges.start
                 return data, starts_of(ranges.size) + skip
-        raise reader.damage(self.records[wanted.record[part[wrong[0]]]], shards[wrong[0]])
+        at = wrong[0]
+        record = self.records[wanted.record[part[at]]]
+        raise reader.damage(record, shards[at], numbers[at] * sector, sector)
 
 
 def _check_within(wanted: Stretches, sizes: Ints) -> None:

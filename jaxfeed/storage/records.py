@@ -16,7 +16,7 @@ from jaxfeed.storage.codec import Buffer
 from jaxfeed.storage.framing import SECTOR, Ranges
 from jaxfeed.storage.index import Index
 from jaxfeed.storage.index_files import open_words
-from jaxfeed.storage.index_format import index_bytes
+from jaxfeed.storage.index_format import damaged_index, index_bytes
 from jaxfeed.storage.local.shards import LocalShards
 from jaxfeed.storage.manifest import Shard, Version
 from jaxfeed.storage.remote.cache import Cache
@@ -27,6 +27,7 @@ from jaxfeed.support.hashing import Ints, Words
 from jaxfeed.support.paths import is_url
 
 _SMALLEST_PAGE, _LARGEST_PAGE = 8 << 10, 256 << 10
+_LARGEST_TO_CHECK_WHOLE = 64 << 20  # only to say which file is damaged
 _MANY = 64  # from this many records on, a way with more set-up and less work on each pays
 
 
@@ -128,14 +129,36 @@ class RecordReader:
         cells = self._whole(records)
         return np.asarray(records[self._fetch(cells, 0, True)[2] != cells.checksums])
 
-    def damage(self, record: int, number: int) -> CorruptDataError:
-        """For a record, in the shard with this number, that has failed its check twice."""
-        shard, size = self.shard_list[number], self.shards.size(int(number))
-        how = "its checksum does not match"
-        if size != shard.size:
-            how = f"the file has {size:,} bytes instead of {shard.size:,}"
+    def damage(self, record: int, number: int, start: int, size: int) -> CorruptDataError:
+        """For a record, or a sector of it, that has failed its check twice.
+
+        It is `size` bytes from `start` on, in the shard with this number. The checksum and the
+        place come from the index, so that may be the damaged file.
+        """
+        records = np.array([record], np.int64)
+        try:
+            place = self.index.entries(records, guarded=True).ranges
+        except CorruptDataError as error:
+            return error
+        shard, file_size = self.shard_list[number], self.shards.size(int(number))
+        first, end = int(place.start[0]), int(place.start[0] + place.size[0])
+        what, how = f"Record {record} in {self._root}/{shard.name}", "its checksum does not match"
+        if file_size != shard.size:
+            how = f"the file has {file_size:,} bytes instead of {shard.size:,}"
+        elif (start, start + size) != (first, end):
+            # A sector's checksum has no guard, but the record's own can clear the shard.
+            index = self.index.file_of(record)
+            if end - first > _LARGEST_TO_CHECK_WHOLE:
+                what += f", or the index {index},"
+            elif not len(self.damaged(records)):
+                if first <= start and start + size <= end:
+                    return damaged_index(
+                        index, f"a checksum of the intact record {record} is wrong"
+                    )
+                what = f"What lies beside record {record} in {self._root}/{shard.name}"
+                what += f", or the index {index},"
         return CorruptDataError(
-            f"Record {record} in {self._root}/{shard.name} is damaged: {how}. "
+            f"{what} is damaged: {how}. "
             "`jaxfeed verify` lists all damage; copy those files again, or convert again."
         )
 
@@ -218,7 +241,7 @@ class RecordReader:
             if (found == cells.checksums).all():
                 return data, sizes
         at = np.flatnonzero(found != cells.checksums)[0]
-        raise self.damage(cells.records[at], cells.ranges.shard[at])
+        raise self.damage(cells.records[at], *(part[at] for part in cells.ranges))
 
 
 def open_shards(

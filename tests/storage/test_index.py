@@ -148,3 +148,20 @@ def test_threads_fetch_a_foreign_shard_once_even_without_a_cache(store, tmp_path
         with concurrent.futures.ThreadPoolExecutor(8) as pool:
             assert len(list(pool.map(records.read, np.arange(8)[:, None]))) == 8
         assert server.bytes - before == shard.stat().st_size
+
+
+@pytest.mark.parametrize("word", [0, 1, 2], ids=["offset", "size", "checksum"])
+def test_a_damaged_entry_is_blamed_on_the_index(store, word):
+    data = store([{"text": "abc" * n} for n in range(1, 9)])
+    (index,) = pathlib.Path(str(data)).glob("*.index")
+    flip(index, 8 * (4 * 3 + word))
+    with pytest.raises(jf.CorruptDataError, match=f"The index .*{index.name} is damaged"):
+        jf.load(f"{data}/..")[3]
+
+
+def test_a_damaged_checksum_of_a_sector_is_blamed_on_the_index(store):
+    data = store([{"x": np.arange(n), "y": np.arange(9)} for n in (40_000, 1)])
+    (index,) = pathlib.Path(str(data)).glob("*.index")
+    flip(index, index.stat().st_size // 2)
+    with pytest.raises(jf.CorruptDataError, match=f"The index .*{index.name} is damaged"):
+        jf.load(f"{data}/..").windows({"x": range(40_000)})[0]
