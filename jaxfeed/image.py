@@ -25,6 +25,8 @@ from jaxfeed.support import checks
 __all__ = ["center_crop", "random_resized_crop", "resize"]
 
 _log = logging.getLogger("jaxfeed")
+# The fields of which this process has said that their images are turned.
+_warned_of: dict[tuple[str, ...], object] = {}
 
 _Row = dict[str, Any]
 _Interpolation = Literal["bilinear", "bicubic"] | None
@@ -182,9 +184,9 @@ class ImageTransform:
         return row
 
     def _warn_of_turn(self) -> None:
-        """Once in a process. Nothing in a row says on which of the two its boxes were drawn."""
-        token = object()
-        if vars(self).setdefault("_has_warned", token) is token:  # atomic, for threads
+        """Nothing in a row says on which of the two its boxes were drawn."""
+        names, token = (self.field, *self.masks, *self.boxes), object()
+        if _warned_of.setdefault(names, token) is token:  # atomic, for threads
             _log.warning(
                 f"Some images in {self.field!r} have an EXIF orientation, and are turned upright. "
                 f"{checks.listing(self.masks + self.boxes)} must be those of the upright image, as "

@@ -19,6 +19,7 @@ from jaxfeed.datasets.nodes import Node, Source
 from jaxfeed.datasets.views.map import Map
 from jaxfeed.image import ImageTransform
 from jaxfeed.media import images, raw_images
+from jaxfeed.media.annotations import axis_of_rows
 from jaxfeed.media.errors import DecodeError
 from jaxfeed.storage import field_paths
 from jaxfeed.storage.columns import leaves
@@ -80,6 +81,20 @@ def decoded(value: Any, is_raw: bool) -> Any:
     return value
 
 
+def is_stack_of_planes(name: str, row: Mapping[str, Any], stated: Stated) -> bool:
+    """Whether a field is `(T, H, W)`. Its shape alone could be that of one image with channels."""
+    value = row[name]
+    if not is_numbers(value) or value.ndim != 3:
+        return False
+    if _valid_flags(name, row) is not None:
+        return True
+    if found := as_frames(row.get(stated.masks.get(name, "")), is_image=True):
+        frames, is_stack = found
+        return axis_of_rows(value.shape, (frames.shape[1], frames.shape[2]), is_stack) == 1
+    stacks = (each for each in row.values() if is_numbers(each) and each.ndim == 4)
+    return any(each.shape[:3] == value.shape for each in stacks)
+
+
 def as_frames(value: Any, is_image: bool = False) -> tuple[NDArray[Any], bool] | None:
     """An array as `(T, H, W, C)`, and whether it had an axis of time. None if it is no picture."""
     if not is_numbers(value) or not value.size or value.ndim not in (2, 3, 4):
@@ -96,9 +111,9 @@ def as_frames(value: Any, is_image: bool = False) -> tuple[NDArray[Any], bool] |
 
 def padding_of(name: str, row: Mapping[str, Any]) -> NDArray[np.bool_]:
     """Which entries of a field `pad` or `windows` has added."""
-    value, valid, length = row[name], row.get(f"{name}_valid"), row.get(f"{name}_length")
+    value, valid, length = row[name], _valid_flags(name, row), row.get(f"{name}_length")
     count = len(value)
-    if isinstance(valid, np.ndarray) and valid.dtype == bool and valid.shape == (count,):
+    if valid is not None:
         return ~valid
     if is_numbers(value) and isinstance(length, int | np.integer) and 0 <= length < count:
         # A row does not say which side was padded, but padding is all one value.
@@ -107,3 +122,14 @@ def padding_of(name: str, row: Mapping[str, Any]) -> NDArray[np.bool_]:
             if (value[is_padding] == value[is_padding].flat[0]).all():
                 return is_padding
     return np.zeros(count, bool)
+
+
+def _valid_flags(name: str, row: Mapping[str, Any]) -> NDArray[np.bool_] | None:
+    """Those that `windows` gave the field, or a dict that holds it."""
+    shape = (len(row[name]),)
+    while name:
+        valid = row.get(f"{name}_valid")
+        if isinstance(valid, np.ndarray) and valid.dtype == bool and valid.shape == shape:
+            return valid
+        name = name.rpartition("/")[0]
+    return None

@@ -38,7 +38,8 @@ def strips_of(row: Mapping[str, Any], stated: Stated) -> tuple[list[Strip], set[
             continue
         if stated.may_be_mask(name) and _add_mask(name, row[name], images, stated):
             continue
-        found = roles.as_frames(row[name], is_image=name in stated.raw)
+        value = row[name][..., None] if roles.is_stack_of_planes(name, row, stated) else row[name]
+        found = roles.as_frames(value, is_image=name in stated.raw or name in stated.masks)
         if found and len(images) < _MOST_STRIPS:
             images.append(_Image(name, *found))
     for name in row:

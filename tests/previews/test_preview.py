@@ -199,3 +199,16 @@ def test_real_episodes_are_short_and_have_pictures(shared, tmp_path, monkeypatch
     assert len(printed) < 20_000 and len(list(map(json.loads, printed.splitlines()))) == 5
     assert main(["preview", "bridge", "-n", "2"]) == 0
     assert capsys.readouterr().out == "Wrote 64 tiles of 2 rows to preview.png\n"
+
+
+@pytest.mark.parametrize("count", [3, 4])
+def test_a_few_depth_frames_are_no_colours_and_a_listed_dict_marks_its_filler(store, count):
+    steps = {"image": np.zeros((count, 20, 20, 3), "u1"), "depth": noise(20, 20, count).T / 9}
+    data = store([{"steps": steps}])
+    resize = jf.image.resize(16, field="steps/image", masks=["steps/depth"])
+    windows = data.windows({"steps": range(-1, count - 1)})
+    for each, filler in [(data, 0), (data.map(resize), 0), (windows, 2), (windows.map(resize), 2)]:
+        preview = jf.preview(each, n=1)
+        assert len(tiles(preview)) == 2 * count
+        assert all((tile == tile[..., :1]).all() for tile in tiles(preview))
+        assert preview._repr_html_().count("] padding") == filler
