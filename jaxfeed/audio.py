@@ -7,20 +7,22 @@ its own frames. A lossy file, such as an MP3, is read and decoded whole for each
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import numbers
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from jaxfeed.errors import InputError
-from jaxfeed.media.recordings import OpenFile, Recording, decoded, opened
 from jaxfeed.media.sounds import Samples
-from jaxfeed.storage import field_paths
-from jaxfeed.storage.columns import Path
+from jaxfeed.storage import clips, field_paths
+from jaxfeed.storage.clips import Clip
+from jaxfeed.storage.columns import Columns
 from jaxfeed.support import checks
+from jaxfeed.support.padding import Padding, Paddings
 
 __all__ = ["random_crop", "resample"]
 
@@ -34,7 +36,8 @@ def resample(
 ) -> Callable[[_Row], _Row]:
     """A function for `Dataset.map` that changes the rate or the channels.
 
-    An integer `{field}_length`, as `pad` and `random_crop` give, is brought to the new rate too.
+    The `{field}_length` of `pad` or `random_crop` is brought to the new rate too. A column of your
+    own with that name stays as it is, unless it equals the number of frames.
 
     Args:
         rate: The new rate in Hz. None keeps it.
@@ -64,7 +67,8 @@ def random_crop(
         fields: The fields that hold audio. All are cropped at one offset.
         seconds: The length in seconds, in place of `frames`. It adds `{field}_length`, the frames
             before any silence that is filled in.
-        rate: Resamples the crop to this rate in Hz, so that all rows get one shape.
+        rate: Resamples the crop to this rate in Hz, so that all rows get one shape. With it,
+            the fields may have different rates.
 
     Example:
         >>> row = {"audio": np.ones((4000, 1), "float32"), "audio_rate": 8000}
@@ -88,49 +92,11 @@ def random_crop(
     )
 
 
-def _companion(row: _Row, path: Path, suffix: str) -> Any:
-    beside = field_paths.suffixed(path, suffix)
-    return field_paths.get(row, beside) if field_paths.has(row, beside) else None
-
-
-def _with_companion(row: _Row, path: Path, suffix: str, value: Any) -> _Row:
-    return field_paths.with_value(row, field_paths.suffixed(path, suffix), value)
-
-
-def _stated_length(row: _Row, path: Path, frames: int) -> Any:
-    """The field's `_length`, if it can be a count of its frames."""
-    length = _companion(row, path, "_length")
-    is_count = isinstance(length, numbers.Integral) and not isinstance(length, bool)
-    return length if is_count and 0 <= length <= frames else None
-
-
-@contextlib.contextmanager
-def _recording(row: _Row, path: Path) -> Iterator[Recording]:
-    value = field_paths.get(row, path)
-    if isinstance(value, bytes | OpenFile):
-        with opened(value) as recording:
-            yield recording
-        return
-    samples = np.asarray(value)
-    if samples.dtype.kind != "f" or samples.ndim not in (1, 2):
-        raise ValueError(
-            f"audio must be floats (frames, channels), not {samples.dtype} {samples.shape}"
-        )
-    samples = (samples[:, None] if samples.ndim == 1 else samples).astype(np.float32, copy=False)
-    yield decoded(samples, _companion(row, path, "_rate"))
-
-
-def _rate_of(recording: Recording, row: _Row, path: Path) -> int:
-    if recording.rate is None:
-        raise checks.no_field(f"{field_paths.name_of(path)}_rate", field_paths.names_in(row))
-    return recording.rate
-
-
 def _resampled(samples: Samples, rate: int, new_rate: int) -> Samples:
     if rate == new_rate:
         return samples
     soxr = checks.optional("soxr", "audio")
-    changed: Samples = soxr.resample(np.ascontiguousarray(samples), int(rate), new_rate)
+    changed: Samples = soxr.resample(np.ascontiguousarray(samples), rate, new_rate)
     return changed
 
 
@@ -140,21 +106,22 @@ class _Resample:
     rate: int | None
     mono: bool
 
-    def __call__(self, row: _Row) -> _Row:
-        path = field_paths.path_of(self._takes_encoded[0], row)
-        with _recording(row, path) as recording:
-            samples, rate = recording.read(0, recording.frames), _rate_of(recording, row, path)
+    def _bound_to(self, known: Paddings, columns: Columns) -> tuple[Callable[..., _Row], Paddings]:
+        paddings = clips.paddings_in(known, columns, self._takes_encoded)
+        return functools.partial(self, paddings=paddings), paddings
+
+    def __call__(self, row: _Row, *, paddings: Paddings | None = None) -> _Row:
+        with clips.opened(row, self._takes_encoded[0], paddings or {}) as clip:
+            samples, rate = clip.recording.read(0, clip.recording.frames), clip.rate_in(row)
         if self.mono and samples.shape[1] > 1:
             samples = samples.mean(axis=1, keepdims=True)
-        length, new_rate = _stated_length(row, path, len(samples)), self.rate or rate
+        new_rate = self.rate or rate
         changed = _resampled(samples, rate, new_rate)
-        if length is not None and new_rate != rate:
+        if clip.is_counted and self.rate is not None:
             # Halves are rounded up, as the resampler does.
-            scaled = min(len(changed), (2 * int(length) * new_rate + int(rate)) // (2 * int(rate)))
-            scaled = len(changed) if length == len(samples) else scaled
-            dtype = np.promote_types(np.asarray(length).dtype, np.int32)
-            row = _with_companion(row, path, "_length", dtype.type(scaled))
-        return _with_companion(field_paths.with_value(row, path, changed), path, "_rate", new_rate)
+            scaled = min(len(changed), (2 * clip.length * new_rate + rate) // (2 * rate))
+            row = clip.with_length(row, len(changed) if clip.length == len(samples) else scaled)
+        return clip.with_samples(row, changed, self.rate or clip.recording.rate)
 
 
 @dataclass(frozen=True)
@@ -166,53 +133,90 @@ class _RandomCrop:
 
     _takes_open_files = True
 
-    def __call__(self, row: _Row, rng: np.random.Generator) -> _Row:
-        paths = [field_paths.path_of(name, row) for name in self._takes_encoded]
+    def _bound_to(self, known: Paddings, columns: Columns) -> tuple[Callable[..., _Row], Paddings]:
+        before = clips.paddings_in(known, columns, self._takes_encoded)
+        after = dict(before)
+        for name in self._takes_encoded:
+            if self.seconds is not None or before.get(name) is Padding.LEFT:
+                after[name] = Padding.RIGHT
+            elif before.get(name) is Padding.NONE:
+                after[name] = Padding.UNCOUNTED
+            else:
+                after.setdefault(name, Padding.VARIOUS)
+        return functools.partial(self, paddings=before), after
+
+    def __call__(
+        self, row: _Row, rng: np.random.Generator, *, paddings: Paddings | None = None
+    ) -> _Row:
         with contextlib.ExitStack() as stack:
-            recordings = {path: stack.enter_context(_recording(row, path)) for path in paths}
-            rates = {int(each.rate) for each in recordings.values() if each.rate is not None}
-            if len(rates) > 1:
+            opened = [
+                stack.enter_context(clips.opened(row, name, paddings or {}))
+                for name in self._takes_encoded
+            ]
+            rates = {int(clip.recording.rate) for clip in opened if clip.recording.rate is not None}
+            if len(rates) > 1 and self.rate is None:
                 raise ValueError(
                     f"the fields have the rates {sorted(rates)}, so one offset cannot align them; "
-                    "resample first"
+                    "pass rate=, or resample first"
                 )
             if self.frames is not None and self.rate is None:
-                return self._crop_as_it_is(row, recordings, self.frames, rng)
-            return self._crop_in_time(row, recordings, rng)
+                return self._crop_as_it_is(row, opened, self.frames, rng)
+            return self._crop_in_time(row, opened, rng)
 
     def _crop_as_it_is(
-        self, row: _Row, recordings: dict[Path, Recording], frames: int, rng: np.random.Generator
+        self, row: _Row, opened: list[Clip], frames: int, rng: np.random.Generator
     ) -> _Row:
-        start = _start(min(each.frames for each in recordings.values()), frames, rng)
-        for path, recording in recordings.items():
-            row = field_paths.with_value(row, path, _filled(recording.read(start, frames), frames))
-            if recording.rate is not None:
-                row = _with_companion(row, path, "_rate", recording.rate)
+        # Saved runs have seen crops that reach into padding on the right, so those draws stay.
+        start = _start(min(clip.recording.frames - clip.first for clip in opened) - frames, rng)
+        for clip in opened:
+            samples = clip.recording.read(clip.first + start, frames)
+            row = clip.with_samples(row, _filled(samples, frames), clip.recording.rate)
+            if clip.is_counted and clip.padding is not Padding.NONE:
+                row = clip.with_length(row, min(frames, max(0, clip.length - start)))
         return row
 
-    def _crop_in_time(
-        self, row: _Row, recordings: dict[Path, Recording], rng: np.random.Generator
-    ) -> _Row:
-        (rate,) = {int(_rate_of(each, row, path)) for path, each in recordings.items()}
-        new_rate = self.rate or rate
+    def _crop_in_time(self, row: _Row, opened: list[Clip], rng: np.random.Generator) -> _Row:
+        rates = [clip.rate_in(row) for clip in opened]
+        new_rate = self.rate or rates[0]
         new_frames = self.frames or max(1, round((self.seconds or 0) * new_rate))
-        frames = -(-new_frames * rate // new_rate)
-        # Padding at the end is no part of the recording.
-        stated = {path: _stated_length(row, path, each.frames) for path, each in recordings.items()}
-        lengths = {p: int(recordings[p].frames if n is None else n) for p, n in stated.items()}
-        start = _start(min(lengths.values()), frames, rng)
-        for path, recording in recordings.items():
-            samples = recording.read(start, min(frames, lengths[path] - start))
+        sizes = [-(-new_frames * rate // new_rate) for rate in rates]
+        # A crop starts at a tick: a time at which every field has a frame.
+        ticks_a_second = math.gcd(*rates)
+        spare_ticks = min(
+            (clip.length - size) * ticks_a_second // rate
+            for clip, size, rate in zip(opened, sizes, rates, strict=True)
+        )
+        tick = _start(spare_ticks, rng)
+        for clip, size, rate in zip(opened, sizes, rates, strict=True):
+            self._check_length(row, clip)
+            start = tick * rate // ticks_a_second
+            samples = clip.recording.read(clip.first + start, min(size, clip.length - start))
             samples = _resampled(samples, rate, new_rate)[:new_frames]
-            row = field_paths.with_value(row, path, _filled(samples, new_frames))
-            row = _with_companion(row, path, "_rate", new_rate)
-            if self.seconds is not None or stated[path] is not None:
-                row = _with_companion(row, path, "_length", np.int32(len(samples)))
+            row = clip.with_samples(row, _filled(samples, new_frames), new_rate)
+            if self.seconds is not None:
+                row = field_paths.with_value(row, clip.length_path, np.int32(len(samples)))
+            elif clip.is_counted and clip.padding is not Padding.NONE:
+                row = clip.with_length(row, len(samples))
         return row
 
+    def _check_length(self, row: _Row, clip: Clip) -> None:
+        if self.seconds is None or clip.is_counted:
+            return
+        name = field_paths.name_of(clip.path)
+        if clip.padding not in (None, Padding.NONE):
+            raise ValueError(
+                f"field {name!r} has been padded, and no {name + '_length'!r} says how much of it "
+                "is real. Name that field in keep too, or put this crop before pad and other crops"
+            )
+        if field_paths.has(row, clip.length_path):
+            raise ValueError(
+                f"it would add the field {name + '_length'!r}, which is there already and is no "
+                "count of the frames. Leave it out with keep, or rename it in a map"
+            )
 
-def _start(length: int, frames: int, rng: np.random.Generator) -> int:
-    return int(rng.random() * (max(0, length - frames) + 1))
+
+def _start(spare: int, rng: np.random.Generator) -> int:
+    return int(rng.random() * (max(0, spare) + 1))
 
 
 def _filled(samples: Samples, frames: int) -> Samples:

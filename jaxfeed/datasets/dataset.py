@@ -204,7 +204,8 @@ class Dataset:
         """The fields of equally long datasets side by side, such as images and their embeddings.
 
         Args:
-            *others: Finite datasets with as many rows. No two may have a field of one name.
+            *others: Finite datasets with as many rows. Dicts of one name are merged, and no two
+                may have any other field of one name.
 
         Example:
             >>> squares = jf.convert([{"square": n * n} for n in range(10)], "data/squares")

@@ -10,6 +10,7 @@ from typing import Any, Self
 from jaxfeed.datasets.schemas import common_columns
 from jaxfeed.errors import InputError, NoLengthError
 from jaxfeed.storage.columns import Columns
+from jaxfeed.support import padding
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Spec:
     random_maps: int = 0
     # Pairs of a field and another that `keep` keeps with it, for as long as the rows have both.
     companions: frozenset[tuple[str, str]] = frozenset()
+    # Which fields are padded, and on which side.
+    paddings: padding.Paddings = dataclasses.field(default_factory=dict)
 
     # The token after which a packed row starts a new segment, for each kind of record that the
     # rows come from. None where a record is one document.
@@ -114,6 +117,7 @@ def spec_over(children: Sequence[Spec], rows: int, names: Sequence[str] = ()) ->
         random_maps=max(child.random_maps for child in children),
         document_separators=frozenset().union(*(child.document_separators for child in children)),
         companions=frozenset().union(*(child.companions for child in children)),
+        paddings=padding.common([child.paddings for child in children]),
         **flags,
     )
 

@@ -269,3 +269,27 @@ def test_a_config_and_the_command(kinds, tmp_path, capsys):
     assert main(["explain", str(tmp_path / "feed.yaml"), "--step=0", "--json"]) == 0
     found = [(*row["records"], row["time_step"]) for row in json.loads(capsys.readouterr().out)]
     assert found == [(0, 0), (0, 1), (2, 0), (2, 1)]
+
+
+def test_a_random_map_is_drawn_for_each_window_and_must_keep_the_length(store):
+    data = store([{"x": np.zeros(30)}])
+    noisy = data.random_map(lambda row, rng: {"x": row["x"] + rng.random()}).windows({"x": [0, 1]})
+    values = noisy.column("x")
+    assert len(set(values[:, 0])) == 30 and (values[:, 0] == values[:, 1]).all()
+    cut = data.random_map(lambda row, rng: {"x": row["x"][: rng.integers(10, 30)]})
+    with pytest.raises(jf.RecordError, match="random_map before windows is drawn anew"):
+        list(cut.windows({"x": [0, 1]}))
+
+
+def test_padding_never_becomes_time_steps(store):
+    data = store([{"steps": {"x": np.ones(n), "y": np.ones(4)}, "goal": [1] * n} for n in (2, 4)])
+    padded = data.pad("steps/x", 4)
+    for each in (padded, padded.keep("steps/x", "steps/y"), padded.map(dict), padded.repeat(2)):
+        for name in ("steps/x", "steps/y", "steps"):
+            with pytest.raises(jf.InputError, match="'steps/x' is padded"):
+                each.windows({name: [0, 1]})[0]
+    assert len(padded.keep("steps/y").windows({"steps": [0, 1]})) == 8
+    assert (
+        data.keep("steps/y", "goal").pad("goal", 4).windows({"steps": [0]})[0]["goal_length"] == 2
+    )
+    assert padded.windows({"steps/x": [0, 1]}, over="records")[0]["steps"]["x"].shape == (2, 4)

@@ -100,3 +100,35 @@ def test_a_config(hundred, squares, tmp_path):
     )
     batch = jf.Feed.from_config(tmp_path / "feed.yaml", host=(0, 1)).batch_at(1)
     assert (batch["id"].tolist(), batch["square"].tolist()) == ([3, 4, 5], [9, 16, 25])
+
+
+@pytest.mark.parametrize("side", [lambda d: d, lambda d: d.map(dict)], ids=["stored", "mapped"])
+def test_dicts_of_one_name_are_merged(store, side):
+    times = [np.arange(n) + 10 * n for n in (3, 1, 5)]
+    one = [{"id": len(t), "steps": {"action": t, "seen": {"a": t + 1}}} for t in times]
+    other = [{"steps": {"ret": -t, "seen": {"b": t + 2}}} for t in times]
+    both = [
+        {"id": len(t), "steps": {"action": t, "seen": {"a": t + 1, "b": t + 2}, "ret": -t}}
+        for t in times
+    ]
+    zipped, whole = store(one).zip(side(store(other))), side(store(both))
+    assert zipped.lengths("steps").tolist() == zipped.lengths("steps/ret").tolist() == [3, 1, 5]
+    for view in (
+        lambda d: d,
+        lambda d: d.keep("steps/seen"),
+        lambda d: d.keep("steps/ret", "id"),
+        lambda d: d.windows({"steps": [-1, 0]}),
+        lambda d: d.windows({"steps/action": [0, 1]}).keep("steps/action", "steps/ret"),
+    ):
+        assert_same(list(feed(view(zipped), 3)), list(feed(view(whole), 3)))
+    spans = {"field": "steps/action", "extra": ["steps/ret"]}
+    packed = store(one).zip(store(other)).pack(3, **spans)
+    assert_same(list(packed), list(store(both).pack(3, **spans)))
+    short = store(one).zip(side(store([{"steps": {"ret": t[:2]}} for t in times])))
+    with pytest.raises(jf.InputError, match="must have one length"):
+        short.lengths("steps")
+    for clashing, name in [({"seen": {"a": 1}}, "steps/seen/a"), ({"seen": 1}, "steps/seen")]:
+        with pytest.raises(jf.InputError, match=f"have the fields '{name}'"):
+            store(one).zip(side(store([{"steps": clashing}] * 3)))[0]
+    with pytest.raises(jf.InputError, match="never None"):
+        list(store(one).zip(side(store([*other[:2], {"steps": None}]))))

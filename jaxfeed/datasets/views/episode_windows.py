@@ -16,8 +16,10 @@ from jaxfeed.datasets.request import Request, Spans
 from jaxfeed.datasets.views import timed_fields
 from jaxfeed.datasets.views.timed_fields import Timed
 from jaxfeed.datasets.views.windows import PlacedRead, Steps, Windows
+from jaxfeed.errors import InputError
 from jaxfeed.storage import field_paths
 from jaxfeed.storage.columns import Column, Columns, Path
+from jaxfeed.support import padding
 from jaxfeed.support.arrays import expand, groups, starts_of
 from jaxfeed.support.hashing import Ints
 
@@ -32,7 +34,9 @@ class _Group(NamedTuple):
 
 class EpisodeWindows(Windows):
     def window_columns(self, stored: Columns) -> Columns:
+        self._check_not_padded(list(self.options.offsets))
         self._timed = timed_fields.in_columns(stored, self.listed)
+        self._check_not_padded(list(map(field_paths.name_of, self._timed)))
         for path, offsets in self._timed.items():
             outer: Any = field_paths.column_at(stored, path[:-1]).type if path[1:] else stored
             column = timed_fields.windowed(outer[path[-1]], offsets)
@@ -41,10 +45,19 @@ class EpisodeWindows(Windows):
 
     def episode_lengths(self, child: Node) -> Ints:
         names = list(self.options.offsets)
+        self._check_not_padded(names)
         if child.spec.columns is not None:
             # What is read in spans is never seen whole, so its length is checked here.
             names += map(field_paths.name_of, filter(self._is_read_in_spans, self._timed))
         return scanning.lengths(exclusions.without_exclusions(child), *dict.fromkeys(names))
+
+    def _check_not_padded(self, timed: Sequence[str]) -> None:
+        for name in padding.padded_only(self.children[0].spec.paddings):
+            if padding.is_among(name, timed):
+                raise InputError(
+                    f"Field {name!r} is padded, so windows would take its padding for time steps. "
+                    "Do not pad or crop it before windows, which gives all rows one shape itself."
+                )
 
     def _is_read_in_spans(self, path: Path) -> bool:
         spec, column = self.children[0].spec, field_paths.column_at(self.stored, path)
@@ -141,6 +154,8 @@ class EpisodeWindows(Windows):
             own = Steps(*(each[windows] for each in steps))
             listed, timed = self._roles(episode)
             try:
+                if self.children[0].spec.random_maps:
+                    _check_draw_keeps_length(episode, timed, int(own.length[0]))
                 _check_lengths(episode, timed, int(own.length[0]))
             except ValueError as mistake:
                 raise tracing.failure(self, request, int(windows[0]), "windows", mistake) from None
@@ -160,6 +175,8 @@ class EpisodeWindows(Windows):
         if self.children[0].spec.columns is None:
             listed = self.options.listed(episode)
             timed = timed_fields.in_row(episode, listed)
+            if self.children[0].spec.paddings:
+                self._check_not_padded(list(map(field_paths.name_of, timed)))
         else:
             listed, timed = self.listed, self._timed
         values = {p: field_paths.get(episode, p) for p in timed if field_paths.has(episode, p)}
@@ -174,6 +191,18 @@ class EpisodeWindows(Windows):
         first_rows = self.timeline.first_rows
         episode, further = expand(first_rows[indices + 1] - first_rows[indices])
         return np.asarray(first_rows[indices][episode] + further)
+
+
+def _check_draw_keeps_length(episode: Row, timed: Timed, length: int) -> None:
+    """The listed fields had this length when the episodes were measured, with other draws."""
+    for path, offsets in timed.items():
+        value = field_paths.get(episode, path)
+        if offsets is not None and timed_fields.is_sequence(value) and len(value) != length:
+            raise ValueError(
+                f"field {field_paths.name_of(path)!r} had {length} time steps, and now has "
+                f"{len(value)}. A random_map before windows is drawn anew for each window, so it "
+                "must not change an episode's length. Put it after windows, or cut in a plain map."
+            )
 
 
 def _check_lengths(episode: Row, timed: Timed, length: int) -> None:

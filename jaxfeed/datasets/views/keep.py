@@ -12,6 +12,7 @@ from jaxfeed.datasets.spec import Spec
 from jaxfeed.storage import field_paths
 from jaxfeed.storage.columns import Columns, Path
 from jaxfeed.storage.field_paths import Tree
+from jaxfeed.support import padding
 
 
 def keep(node: Node, names: tuple[str, ...]) -> Node:
@@ -68,6 +69,7 @@ class Keep(Transform):
 
     def make_spec(self) -> Spec:
         spec = self.children[0].spec
+        spec = spec.replace(paddings=padding.kept(spec.paddings, self.names))
         # Without columns, each row says what the names stand for.
         self._paths: list[Path] | None = None
         self._can_pick_from_batches = False

@@ -19,6 +19,7 @@ from jaxfeed.datasets.views.open_files import with_open_files
 from jaxfeed.errors import CorruptDataError, InputError, StorageError
 from jaxfeed.storage import field_paths
 from jaxfeed.storage.columns import Columns
+from jaxfeed.support import padding
 from jaxfeed.support.generators import generators
 from jaxfeed.support.hashing import scramble
 
@@ -34,9 +35,19 @@ class UserFunction:
         self.takes_open_files: bool = getattr(fn, "_takes_open_files", False)
         # They also give new arrays every time.
         self.call: Callable[..., Any] = function if self.takes_files else Snapshots(function)
+        # The audio transforms must know which fields are padded, and say which they leave padded.
+        self._bind: Any = getattr(fn, "_bound_to", None)
+
+    def bound_to(self, spec: Spec) -> tuple[Callable[..., Any], padding.Paddings]:
+        """What to call on rows with this spec, and the padding of its results."""
+        if self._bind is None:
+            return self.call, padding.padded_only(spec.paddings)
+        call, paddings = self._bind(spec.paddings, spec.columns or {})
+        return call, paddings
 
     def spec_after(self, spec: Spec) -> Spec:
         return spec.replace(
+            paddings=self.bound_to(spec)[1],
             columns=self.columns,
             columns_are_guessed=False,
             changes_values=True,
@@ -66,13 +77,14 @@ class Map(Transform):
         return self._function
 
     def make_spec(self) -> Spec:
+        self._call, _ = self._function.bound_to(self.children[0].spec)
         return self._function.spec_after(self.children[0].spec)
 
     def assemble(self, request: Request, parts: Sequence[Part]) -> Iterator[Row]:
-        return self._results(self._function.call, request, parts[0])
+        return self._results(self._call, request, parts[0])
 
     def assemble_batch(self, request: Request, parts: Sequence[Part]) -> Values:
-        call, count = self._function.call, len(request.keys)
+        call, count = self._call, len(request.keys)
         if not isinstance(call, Snapshots) or not count:
             return self.assemble(request, parts)
         results = self._results(call.without_copies(), request, parts[0])

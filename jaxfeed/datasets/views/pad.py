@@ -21,6 +21,7 @@ from jaxfeed.order.permutation import spread_sample
 from jaxfeed.storage import field_paths
 from jaxfeed.storage.columns import Column, Columns, Path
 from jaxfeed.support import checks
+from jaxfeed.support.padding import Padding
 
 _MOST_ROWS_TO_SEARCH = 1024
 
@@ -63,7 +64,8 @@ class Pad(Transform):
     def make_spec(self) -> Spec:
         spec = self.children[0].spec
         columns = None if spec.columns is None else self._padded_columns(spec.columns)
-        return spec.replace(columns=columns, changes_values=True)
+        paddings = {**spec.paddings, self._field: Padding.LEFT if self._on_left else Padding.RIGHT}
+        return spec.replace(columns=columns, changes_values=True, paddings=paddings)
 
     def _padded_columns(self, columns: Columns) -> Columns:
         path, length_path = self._paths(columns)

@@ -21,6 +21,7 @@ from jaxfeed.datasets.views.window_options import VALID, WindowOptions
 from jaxfeed.errors import InputError
 from jaxfeed.storage import field_paths
 from jaxfeed.storage.columns import Column, Columns, Path, leaves
+from jaxfeed.support import padding
 from jaxfeed.support.arrays import bounds_of, bucket
 from jaxfeed.support.hashing import Ints
 
@@ -123,9 +124,12 @@ class Windows(View):
         child = self.children[0].spec
         self._describe()
         self.plan_reads()
+        listed = list(self.options.offsets)
         return spec_over([child], int(self.timeline.first_rows[-1])).replace(
             columns=None if child.columns is None else schemas.without_rates(self.fields),
             row_bytes=self.row_bytes(),
+            # The first axis of a listed field is now that of its offsets.
+            paddings={n: p for n, p in child.paddings.items() if not padding.is_among(n, listed)},
             companions=child.companions | {(name, name + VALID) for name in self.options.offsets},
         )
 

@@ -16,6 +16,7 @@ from jaxfeed.datasets.spec import Spec, spec_over
 from jaxfeed.datasets.views.keep import keep
 from jaxfeed.errors import InputError
 from jaxfeed.storage import field_paths
+from jaxfeed.storage.columns import Column, Path
 from jaxfeed.support import checks
 from jaxfeed.support.hashing import Ints
 
@@ -59,6 +60,7 @@ class Zip(View):
             row_bytes=sum(spec.row_bytes for spec in used),
             tokenizer=tokenizers[0] if tokenizers and have_one_vocabulary else None,
             document_separators=separators or frozenset({None}),
+            paddings={name: kind for spec in used for name, kind in spec.paddings.items()},
             decodes_media=any(spec.decodes_media for spec in used),
         )
 
@@ -70,10 +72,18 @@ class Zip(View):
         return f"a zip of {len(self.children)} datasets"
 
     def holder_of(self, field: str) -> int | None:
-        path = field_paths.find(field, self._known)
-        if path is None:
+        holders = self._holders(field)
+        if len(holders) != 1:
             return None
-        return next(number for number, columns in self._fields.items() if path[0] in columns)
+        column = field_paths.column_at(self._known, field_paths.path_of(field, self._known))
+        # A side without columns may add to any dict.
+        may_be_shared = self.spec.columns is None and isinstance(column.type, dict)
+        return None if may_be_shared else holders[0]
+
+    def _holders(self, field: str) -> list[int]:
+        """The sides whose columns have this field. Several may have a part of a dict."""
+        path = field_paths.find(field, self._known)
+        return [n for n, columns in self._fields.items() if path and field_paths.has(columns, path)]
 
     def with_only(self, names: tuple[str, ...]) -> Node | None:
         if self.spec.columns is None:  # only reading every side shows whether names clash
@@ -90,7 +100,7 @@ class Zip(View):
         return self.with_children([child.with_files(names) for child in self.children])
 
     def _held_by(self, number: int, names: Sequence[str]) -> tuple[str, ...]:
-        return tuple(name for name in names if self.holder_of(name) == number)
+        return tuple(name for name in names if number in self._holders(name))
 
     def resolve(self, request: Request) -> Sequence[Read]:
         reads, has_drawn = [], False
@@ -110,7 +120,7 @@ class Zip(View):
 
     def assemble(self, request: Request, parts: Sequence[Part]) -> Values:
         used = [part for part in parts if not part.read.is_unused]
-        if self.spec.decodes_media or self.spec.runs_user_code:
+        if self.spec.decodes_media or self.spec.runs_user_code or self.spec.columns is None:
             rows: Iterator[Sequence[Row]] = zip(*(part.rows() for part in used), strict=True)
             return map(_side_by_side, rows)
         return _side_by_side([part.batch() for part in used])
@@ -137,13 +147,32 @@ class Zip(View):
         return indices
 
 
-def _side_by_side(sides: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+def _side_by_side(sides: Sequence[Mapping[str, Any]], outer: Path = ()) -> dict[str, Any]:
+    """Rows, batches or columns as one. Dicts of one name are merged."""
     joined: dict[str, Any] = {}
     for side in sides:
-        if clashes := [name for name in side if name in joined]:
+        shared = [name for name in side if name in joined]
+        if clashes := [n for n in shared if not (_is_dict(joined[n]) and _is_dict(side[n]))]:
+            names = [field_paths.name_of((*outer, str(name))) for name in clashes]
             raise InputError(
-                f"Several datasets of a zip have the fields {checks.listing(clashes)}. "
-                "Leave them out of all but one with keep, or rename them in a map."
+                f"Several datasets of a zip have the fields {checks.listing(names)}, and only "
+                "dicts that are never None are merged. Leave them out of all but one with keep, "
+                "or rename them in a map."
             )
+        merged = {name: _merged(joined[name], side[name], (*outer, str(name))) for name in shared}
         joined.update(side)
+        joined.update(merged)
     return joined
+
+
+def _is_dict(value: Any) -> bool:
+    if isinstance(value, Column):
+        return isinstance(value.type, dict) and not value.nullable
+    return isinstance(value, Mapping)
+
+
+def _merged(one: Any, other: Any, path: Path) -> Any:
+    if isinstance(one, Column):
+        assert isinstance(one.type, dict)
+        return Column(_side_by_side([one.type, other.type], path))
+    return _side_by_side([one, other], path)
