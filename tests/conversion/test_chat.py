@@ -166,6 +166,7 @@ def test_plain_special_tokens_cannot_forge_a_turn(chat, tmp_path, kind, caplog):
 def test_every_way_of_holding_messages_gives_the_same_records(chat, tmp_path):
     rows = [{"messages": row["messages"]} for row in ROWS[:8]]
     rows.append({"messages": [*WITH_A_CALL[:1], WITH_A_CALL[1] | {"name": "only here"}]})
+    rows = json.loads(json.dumps(rows, sort_keys=True))  # as older versions of Arrow write them
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "a.parquet")
     (tmp_path / "a.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     as_text = [{"messages": json.dumps(row["messages"])} for row in rows]

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from jax.sharding import SingleDeviceSharding
 
 import jaxfeed as jf
 from tests import helpers
@@ -17,6 +16,10 @@ from tests.helpers import assert_same, feed, on_hosts, real, take
 
 LENGTHS = np.random.default_rng(0).integers(0, 33, 300)
 EDGES = [8, 16, 32]
+
+
+def on_one_device():
+    return jax.NamedSharding(jax.sharding.Mesh(jax.devices()[:1], "data"), jax.P("data"))
 
 
 @pytest.fixture(scope="module")
@@ -128,7 +131,7 @@ def test_maps_apply_to_each_bucket_and_draw_anew_in_each_epoch(bucketed):
 
 def test_buckets_may_have_different_fields(hundred, texts):
     data = jf.buckets({"ids": hundred[:4], "texts": texts[:4].pad("tokens", 32)})
-    placed = jf.Feed(data, 4, sharding=SingleDeviceSharding(jax.devices()[0]))
+    placed = jf.Feed(data, 4, sharding=on_one_device())
     assert sorted(len(batch) for batch in placed) == [2, 4]
 
 
@@ -175,7 +178,7 @@ def test_a_bucket_of_one_bad_row_gives_blank_filler(store, how):
 
 
 def test_batch_specs_compile_every_shape_ahead(bucketed, hundred):
-    batches = jf.Feed(bucketed, 4, sharding=SingleDeviceSharding(jax.devices()[0]))
+    batches = jf.Feed(bucketed, 4, sharding=on_one_device())
     total = jax.jit(lambda batch: batch["tokens"].sum())
     compiled = {spec["tokens"].shape: total.lower(spec).compile() for spec in batches.batch_specs()}
     assert len(compiled) == 3 and batches.step == 0

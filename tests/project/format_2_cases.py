@@ -99,6 +99,14 @@ def runs(folder):
         "zip": [lambda: _feed(ids.zip(episodes.keep("steps/action")))],
         "crops": [lambda: _feed(recordings)],
         "buckets": [lambda: _feed(documents.bucket("tokens", [8, 32], overlong="truncate"), 2)],
+        "buckets under blocks": [
+            lambda: _feed(documents.bucket("tokens", [8, 32], overlong="drop"), 2, shuffle="blocks")
+        ],
+        "a budget": [
+            lambda: _feed(
+                documents.exclude([1]).pack(16, unit=40, bos_id=0).repeat(1.5), {0: 2, 5: 4}
+            )
+        ],
         "upgraded": [
             lambda: _feed(jf.load(folder / "upgraded").pack(16, targets=True, mask="mask"))
         ],
