@@ -164,7 +164,7 @@ def test_arrays_have_the_same_fields_in_all_splits(tmp_path, store):
 
 
 def test_the_manual_names_every_word_for_a_split():
-    manual = (pathlib.Path(__file__).parents[2] / "docs/converting.md").read_text()
+    manual = (pathlib.Path(__file__).parents[2] / "docs/inputs.md").read_text()
     section = manual.partition("### Names of splits")[2].partition("\n#")[0]
     words = {*split_names._MEANINGS, *split_names._OTHER_SPLITS}
     assert words <= set(re.findall("[a-z]+", section))
