@@ -54,7 +54,7 @@ def convert(
 ) -> Dataset:
     """Writes `inputs` to `output` as ArrayRecord shards, and opens the result.
 
-    Running it again resumes it, or does nothing if it has finished. docs/converting.md
+    Running it again resumes it, or does nothing if it has finished. docs/inputs.md
     describes the formats and layouts.
 
     Args:

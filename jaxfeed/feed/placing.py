@@ -59,7 +59,8 @@ class Placer:
             if isinstance(built, Built) and not built.is_placed:
                 tasks[near] = self._tasks.get(near) or self._start(built)
         self._tasks = tasks
-        return tasks.get(step)
+        # Not kept, or the batch would stay on its devices after the loop has let go of it.
+        return tasks.pop(step, None)
 
     def discard(self) -> None:
         tasks, self._tasks = self._tasks, {}
