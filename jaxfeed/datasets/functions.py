@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -16,6 +17,7 @@ UNCHANGEABLE -= {np.void}
 # After so many calls, an object that is returned every time and never changed counts as constant.
 _MOST_WATCHED_CALLS = 64
 _LEAST_WATCHED_CALLS = 4
+_WATCHED_SECONDS = 0.1  # after which a function that gives new objects is trusted
 _MOST_WAIT_SECONDS = 0.5
 
 # One for all functions, since several maps may fill the same buffer.
@@ -55,7 +57,7 @@ class Snapshots:
     """Calls a function and copies its result, since it may refill one buffer for every call.
 
     Two threads would also overwrite each other's values in such a buffer. So the first calls are
-    made one at a time, and all later ones too if a call is seen to change the first result.
+    made one at a time, and all later ones too if a call is seen to change an earlier result.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -63,7 +65,8 @@ class Snapshots:
         self._wait_seconds = _MOST_WAIT_SECONDS
         self._refills_a_buffer = False
         self._calls_to_watch = _MOST_WATCHED_CALLS
-        self._first: tuple[Any, Any] | None = None  # the first result, and what it was then
+        self._watched: list[tuple[Any, Any]] = []  # each result, and what it was then
+        self._seconds_watched = 0.0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Snapshots, (self._function,)
@@ -100,13 +103,16 @@ class Snapshots:
         return copied
 
     def _watched_call(self, arguments: tuple[Any, ...]) -> Any:
+        started, watched = time.perf_counter(), self._watched
         result = self._function(*arguments)
-        first, as_it_was = self._first = self._first or (result, snapshot(result))
-        self._refills_a_buffer = _has_changed(first, as_it_was)
-        calls = _MOST_WATCHED_CALLS - self._calls_to_watch + 1
-        is_new = calls >= _LEAST_WATCHED_CALLS and not _share_memory(first, result)
-        if self._refills_a_buffer or is_new or calls == _MOST_WATCHED_CALLS:
-            self._first, self._calls_to_watch = None, 0
+        watched.append((result, snapshot(result)))
+        self._seconds_watched += time.perf_counter() - started
+        is_new = len(watched) >= _LEAST_WATCHED_CALLS and not _share_memory(watched[0][0], result)
+        is_last = self._calls_to_watch == 1 or (is_new and self._seconds_watched > _WATCHED_SECONDS)
+        compared = watched if is_last else watched[:1]
+        self._refills_a_buffer = any(_has_changed(*pair) for pair in compared)
+        if self._refills_a_buffer or is_last:
+            self._watched, self._calls_to_watch = [], 0
         else:
             self._calls_to_watch -= 1
         return snapshot(result)

@@ -20,6 +20,8 @@ _log = logging.getLogger("jaxfeed")
 
 
 class _CursorIterator(grain.DatasetIterator):  # type: ignore[misc]
+    _closed = True  # for Grain's `__del__`, if an interrupt comes before its `__init__`
+
     def __init__(self, cursor: Cursor) -> None:
         super().__init__()
         self._cursor = cursor

@@ -8,6 +8,7 @@ import pytest
 from array_record.python.array_record_module import ArrayRecordWriter
 
 import jaxfeed as jf
+from jaxfeed.datasets import functions
 from jaxfeed.storage.foreign import tf_example
 from tests.helpers import assert_same, documents, feed, on_hosts, real, take
 
@@ -182,3 +183,17 @@ def test_a_map_that_returns_a_constant_is_not_kept_to_one_thread(hundred):
     list(data)
     snapshots = data._node._function.call
     assert not snapshots._calls_to_watch and not snapshots._refills_a_buffer
+
+
+def test_a_buffer_that_only_some_calls_refill_is_seen(monkeypatch):
+    monkeypatch.setattr(functions, "_WATCHED_SECONDS", 1000)
+    buffer = np.zeros(3)
+
+    def every_tenth(row):
+        array = buffer if row["id"] % 10 == 9 else np.zeros(3)
+        array[:] = row["id"]
+        return {"x": array}
+
+    snapshots = functions.Snapshots(every_tenth)
+    assert [snapshots({"id": n})["x"][0] for n in range(70)] == list(range(70))
+    assert snapshots._refills_a_buffer
