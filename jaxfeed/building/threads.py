@@ -20,3 +20,9 @@ def pick_threads(spec: Spec, workers: int) -> int:
         useful = 2 if len(spec.source_names) <= _FEW_SOURCES else 1
     threads = min(cores() // max(1, workers), useful)
     return max(threads, _REMOTE_THREADS if spec.is_remote else 1)
+
+
+def needs_tuning(spec: Spec) -> bool:
+    """Whether fewer threads may be faster. Those of a remote read mostly wait, and for plain reads
+    the trials would cost more than they gain."""
+    return (spec.decodes_media or spec.runs_user_code) and not spec.is_remote

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self
 
 from jaxfeed.building.builder import BuildOptions
 from jaxfeed.building.hosts import Host, NumpyHost
-from jaxfeed.building.threads import pick_threads
+from jaxfeed.building.threads import needs_tuning, pick_threads
 from jaxfeed.datasets import batches
 from jaxfeed.datasets.batches import Batch
 from jaxfeed.datasets.dataset import Dataset
@@ -125,8 +125,7 @@ class Feed:
             group = None
         for size in sampler.batching.sizes_from(0):
             own_host.slots(size)  # raises unless it divides evenly
-        # The threads of a remote read mostly wait, and fewer would only fetch less at once.
-        is_tuned = threads is None and not node.spec.is_remote
+        is_tuned = threads is None and needs_tuning(node.spec)
         if threads is None:
             threads = pick_threads(node.spec, workers)
         parallelism = Parallelism(
