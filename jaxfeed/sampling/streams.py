@@ -48,6 +48,8 @@ class Mixture(NamedTuple):
     turns: Scheduled  # for a position: which source gives the row, and its position in that source
 
     def draw(self, positions: Ints, slots: Slots | None) -> Rows:
+        if not self.sources[0].name:  # data that is no mix has every turn
+            return self.draw_from(0, positions, slots)
         chosen, own_positions = self.turns.draw(positions)
         rows = Rows.empty(len(positions))
         for number, where, own_slots in by_source(chosen, slots, self.turns.counts):
