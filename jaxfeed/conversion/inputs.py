@@ -14,7 +14,7 @@ from jaxfeed.conversion.formats.base import Context, Input, Piece
 from jaxfeed.conversion.formats.files import File
 from jaxfeed.conversion.formats.iterable import from_dataset, from_iterable
 from jaxfeed.conversion.formats.registry import FOLDER_FORMATS, FORMATS
-from jaxfeed.conversion.layouts import shards, split_names
+from jaxfeed.conversion.layouts import copies, shards, split_names
 from jaxfeed.conversion.layouts.advice import splits_option
 from jaxfeed.conversion.layouts.base import Reading, Splits
 from jaxfeed.datasets.dataset import Dataset
@@ -69,7 +69,7 @@ def resolve(inputs: Any, request: Request) -> Reading:
     if len(found) > 1:
         found = {name: _with_plain_fields(source) for name, source in found.items()}
     chosen: Splits = {split_name(name): found[name] for name in found if split in (None, name)}
-    warnings = list(reading.warnings)
+    warnings = reading.warnings + copies.warnings_of_named_copies(chosen)
     for source in chosen.values():
         detection.refuse_pointers(source.files)
         if None in reading.splits and "folder" not in request.options:

@@ -42,7 +42,8 @@ def _read(folder: Folder) -> Reading | None:
         return None
     _check_all_readable(folder, kind, left_out)
     groups = splits_of(folder, names, left_out)
-    classes = _classes(folder, groups, left_out)
+    below = _from_classes_on(folder, groups)
+    classes = {split: _labels(folder, below, split, left_out) for split in groups}
     has_classes = len({name for each in classes.values() for name in each.values()}) > 1
     for other, some in beside.items():
         if not _come_along(other, some, names, has_classes):
@@ -60,6 +61,8 @@ def _read(folder: Folder) -> Reading | None:
         for label in (splits[None].classes if None in splits and not folder.is_one_split else ())
         if label.lower() in ("val", "dev")
     ]
+    if has_classes:
+        warnings += _warnings_of_two_levels(folder, below)
     return Reading(name, with_shared_classes(splits), folder.by_url(left_out), warnings)
 
 
@@ -84,19 +87,31 @@ def _check_all_readable(folder: Folder, kind: str, left_out: dict[str, str]) -> 
                 )
 
 
-def _classes(
-    folder: Folder, groups: dict[str | None, Paths], left_out: dict[str, str]
-) -> dict[str | None, dict[str, str]]:
-    """The class of each file, for each split. A split without classes has none."""
+def _from_classes_on(folder: Folder, groups: dict[str | None, Paths]) -> dict[str | None, Paths]:
+    """For each split, the folders of its files, starting at those that may be classes."""
     known: set[str] = set()
     for paths in groups.values():
         if len(found := _first_folders(_below_wrappers(paths, set(), False))) > 1:
             known |= found
-    below = {
+    return {
         split: _below_wrappers(paths, known, split is not None or folder.is_one_split)
         for split, paths in groups.items()
     }
-    return {split: _labels(folder, below, split, left_out) for split in groups}
+
+
+def _warnings_of_two_levels(folder: Folder, groups: dict[str | None, Paths]) -> list[str]:
+    """In color/rose, color/tulip, grey/rose and grey/tulip, either level may be the classes."""
+    inside: dict[str, set[str]] = {}
+    for path in {path[:2] for paths in groups.values() for path in paths.values() if path}:
+        inside.setdefault(path[0], set()).update(path[1:])
+    shared = set.intersection(*inside.values())
+    if len(inside) < 2 or len(shared) < 2 or 2 * len(shared) < len(set.union(*inside.values())):
+        return []
+    return [
+        f"In {folder.root}, {checks.listing(sorted(inside), 3)} are read as the classes, but each "
+        f"holds the folders {checks.listing(sorted(shared), 3)}. If those are the classes, give "
+        f"one folder such as {min(inside)!r} as the input."
+    ]
 
 
 def _first_folders(paths: Paths) -> set[str]:
@@ -121,6 +136,7 @@ def _below_wrappers(paths: Paths, known: set[str], may_be_one_class: bool) -> Pa
 def _labels(
     folder: Folder, groups: dict[str | None, Paths], split: str | None, left_out: dict[str, str]
 ) -> dict[str, str]:
+    """The class of each file of a split. A split without classes has none."""
     paths = groups[split]
     classes = _first_folders(paths)
     if not classes or all(map(_NUMBERED_PART.fullmatch, classes)):

@@ -1,14 +1,39 @@
-"""Notices a subfolder that repeats the folder around it, as in many downloads."""
+"""Notices files and folders that repeat others, as downloads and file managers leave them."""
 
 from __future__ import annotations
 
+import re
+
 from jaxfeed.conversion.formats.base import read_errors
+from jaxfeed.conversion.formats.files import File
 from jaxfeed.conversion.layouts import kinds, split_names
 from jaxfeed.conversion.layouts.advice import splits_option
-from jaxfeed.conversion.layouts.base import Folder
+from jaxfeed.conversion.layouts.base import Folder, Splits
 from jaxfeed.errors import InputError
 
 _COMPARED_BYTES = 64 << 10
+_COMPARED_PAIRS = 8
+# As in "a (1).csv", "a(1).csv", "a copy 2.csv", "a - copy (2).csv" and "copy of a.csv".
+_COPY_MARK = re.compile(r"(?: ?\(\d+\)| (?:- )?copy(?: \d+)?)(?=[ ./]|$)|(?<=/)copy of ")
+
+
+def warnings_of_named_copies(splits: Splits) -> list[str]:
+    """Of files that are alike, and whose paths differ only in case or in the mark of a copy."""
+    first: dict[tuple[str, int], File] = {}
+    pairs = []
+    for source in splits.values():
+        for file in source.files:
+            original = first.setdefault((_COPY_MARK.sub("", file.url.lower()), file.size), file)
+            if original.url != file.url and file.size:
+                pairs.append((original, file))
+    for one, other in pairs[:_COMPARED_PAIRS]:
+        if _start_alike(one, other):
+            more = f" {len(pairs) - 1:,} more files may be copies too." if pairs[1:] else ""
+            return [
+                f"{one.url} and {other.url} look like copies of each other, and both are read."
+                f"{more} To have each record once, move the copies away."
+            ]
+    return []
 
 
 def refuse_nested_copy(folder: Folder) -> None:
@@ -51,5 +76,9 @@ def _has_same_files(
     # Arrays and uncompressed media of one shape all have one size.
     name = max(sizes, key=sizes.__getitem__)
     one, other = (folder.files["/".join([*path, name])] for path in (inner, inner[:-1]))
+    return _start_alike(one, other)
+
+
+def _start_alike(one: File, other: File) -> bool:
     with read_errors(one.url):
         return one.head(_COMPARED_BYTES) == other.head(_COMPARED_BYTES)

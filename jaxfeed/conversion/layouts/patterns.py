@@ -45,14 +45,22 @@ def read(
         why: The reason for leaving out the files that no pattern matches.
         files_only: Whether a wildcard that matches a folder leaves its files out, as on the hub.
     """
-    splits: Splits = {}
-    left_out = dict.fromkeys((file.url for file in folder.files.values()), why)
-    warnings = []
+    parts: dict[str, tuple[list[str], str]] = {}
     for split, some in patterns.items():
         matched = {name for pattern in some for name in matches(folder, pattern, files_only)}
         names = [name for name in folder.files if name in matched]
-        part = folder.part(names, _fixed_folder(some, names))
-        reading = folder.read(dataclasses.replace(part, is_one_split=True))
+        parts[split] = names, _fixed_folder(some, names)
+    readings = {split: _read_part(folder, *part) for split, part in parts.items()}
+    classes = {name for each in readings.values() for name in each.splits[None].classes}
+
+    splits: Splits = {}
+    left_out = dict.fromkeys((file.url for file in folder.files.values()), why)
+    warnings = []
+    for split, (names, fixed) in parts.items():
+        reading, (above, last) = readings[split], posixpath.split(fixed)
+        # "test/cat" spells out its folder, which is still a class if another split has it.
+        if last in classes and not reading.splits[None].classes:
+            reading = _read_part(folder, names, above)
         splits[split] = reading.splits[None]
         left_out |= reading.left_out
         warnings += reading.warnings
@@ -60,6 +68,10 @@ def read(
         for file in source.files:
             left_out.pop(file.url, None)
     return Reading(layout, with_shared_classes(splits), left_out, warnings)
+
+
+def _read_part(folder: Folder, names: list[str], below: str) -> Reading:
+    return folder.read(dataclasses.replace(folder.part(names, below), is_one_split=True))
 
 
 def _fixed_folder(patterns: Sequence[str], names: Sequence[str]) -> str:
