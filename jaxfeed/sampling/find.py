@@ -76,7 +76,7 @@ def _checked(planner: Planner, record: int, source: str, dataset: Dataset | None
             f"The feed has no source {source!r}.{checks.suggest(source, names)} {known}"
         )
     stored = {each.fingerprint: each for name, each in every if name == source}
-    locations = checks.listing(each.location for each in stored.values())
+    locations = checks.listing(map(_place_and_version, stored.values()))
     if dataset is not None:
         given = tracing.sources_in(node_of(dataset)) if isinstance(dataset, Dataset) else []
         stored = {each.fingerprint: each for each in given if each.fingerprint in stored}
@@ -87,6 +87,11 @@ def _checked(planner: Planner, record: int, source: str, dataset: Dataset | None
         )
     ((fingerprint, one),) = stored.items()
     return _Wanted(checks.integer("record", record, 0, one.spec.rows - 1), fingerprint, source)
+
+
+def _place_and_version(source: Source) -> str:
+    version = source.spec.version
+    return f"{source.location}, version {version}" if version else source.location
 
 
 def _name_in_stage(planner: Planner, stage: int, source: str) -> str | None:

@@ -200,6 +200,11 @@ class Sampler(Planner):
                 "run that changes, so a DataLoader that is wired by hand would give other "
                 "rows than the feed. Use a Feed, or sampler.data_loader()."
             )
+        if spec.has_excluded_rows:
+            raise InputError(
+                "A DataLoader that is wired by hand cannot put filler in the place of excluded "
+                "rows. Use a Feed, or sampler.data_loader()."
+            )
 
     def _warn_of_random_maps(self) -> None:
         if self.node.spec.random_maps and not self._has_warned:

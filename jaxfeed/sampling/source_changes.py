@@ -62,7 +62,7 @@ def compare_sources(saved: History, node: Node, on_change: str) -> SourceChanges
     for name, source in sources.items():
         old_name = renamed.get(name, name)
         if old_name not in saved.sources:
-            if name in heirs or any(_has_data_of(old, name, source) for old in known):
+            if any(_has_data_of(old, name, source) or saved_shape(old, source) for old in known):
                 result.warnings.append(
                     f"Source {name!r} is new and starts from its beginning, but its data was in "
                     "this run already, so rows will come again. A source goes on under a new name "

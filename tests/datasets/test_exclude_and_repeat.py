@@ -131,3 +131,20 @@ def test_a_config_repeats_and_excludes_and_the_command_finds_a_record(hundred, t
     assert_same(take(jf.Feed.from_config(path), 2), take(expected, 2))
     assert main(["explain", str(path), "--record", "42", "--source", "a", "--steps", "20"]) == 0
     assert capsys.readouterr().out.split()[-4:] == ["4", "2", "14", "2"]
+
+
+@pytest.mark.parametrize("packing", [{"length": 32, "mode": "whole"}, {"length": 8, "unit": 5}])
+@pytest.mark.parametrize("shuffle", [True, "blocks"])
+def test_a_part_of_a_pack_that_regroups_always_has_the_same_tokens(store, packing, shuffle):
+    texts = store([{"tokens": 100 * n + np.arange(1, 4 + n * 7 % 23)} for n in range(100)])
+    packed = texts.pack(**packing)
+
+    def tokens(batches):
+        return sorted(t for b in batches for t in b["tokens"][b["_mask"]].ravel().tolist() if t)
+
+    half, whole = tokens(feed(packed.repeat(0.5), 4)), tokens(feed(packed, 4))
+    assert 0.4 < len(half) / len(whole) < 0.6
+    for seed in (0, 1):
+        for times, expected in (0.5, half), (1.5, sorted(whole + half)):
+            epochs = feed(packed.repeat(times), 4, shuffle=shuffle, seed=seed)
+            assert tokens(epochs) == tokens(epochs) == expected

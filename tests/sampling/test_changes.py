@@ -227,3 +227,18 @@ def test_a_longer_context_and_an_append_go_through_orbax(grown, tmp_path):
         seen.append(take(later, 1)[0]["tokens"].ravel())
     tokens = np.concatenate(seen)
     assert sorted(tokens[tokens > 0]) == list(range(1, 406))
+
+
+def test_data_that_comes_back_grown_and_renamed_starts_anew_with_a_warning(grown, hundred, caplog):
+    old, new = (data.keep("id") for data in grown)
+    other = hundred.keep("id")
+    without = restored(jf.mix({"y": other}), started(jf.mix({"web": old, "y": other}), 3))
+    take(without, 3)
+    restored(jf.mix({"again": new, "y": other}), without)
+    assert "'again' is new and starts from its beginning" in caplog.text
+
+
+def test_find_names_the_version_that_it_reads(grown):
+    old, new = grown
+    with pytest.raises(jf.InputError, match="version 2"):
+        started(new.pack(4), 1).find(0, steps=5, dataset=old)

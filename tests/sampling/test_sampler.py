@@ -34,3 +34,8 @@ def test_it_names_data_loader_where_keys_cannot_give_the_feeds_rows(hundred, sto
     noisy = hundred.random_map(lambda row, rng: row)
     assert len(list(grain.DataLoader(data_source=noisy, sampler=jf.Sampler(noisy, 10)))) == 100
     assert caplog.text.count("data_loader") == 1
+
+
+def test_excluded_rows_are_refused_from_the_first_row_on(hundred):
+    with pytest.raises(jf.InputError, match="excluded rows"):
+        jf.Sampler(hundred.exclude([50]), 4)[0]

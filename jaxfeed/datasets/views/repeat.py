@@ -76,7 +76,13 @@ class Repeat(Selection):
         # To the child each round is a pass of its own, with its own draws and its own grouping.
         passes = request.passes * self._rounds + request.keys // max(1, self._round_rows)
         own = request._replace(keys=self._child_keys(request.keys), passes=passes)
-        return [Read(self.children[0], own)]
+        child, is_extra = self.children[0], request.keys >= self._whole_rounds * self._round_rows
+        if not child.spec.regroups_rows or not is_extra.any():
+            return [Read(child, own)]
+        # The extra rows keep their unshuffled grouping, so that they always hold the same tokens.
+        unshuffled = own._replace(order=own.order._replace(shuffle=False))
+        parts = (own, np.flatnonzero(~is_extra)), (unshuffled, np.flatnonzero(is_extra))
+        return [Read(child, each.take(rows), rows) for each, rows in parts if len(rows)]
 
     def extents(self, field: str) -> Extents:
         one_round = scanning.extents(self.children[0], field)
