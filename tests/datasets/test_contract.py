@@ -76,6 +76,7 @@ CASES = {
     "windows over objects": lambda d: d.objects.windows({"id": [3]}, over="records", edges="drop"),
     "crop of open files": lambda d: d.sounds.random_map(jf.audio.random_crop(9)),
     "whole pack": lambda d: d.narrow.pack(9, mode="whole", targets=True),
+    "repeat of a whole pack": lambda d: d.narrow.pack(9, mode="whole").repeat(1.5),
     "buckets": lambda d: jf.buckets({"a": d.narrow, "b": d.wide.map(double)}),
     "buckets by length": lambda d: jf.interleave({"a": d.narrow, "b": d.wide}).bucket(
         "tokens", [5, 8]

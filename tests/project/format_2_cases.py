@@ -107,6 +107,7 @@ def runs(folder):
                 documents.exclude([1]).pack(16, unit=40, bos_id=0).repeat(1.5), {0: 2, 5: 4}
             )
         ],
+        "half of a pack that regroups": [lambda: _feed(documents.pack(16, unit=40).repeat(0.5))],
         "upgraded": [
             lambda: _feed(jf.load(folder / "upgraded").pack(16, targets=True, mask="mask"))
         ],
