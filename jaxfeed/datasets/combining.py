@@ -7,6 +7,7 @@ from typing import Literal
 
 from numpy.typing import ArrayLike
 
+from jaxfeed.datasets.clashes import warn_of_clashes
 from jaxfeed.datasets.dataset import Dataset, dataset_of, node_of
 from jaxfeed.datasets.declared import declared_columns
 from jaxfeed.datasets.nodes import Node
@@ -24,7 +25,8 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
 
     Args:
         datasets: One or more finite datasets. Where their dtypes differ, rows get one that
-            holds them all.
+            holds them all. There is a warning if none does, or if their classes are numbered
+            differently.
 
     Example:
         >>> jf.concat([numbers[:2], numbers[8:]]).column("x").tolist()
@@ -33,7 +35,7 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
     parts = [] if isinstance(datasets, Dataset | Mapping | str) else list(datasets)
     if not parts or not all(isinstance(part, Dataset) for part in parts):
         raise InputError("concat takes a list of one or more datasets, as in concat([a, b]).")
-    return dataset_of(Concat([node_of(part) for part in parts]))
+    return _joined(Concat([node_of(part) for part in parts]))
 
 
 def interleave(
@@ -50,7 +52,7 @@ def interleave(
         >>> jf.interleave({"a": numbers[:4], "b": numbers[8:]}).column("x").tolist()
         [0, 8, 1, 2, 9, 3]
     """
-    return dataset_of(Interleave(_named_nodes("interleave", datasets), order))
+    return _joined(Interleave(_named_nodes("interleave", datasets), order))
 
 
 def mix(
@@ -75,7 +77,7 @@ def mix(
         >>> jf.Feed(data, 8).batch_at(0)["x"].tolist()
         [0, 1, 9, 2, 3, 4, 9, 0]
     """
-    return dataset_of(Mix(_named_nodes("mix", datasets), weights, order))
+    return _joined(Mix(_named_nodes("mix", datasets), weights, order))
 
 
 def buckets(
@@ -102,7 +104,12 @@ def buckets(
         >>> [batch["x"].tolist() for batch in jf.Feed(data, 2)]
         [[0, 1, 2, 3], [8, 9], [4, 5, 6, 7]]
     """
-    return dataset_of(Buckets(_named_nodes("buckets", datasets), cost, multiple))
+    return _joined(Buckets(_named_nodes("buckets", datasets), cost, multiple))
+
+
+def _joined(view: Node) -> Dataset:
+    warn_of_clashes(view.children)
+    return dataset_of(view)
 
 
 def _named_nodes(caller: str, datasets: Mapping[str, Dataset]) -> dict[str, Node]:

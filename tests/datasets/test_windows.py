@@ -293,3 +293,22 @@ def test_padding_never_becomes_time_steps(store):
         data.keep("steps/y", "goal").pad("goal", 4).windows({"steps": [0]})[0]["goal_length"] == 2
     )
     assert padded.windows({"steps/x": [0, 1]}, over="records")[0]["steps"]["x"].shape == (2, 4)
+
+
+@pytest.mark.parametrize(
+    ("lengths", "schema"),
+    [([3, 4], {}), ([4, 4], {"steps/eye/x": jf.fields.Array("float64", (None,))})],
+)
+def test_stated_sizes_do_not_hide_that_an_outer_dict_holds_steps(store, lengths, schema):
+    rows = [{"steps": {"eye": {"x": np.arange(n) / 1}, "reward": np.arange(n)}} for n in lengths]
+    rows[1]["steps"]["force"] = np.arange(lengths[1])
+    episodes = store(rows, schema=schema)
+    for data in (episodes, episodes.map(dict)):
+        steps = [row["steps"] for row in data.windows({"steps/eye/x": [-1, 0]})]
+        assert [step["reward"] for step in steps] == [*range(lengths[0]), *range(lengths[1])]
+        assert [step["force"] for step in steps] == [None] * lengths[0] + [*range(lengths[1])]
+
+
+def test_a_repeated_series_has_no_windows_over_its_seam(hundred):
+    with pytest.raises(jf.InputError, match="windows first"):
+        hundred.repeat(2).keep("id").windows({"id": range(2)}, over="records")

@@ -33,9 +33,11 @@ class _Group(NamedTuple):
 
 
 class EpisodeWindows(Windows):
+    _every_length: int | None = None
+
     def window_columns(self, stored: Columns) -> Columns:
         self._check_not_padded(list(self.options.offsets))
-        self._timed = timed_fields.in_columns(stored, self.listed)
+        self._timed = timed_fields.in_columns(stored, self.listed, self._every_length)
         self._check_not_padded(list(map(field_paths.name_of, self._timed)))
         for path, offsets in self._timed.items():
             outer: Any = field_paths.column_at(stored, path[:-1]).type if path[1:] else stored
@@ -44,6 +46,15 @@ class EpisodeWindows(Windows):
         return stored
 
     def episode_lengths(self, child: Node) -> Ints:
+        lengths = self._checked_lengths(child)
+        if child.spec.columns is None or not len(lengths) or (lengths != lengths[0]).any():
+            return lengths
+        # Now an axis that is stated to vary is known to match one of this fixed size.
+        before, self._every_length = self._timed.keys(), int(lengths[0])
+        self._describe()
+        return lengths if self._timed.keys() == before else self._checked_lengths(child)
+
+    def _checked_lengths(self, child: Node) -> Ints:
         names = list(self.options.offsets)
         self._check_not_padded(names)
         if child.spec.columns is not None:

@@ -14,6 +14,7 @@ from jaxfeed.datasets.batches import Batch, Row
 from jaxfeed.datasets.functions import snapshot
 from jaxfeed.datasets.nodes import Node, Part, Read, Values
 from jaxfeed.datasets.request import Request
+from jaxfeed.datasets.views.repeat import Repeat
 from jaxfeed.datasets.views.windows import PlacedRead, Steps, Windows
 from jaxfeed.errors import InputError
 from jaxfeed.storage import field_paths
@@ -52,6 +53,11 @@ class SeriesWindows(Windows):
         return stored
 
     def episode_lengths(self, child: Node) -> Ints:
+        if _has_repeat(child):
+            raise InputError(
+                "After repeat, neighbouring records are not always neighbours in time. Make the "
+                "windows first, and repeat those."
+            )
         if self.options.by is None:
             return np.array([child.spec.length])
         starts = _episode_starts(exclusions.without_exclusions(child), self.options.by)
@@ -140,6 +146,10 @@ class SeriesWindows(Windows):
         first = timeline.rows_before(episodes, times - ahead)
         record, further = expand(timeline.rows_before(episodes, times + back + 1) - first)
         return np.asarray(first[record] + further)
+
+
+def _has_repeat(node: Node) -> bool:
+    return (isinstance(node, Repeat) and node.times != 1) or any(map(_has_repeat, node.children))
 
 
 def _value_at(record: Row, path: Path) -> Any:

@@ -22,13 +22,20 @@ Timed = dict[Path, Ints | None]
 _NO_AXIS, _ANY_SIZE = -1, -2
 
 
-def in_columns(columns: Columns, listed: dict[Path, Ints]) -> Timed:
+def in_columns(columns: Columns, listed: dict[Path, Ints], length: int | None) -> Timed:
+    """`length` is that of the episodes, if all have the same."""
+
     def size_of(path: Path) -> int | None:
         column = field_paths.column_at(columns, path)
         if isinstance(column.type, fields.Audio) and column.decoded and path in listed:
             return column.decoded[0]
         if isinstance(column.type, fields.Array):
-            return column.type.shape[0] if column.type.shape else _NO_AXIS
+            if not column.type.shape:
+                return _NO_AXIS
+            if column.type.shape[0] is None:
+                return length
+            # The few episodes that have an optional field may be equally long by chance.
+            return _ANY_SIZE if column.nullable else column.type.shape[0]
         return _ANY_SIZE if isinstance(column.type, fields.Json | fields.Frames) else _NO_AXIS
 
     return _timed(columns, listed, size_of)
