@@ -15,6 +15,7 @@ from jaxfeed.conversion.identity.runs import Identity
 from jaxfeed.conversion.image_columns import warn_of_lost_values
 from jaxfeed.conversion.inputs import Request, resolve
 from jaxfeed.conversion.job import Job
+from jaxfeed.conversion.layouts.partitioned import warn_of_lost_partition
 from jaxfeed.conversion.segment_times import SegmentColumns, warn_if_uncut
 from jaxfeed.conversion.segments import with_segments
 from jaxfeed.conversion.tokenizer_options import make_tokenizer
@@ -153,6 +154,9 @@ def convert(
     if how.kind == "part":
         return None  # type: ignore[return-value]
     warn_of_lost_values(output, unfinished)
+    if mode == "append" and not (encoder.transform or encoder.tokenizer):
+        for name in unfinished:
+            warn_of_lost_partition(sources[name], load(output, name).schema or {})
     data = load(output, "train" if "train" in sources else min(sources))
     if unfinished and not segment_columns:
         warn_if_uncut(data)

@@ -177,6 +177,11 @@ def _media(value: Any, kind: fields.Field, folder: str, rate: Any) -> bytes:
     return sounds.encode(value, int(rate))
 
 
+def is_in_archive(path: str, folder: str) -> bool:
+    """If so, a file of that name in the working folder may well be another one."""
+    return bool(folder) and not (is_url(folder) or os.path.isabs(path) or os.path.isdir(folder))
+
+
 def read_named(path: str, folder: str) -> bytes:
     """A media file that a row names."""
     if is_url(path):
@@ -184,6 +189,10 @@ def read_named(path: str, folder: str) -> bytes:
     try:
         if is_url(folder) and not os.path.isabs(path):
             return open_store(folder).read(path)
+        if is_in_archive(path, folder):
+            raise ValueError(
+                f"{path} is named by a table inside an archive. Unpack it, and convert the folder"
+            )
         beside = os.path.join(folder, path)
         found = beside if os.path.exists(beside) else path
         if not os.path.isfile(found):

@@ -111,8 +111,9 @@ class Job:
             if self.engine.kind == "local":
                 runner.expect(source.size, size)
             pieces = source.pieces(context)
-            if kept:
-                pieces = with_stored_partitions(pieces, context, kept[-1].columns)
+            if self.mode == "append":
+                known = {*self.declared, *(kept[-1].columns if kept else ())}
+                pieces = with_stored_partitions(pieces, context, known)
             tasks = plan.group(pieces, size)
             if self.engine.kind == "beam":
                 run_on_beam(

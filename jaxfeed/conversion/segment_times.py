@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import datetime
 import logging
 import math
 import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from jaxfeed import fields
 from jaxfeed.conversion.formats.base import BadRow
@@ -70,6 +73,8 @@ class SegmentColumns:
         value = None if name is None else field_paths.value_of(name, row)
         if value is None:
             return None
+        if isinstance(value, np.timedelta64 | datetime.timedelta):
+            value = np.timedelta64(value) / np.timedelta64(1, "s")
         is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
         if not is_number or not 0 <= value < 1e12:
             raise BadRow(f'field "{name}" must be seconds from 0 up, not {value!r:.40}')

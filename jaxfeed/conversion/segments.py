@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from jaxfeed import fields
-from jaxfeed.conversion.declared import read_named
+from jaxfeed.conversion.declared import is_in_archive, read_named
 from jaxfeed.conversion.formats.base import BadRow, Context, Input, Item, Piece, Report, read_errors
 from jaxfeed.conversion.formats.files import File
 from jaxfeed.conversion.formats.metadata import parsed_rows
@@ -70,7 +70,7 @@ def _recording_in(row: Any, columns: SegmentColumns) -> tuple[str, str | bytes]:
 
 def _location(path: str, folder: str) -> str | None:
     """Where `read_named` would look. None for what it refuses."""
-    if is_url(path) or "\0" in path:
+    if is_url(path) or "\0" in path or is_in_archive(path, folder):
         return None
     if is_url(folder) and not os.path.isabs(path):
         return f"{folder}/{path}"

@@ -57,7 +57,9 @@ def open_file(data: bytes) -> Any:
     try:
         image = module.open(io.BytesIO(data), formats=formats)
     except module.UnidentifiedImageError:
-        raise DecodeError(f"these {len(data):,} bytes are not an image file") from None
+        raise DecodeError(
+            f"these {len(data):,} bytes are not an image file that Pillow can read"
+        ) from None
     except module.DecompressionBombError:
         raise DecodeError(f"the image is over the limit of {MAX_PIXELS:,} pixels") from None
     check_size(image.height, image.width)

@@ -117,3 +117,12 @@ def test_one_class_folder_keeps_its_class(tmp_path, append):
     assert classes(append(parent, **arguments_in(message)[0])) == ["cat", "dog", "dog", "ant"]
     glob = re.search('the glob "(.*)"', refusal(append, "more/fox", match="'fox'"))[1]
     assert classes(append(glob)) == ["cat", "dog", "dog", "ant", None]
+
+
+def test_a_first_partition_keeps_its_value_if_it_is_declared(tmp_path, append, caplog):
+    write(tmp_path, "t/day=1/0.csv t/day=2/0.csv")
+    assert "day" not in append("t/day=1").schema and "has no field 'day'" in caplog.text
+    shutil.rmtree(tmp_path / "out")
+    caplog.clear()
+    append("t/day=1", schema={"day": jf.fields.Array("int64")})
+    assert append("t/day=2").column("day").tolist() == [1, 2] and not caplog.text

@@ -487,3 +487,9 @@ def test_a_new_layout_is_one_function_and_one_line(tmp_path, monkeypatch):
     assert converted(tmp_path) == {"train": "fit.csv", "test": "score.csv"}
     with pytest.raises(jf.InputError, match="ours.*does not account for 'more.csv'"):
         converted(write(tmp_path, "more.csv"))
+
+
+def test_partitions_that_spell_one_number_stay_apart(tmp_path, store):
+    write(tmp_path, "s=1.1/0.csv s=1.10/0.csv")
+    assert list(store(tmp_path).column("s")) == ["1.1", "1.10"]
+    assert store(tmp_path, schema={"s": jf.fields.Array("float64")}).column("s")[1] == 1.1

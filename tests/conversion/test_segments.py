@@ -9,6 +9,7 @@ import soundfile
 import jaxfeed as jf
 from jaxfeed.cli.main import main
 from jaxfeed.media import sounds
+from tests.conversion.trees import write, zipped
 from tests.helpers import assert_same, feed, shards_of
 
 RATE = 16_000
@@ -122,3 +123,20 @@ def test_another_recording_is_another_input_and_uncut_rows_get_a_warning(tmp_pat
         assert cut.lengths("audio_filepath")[0] == 5334 and not caplog.text
         jf.convert(table, tmp_path / "uncut", schema=schema)
     assert "convert with segments=True" in caplog.text
+
+
+def test_times_may_be_durations(tmp_path, store):
+    samples = recording(tmp_path / "a.wav")
+    times = {"start": np.timedelta64(500, "ms"), "end": np.timedelta64(1, "s")}
+    data = store([{"path": str(tmp_path / "a.wav"), **times}], segments=True)
+    assert_same(data[0]["audio"], samples[RATE // 2 : RATE])
+
+
+@pytest.mark.parametrize("options", [{"segments": True}, {"schema": {"path": jf.fields.Audio()}}])
+def test_an_archived_table_never_reads_the_working_folder(tmp_path, store, monkeypatch, options):
+    monkeypatch.chdir(tmp_path)
+    recording(tmp_path / "a.wav")
+    row = json.dumps({"path": "a.wav", "start": 0, "end": 1})
+    write(tmp_path, {"corpus.zip": zipped({"rows.jsonl": row, "a.wav": None})})
+    with pytest.raises(jf.InputError, match="inside an archive"):
+        store(tmp_path / "corpus.zip", format="jsonl", **options)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
+import logging
 import re
 import urllib.parse
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -18,7 +19,10 @@ from jaxfeed.conversion.formats.base import Context, FilePiece, Input, Item, Pie
 from jaxfeed.conversion.layouts import split_names, tables
 from jaxfeed.conversion.layouts.advice import splits_for, splits_option
 from jaxfeed.conversion.layouts.base import Folder, Layout, Reading, Splits, Unfit
+from jaxfeed.conversion.widening import declaration
 from jaxfeed.support import checks
+
+_log = logging.getLogger("jaxfeed")
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
@@ -119,7 +123,10 @@ def _kind(values: list[str | None]) -> type:
     present = [value for value in values if value is not None]
     if all(map(_INTEGER.fullmatch, present)):
         return int
-    return float if all(map(_DECIMAL.fullmatch, present)) else str
+    if not all(map(_DECIMAL.fullmatch, present)):
+        return str
+    # As numbers, 1.1 and 1.10 would be one partition.
+    return float if len(set(map(float, present))) == len(set(present)) else str
 
 
 def _pieces(
@@ -148,7 +155,7 @@ def _pieces(
 def with_stored_partitions(
     pieces: Sequence[Piece], context: Context, stored: Collection[str]
 ) -> Sequence[Piece]:
-    """In an append, also a folder at or above the input, such as day=2, gives a stored column."""
+    """In an append, also a folder at or above the input, such as day=2, gives a known column."""
 
     def extended(piece: Piece) -> Piece:
         values = {
@@ -162,6 +169,19 @@ def with_stored_partitions(
     return list(map(extended, pieces))
 
 
+def warn_of_lost_partition(source: Input, names: Collection[str]) -> None:
+    """For an append from a folder such as day=1 to a dataset with only these fields."""
+    folder = source.files[0].folder.rpartition("/")[2] if source.files else ""
+    for key, value in folder_values(f"{folder}/").items():
+        if key not in names and source.format not in detection.MEDIA:
+            kind = {int: "Array('int64')", float: "Array('float64')", str: "Text()"}[_kind([value])]
+            _log.warning(
+                f"The appended files lie in the folder {folder!r}, but the dataset has no field "
+                f"{key!r}. To keep that value, pass {declaration((key,), kind)}, from the first "
+                "append on."
+            )
+
+
 def _typed(key: str, value: str | None, inferred: type, context: Context) -> Any:
     known = context.declared.get(key) or context.stored.get(key)
     kind = known.type if known else None
@@ -171,6 +191,8 @@ def _typed(key: str, value: str | None, inferred: type, context: Context) -> Any
         return value
     if isinstance(kind, fields.Array) and _INTEGER.fullmatch(value.lstrip("0") or "0"):
         return int(value)  # such as month=01
+    if isinstance(kind, fields.Array) and _DECIMAL.fullmatch(value):
+        return float(value)
     return inferred(value)
 
 
