@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import fnmatch
 import os
 import stat
 from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
-from jaxfeed.errors import InputError
+from jaxfeed.errors import InputError, StorageError
+from jaxfeed.storage.remote.retries import AccessDenied
 from jaxfeed.storage.remote.store import RemoteStore
+from jaxfeed.storage.store_protocol import Entry
 from jaxfeed.storage.stores import open_store, storage_errors
 from jaxfeed.support.paths import (
     expand_braces,
@@ -35,6 +38,10 @@ class Found(NamedTuple):
     @property
     def folder(self) -> str:
         return self.url.rsplit("/", 1)[0]
+
+    @property
+    def entry(self) -> Entry:
+        return Entry(self.name, self.size, self.stamp)
 
 
 def is_hidden(name: str) -> bool:
@@ -65,6 +72,18 @@ def find_file(url: str) -> Found | None:
     return Found(url, found.st_size, str(found.st_mtime_ns))
 
 
+def find_optional_file(url: str) -> Found | None:
+    """`find_file` for a file that need not be there, also where its folder may not be listed."""
+    try:
+        return find_file(url)
+    except AccessDenied:
+        folder, name = url.rsplit("/", 1)
+        with contextlib.suppress(AccessDenied):
+            if any(entry.name == name for entry in open_store(folder).list()[0]):
+                raise StorageError(f"{url} is there, but access to it is denied.") from None
+        return None
+
+
 def read_bytes(file: Found, start: int, size: int) -> bytes:
     """A stretch of a file. There are fewer bytes only if the file ends before it does."""
     size = min(size, file.size - start)
@@ -72,7 +91,7 @@ def read_bytes(file: Found, start: int, size: int) -> bytes:
         return b""
     with storage_errors(f"read {file.url}"):
         if is_url(file.url):
-            return bytes(RemoteStore(file.folder).read_range(file.name, start, size))
+            return bytes(RemoteStore(file.folder).read_range(file.name, start, size, file.entry))
         with open(file.url, "rb") as content:
             content.seek(start)
             return content.read(size)

@@ -12,7 +12,7 @@ from jaxfeed.errors import StorageError
 class Entry(NamedTuple):
     name: str
     size: int
-    stamp: str  # changes when the content does: a modification time or an ETag
+    stamp: str  # changes when the content does: a time or an ETag; "" if a server has neither
 
 
 class Store(Protocol):

@@ -6,6 +6,7 @@ import decimal
 import gzip
 import io
 import json
+import shutil
 import struct
 
 import numpy as np
@@ -301,3 +302,12 @@ def test_every_audio_codec(store, shared):
     for row, path in zip(data, sorted((shared / "audio/codecs").iterdir()), strict=True):
         samples, rate = soundfile.read(path, dtype="float32", always_2d=True)
         assert_same(row, {"audio": samples, "audio_rate": rate})
+
+
+def test_tfds_with_array_record_as_an_alternative_format(shared, tmp_path):
+    original = shared / "tfds/fashion_sample/1.0.0"
+    folder = shutil.copytree(original, tmp_path / "both", copy_function=shutil.copyfile)
+    info = json.loads((folder / "dataset_info.json").read_text())
+    info |= {"fileFormat": "tfrecord", "alternativeFileFormats": ["array_record"]}
+    (folder / "dataset_info.json").write_text(json.dumps(info))
+    assert jf.load(folder).fingerprint == jf.load(original).fingerprint

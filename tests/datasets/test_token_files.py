@@ -235,3 +235,14 @@ def test_a_copy_of_a_flat_file_keeps_its_documents_apart(tmp_path):
     assert copy.pack(9, bos_id=7)[0]["tokens"].tolist() == [7, 11, 12, 99, 7, 13, 99, 7, 15]
     with pytest.raises(jf.InputError, match="would lose the ends"):
         jf.convert(flat.pad("tokens", 9), tmp_path / "padded")
+
+
+def test_a_glob_joins_held_out_files_only_if_it_names_them(tmp_path):
+    folder = tmp_path / "test"
+    folder.mkdir()
+    for name in ("web_train_0", "web_train_1", "web_val_0", "contest"):
+        np.ones(9, "uint16").tofile(folder / f"{name}.bin")
+    with pytest.raises(jf.InputError, match="web_val_0.bin.*different splits"):
+        jf.load_tokens(f"{folder}/*.bin", dtype="uint16")
+    for pattern, count in (("*{train,val}*", 3), ("*val*", 1), ("*{train,contest}*", 3)):
+        assert len(jf.load_tokens(f"{folder}/{pattern}.bin", dtype="uint16")) == count

@@ -83,9 +83,9 @@ class Request(http.server.BaseHTTPRequestHandler):
 
     do_HEAD = do_PUT = do_POST = do_DELETE = do_GET
 
-    def _error(self, status, code=None):
+    def _error(self, status, code=None, headers=None):
         body = f"<Error><Code>{code}</Code><Key>{html.escape(self.key)}</Key></Error>"
-        return status, body.encode() if code else b"", {}
+        return status, body.encode() if code else b"", headers or {}
 
     def _get(self):
         if "list-type" in self.query:

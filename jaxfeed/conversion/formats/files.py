@@ -101,7 +101,8 @@ class _Reader(io.RawIOBase):
             count = self._local.readinto(buffer) or 0
         else:
             wanted = max(0, min(len(buffer), self._file.size - self._at))
-            data = memoryview(self._store.read_range(self._file.name, self._at, wanted))
+            opened = self._file.entry
+            data = memoryview(self._store.read_range(opened.name, self._at, wanted, opened))
             count = len(data)
             buffer[:count] = data
         self._at += count

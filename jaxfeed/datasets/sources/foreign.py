@@ -27,6 +27,7 @@ from jaxfeed.storage.stores import open_store
 from jaxfeed.support import checks
 from jaxfeed.support.hashing import digest
 from jaxfeed.support.paths import is_pattern, is_url, natural
+from jaxfeed.support.split_words import check_one_split
 from jaxfeed.workers.threads import concurrently
 
 _log = logging.getLogger("jaxfeed")
@@ -169,6 +170,7 @@ def _plain(where: str, files: Sequence[Found], split: str, cache: Cache) -> Fore
         if files[0].name.endswith((".bin", ".idx", ".npy")):
             advice += ", or open a file of tokens with load_tokens"
         raise InputError(f"{files[0].url} is not an ArrayRecord file. {advice}.")
+    check_one_split(where, [file.url for file in files])
     records = ArrayRecords(files, cache)
     decoder = PlainDecoder(_sample(records))
     return Foreign(where, records, decoder, decoder.columns, False)

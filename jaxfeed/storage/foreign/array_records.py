@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from jaxfeed.errors import CorruptDataError, StorageError
-from jaxfeed.storage.listing import Found, find_file
+from jaxfeed.storage.listing import Found, read_bytes
 from jaxfeed.storage.local.shards import OPEN_FILES
 from jaxfeed.storage.remote.cache import Cache, temporary_copy
 from jaxfeed.storage.remote.store import RemoteStore
@@ -121,16 +121,8 @@ class ArrayRecords:
         if not is_url(file.url):
             with storage_errors(f"read {file.url}"), open(file.url, "rb"):
                 return _Reader(file.url)
-        store = RemoteStore(file.folder)
-
-        def download(target: BinaryIO) -> None:
-            store.download(file.name, file.size, target)
-            found = find_file(file.url)
-            if found is None or found.stamp != file.stamp:
-                raise StorageError(
-                    f"{file.url} has been replaced since it was opened. Load it again."
-                )
-
+        download = functools.partial(RemoteStore(file.folder).download, file.entry)
+        fresh = fresh or not file.stamp  # a cached copy may then be of another version
         with self._cache.open(digest(list(file)), file.size, download, fresh=fresh) as copy:
             return _Reader(f"/dev/fd/{copy.fileno()}")
 
@@ -143,17 +135,17 @@ class ArrayRecords:
 
     def _count_remotely(self, file: Found) -> int:
         """The count is in the footer, so a sparse copy with just both ends is enough."""
-        store, tail = RemoteStore(file.folder), 1 << 18
+        tail = 1 << 18
 
         def copy_ends(sparse: BinaryIO) -> None:
             sparse.write(head)
             sparse.seek(start)
             sparse.write(footer)
 
-        head = store.read_range(file.name, 0, 64)
+        head = read_bytes(file, 0, 64)
         while True:
             start = max(0, file.size - tail)
-            footer = store.read_range(file.name, start, file.size - start)
+            footer = read_bytes(file, start, file.size - start)
             try:
                 with temporary_copy(copy_ends) as sparse:
                     return _Reader(f"/dev/fd/{sparse.fileno()}").records

@@ -142,8 +142,8 @@ class MegatronIndexes:
 def _open(file: Found, cache: Cache) -> BinaryIO:
     if not is_url(file.url):
         return open(file.url, "rb")
-    download = functools.partial(RemoteStore(file.folder).download, file.name, file.size)
-    return cache.open(digest(list(file)), file.size, download)
+    download = functools.partial(RemoteStore(file.folder).download, file.entry)
+    return cache.open(digest(list(file)), file.size, download, fresh=not file.stamp)
 
 
 def _damaged(file: Found, how: str) -> InputError:

@@ -25,6 +25,9 @@ class TfdsFolder:
         try:
             document = json.loads(info)
             self.format = document.get("fileFormat", "tfrecord")
+            # `tfds convert_format` adds shards in another format, and lists that here.
+            if "array_record" in document.get("alternativeFileFormats", ()):
+                self.format = "array_record"
             self.splits = {
                 split["name"]: self._shards(document["name"], split) for split in document["splits"]
             }

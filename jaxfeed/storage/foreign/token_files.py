@@ -19,6 +19,7 @@ from jaxfeed.storage.listing import Found
 from jaxfeed.storage.stores import open_store
 from jaxfeed.support import checks
 from jaxfeed.support.paths import expand_braces, is_pattern, is_url, is_web
+from jaxfeed.support.split_words import check_one_split
 from jaxfeed.workers.threads import concurrently
 
 _HEAD_BYTES = 1024  # all of llm.c's header, and more than that of any .npy of integers
@@ -48,6 +49,7 @@ def find_token_files(path: str, dtype: np.dtype[Any] | None) -> list[TokenFile]:
     """The files that a path or a glob names. An index and its `.bin` count as one."""
     found = {file.url: file for file in _matches(path)}
     urls = list(dict.fromkeys(_data_url(url) for url in found))
+    check_one_split(path, urls)
     if len(suffixes := sorted({os.path.splitext(url)[1] for url in urls})) > 1:
         if not all(suffix[1:].isdigit() for suffix in suffixes):
             raise InputError(
@@ -68,8 +70,9 @@ def find_token_files(path: str, dtype: np.dtype[Any] | None) -> list[TokenFile]:
 
 def _matches(path: str) -> list[Found]:
     has_wildcard = is_url(path) and "*" in path
-    if not has_wildcard and (file := listing.find_file(path) or listing.find_file(f"{path}.idx")):
-        return [file]
+    for url in [] if has_wildcard else [path, f"{path}.idx"]:
+        if file := listing.find_optional_file(url):
+            return [file]
     if is_web(path):  # a web server cannot be listed
         return concurrently(_existing, expand_braces(path), 16)
     if not has_wildcard and any(open_store(path).list()):
@@ -99,7 +102,9 @@ def _examine(found: dict[str, Found], dtype: np.dtype[Any] | None, url: str) -> 
     if data.size >= _LARGEST_FILE:
         raise InputError(f"{url} has 1 TiB or more. Write it as several smaller files.")
     index_url = url.removesuffix(".bin") + ".idx"
-    index = (found.get(index_url) or listing.find_file(index_url)) if url.endswith(".bin") else None
+    index = None
+    if url.endswith(".bin"):
+        index = found.get(index_url) or listing.find_optional_file(index_url)
     if index:
         header = megatron.read_header(index)
         file = TokenFile(data, header.dtype, 0, header.tokens, header.documents, header)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import secrets
 from collections.abc import Sequence
 from typing import Any
 
@@ -51,9 +52,12 @@ class TokenReader:
         self._first_tokens = bounds_of([file.tokens for file in files])
         self._offsets = np.array([file.offset for file in files])
         self._stamps = [file.data.stamp for file in files]
+        # Where a server names no version, only this opening's own pages are known to be right.
+        opening = None if all(self._stamps) else secrets.token_hex(16)
+        self._content = digest([file.data for file in files], samples, opening)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return TokenReader, (self._files, self._samples, self._cache)
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_shards"}
 
     def read(self, starts: Ints, sizes: Ints, nearby: bool = False) -> NDArray[Any]:
         """These stretches end to end. Each lies in one file. `nearby`: neighbours come next."""
@@ -90,7 +94,7 @@ class TokenReader:
             return LocalShards(urls, sizes)
         root = os.path.commonprefix(urls).rsplit("/", 1)[0]
         names = [url[len(root) + 1 :] for url in urls]
-        return RemoteShards(root, names, sizes, self._cache, digest(found), has_checksums=False)
+        return RemoteShards(root, names, sizes, self._cache, self._content, self._stamps)
 
     def _check_unchanged(self, number: int) -> None:
         """Otherwise a file that was cut would read as zeros. One that was only touched passes."""

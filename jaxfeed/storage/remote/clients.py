@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import datetime
+import math
 import os
 import time
+import urllib.parse
 from typing import Any, NamedTuple
 
 from jaxfeed.errors import InputError, StorageError
@@ -12,6 +14,7 @@ from jaxfeed.storage.remote import aws
 from jaxfeed.storage.remote.failures import one_line
 from jaxfeed.storage.remote.hedging import Latencies
 from jaxfeed.storage.remote.limits import TimeLimits
+from jaxfeed.storage.remote.retry_after import seconds_to_wait
 from jaxfeed.support.checks import optional
 from jaxfeed.support.locks import ProcessLock
 
@@ -21,6 +24,8 @@ _MOST_ENDPOINTS = 32
 # silence. So an upload may be silent once more for each this many bytes.
 _UPLOAD_BYTES_PER_STALL = 512 << 10
 _PART_RETRIES = 5
+_ASKING_SECONDS = 10.0  # for which a server that has named no wait is not asked again
+_SIGNED_FOR = datetime.timedelta(minutes=1)
 
 _lock = ProcessLock()
 _endpoints: dict[Address, Endpoint] = {}
@@ -59,6 +64,10 @@ class Endpoint:
         self._options_time = 0.0
         self._clients: dict[tuple[int, bool], Any] = {}
         self.latencies = Latencies()
+        self.has_answered = False
+        # No request is sent before this time, which a `Retry-After` has asked for.
+        self.resume_at = 0.0
+        self._asked_at, self._asking = -math.inf, ProcessLock()
 
     def client(self, body_bytes: int = 0, in_parts: bool = False) -> Any:
         """A client for requests that send up to `body_bytes` each, perhaps as parts of a file."""
@@ -80,6 +89,19 @@ class Endpoint:
             if self._options_time < found_before:
                 self._options, self._clients = None, {}
 
+    def note_retry_after(self, key: str, failed_at: float) -> None:
+        """Finds out how long a busy server wants to be left alone, once for many requests."""
+        scheme, host, _, limits = self._address
+        with self._asking.held:
+            if scheme == "gs" or failed_at < max(self._asked_at + _ASKING_SECONDS, self.resume_at):
+                return
+            url = f"{scheme}://{host}/{urllib.parse.quote(key)}"
+            if scheme == "s3":
+                url = optional("obstore", "remote").sign(self.client(), "GET", key, _SIGNED_FOR)
+            seconds = seconds_to_wait(url, limits.stall_seconds)
+            self._asked_at = -math.inf if seconds else time.monotonic()
+            self.resume_at = time.monotonic() + seconds
+
     def _create(self, stalls: int, in_parts: bool) -> Any:
         stores, (scheme, host, settings, limits) = (
             optional("obstore.store", "remote"),
@@ -99,7 +121,7 @@ class Endpoint:
             client_options["default_headers"] = {"x-goog-user-project": project}
         # The store does its own retries, since obstore's leave out error codes, renewal and some
         # cut bodies. Only obstore can send one part of a file again without the others.
-        longest_pause = datetime.timedelta(seconds=max(limits.retry_seconds / 10, 0.01))
+        longest_pause = datetime.timedelta(seconds=max(limits.first_contact_seconds / 10, 0.01))
         retry_config = {
             "max_retries": _PART_RETRIES if in_parts and limits.retry_seconds else 0,
             "retry_timeout": silence,

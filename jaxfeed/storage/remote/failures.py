@@ -43,6 +43,7 @@ class Kind(enum.Enum):
     DENIED = enum.auto()
     WRONG_REGION = enum.auto()
     NO_RANGES = enum.auto()
+    BAD_KEY = enum.auto()
     LASTING = enum.auto()
 
 
@@ -98,6 +99,8 @@ def _kind_without_status(error: BaseException, dump: str) -> Kind:
         return Kind.MISSING
     if _field(dump, "kind: Timeout"):
         return Kind.STALLED
+    if dump.startswith("InvalidPath {"):
+        return Kind.BAD_KEY
     if _field(dump, "inner: BareRedirect"):
         return Kind.WRONG_REGION
     if _field(dump, 'source: NotPartial|href: ".*"'):

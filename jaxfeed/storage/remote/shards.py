@@ -16,6 +16,7 @@ from jaxfeed.storage.framing import Ranges
 from jaxfeed.storage.remote.cache import Cache
 from jaxfeed.storage.remote.store import CONCURRENT_REQUESTS, ByteRange, RemoteStore
 from jaxfeed.storage.shards import EXACT_GAP, cut, padded
+from jaxfeed.storage.store_protocol import Entry
 from jaxfeed.support.arrays import expand, groups
 from jaxfeed.support.hashing import Ints, digest
 
@@ -34,9 +35,10 @@ class RemoteShards:
         sizes: Sequence[int],
         cache: Cache,
         content: str,
-        has_checksums: bool = True,
+        stamps: Sequence[str] | None = None,
     ) -> None:
-        self._has_checksums = has_checksums
+        # Of files without checksums, for which nothing else would notice another version.
+        self._stamps = stamps
         self.store = RemoteStore(root)
         self._names, self._sizes = names, np.array(sizes, np.int64)
         self._cache, self._content = cache, content
@@ -122,19 +124,19 @@ class RemoteShards:
                     blobs[i] = entries[keys[i]]
             self._cache.put(entries)
 
+    def _opened(self, shard: int) -> Entry | None:
+        if self._stamps is None:
+            return None
+        return Entry(self._names[shard], int(self._sizes[shard]), self._stamps[shard])
+
     def _fetch(self, reads: Ranges, most: int) -> Iterator[tuple[int, Any]]:
         """The number and the bytes of each read, as it arrives."""
         ranges = [
-            ByteRange(self._names[shard], start, size)
+            ByteRange(self._names[shard], start, size, self._opened(shard))
             for shard, start, size in zip(*(part.tolist() for part in reads), strict=True)
         ]
         try:
             for number, data in self.store.read_ranges(ranges, most):
-                if len(data) < ranges[number].size and not self._has_checksums:
-                    raise StorageError(  # since nothing else would notice the padding
-                        f"{self.store.root}/{ranges[number].name} has changed since it was "
-                        "opened. Load it again."
-                    )
                 yield number, padded(data, ranges[number].size)
         except FileNotFoundError as error:
             raise _missing(error) from error

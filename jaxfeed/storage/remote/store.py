@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 import os
 import secrets
@@ -30,6 +31,8 @@ class ByteRange(NamedTuple):
     name: str
     start: int
     size: int
+    # The file as it was opened. If it is given, the bytes of any other version are refused.
+    opened: Entry | None = None
 
 
 class RemoteStore:
@@ -48,29 +51,49 @@ class RemoteStore:
     def stat(self, name: str) -> Entry:
         return _entry(self._read_small(name, lambda client, key: client.head(key)))
 
-    def read_range(self, name: str, start: int, size: int) -> Any:
+    def read_range(self, name: str, start: int, size: int, opened: Entry | None = None) -> Any:
         """Fewer bytes only if the file ends early."""
-        ((_, data),) = self.read_ranges([ByteRange(name, start, size)], 1)
+        ((_, data),) = self.read_ranges([ByteRange(name, start, size, opened)], 1)
         return data
 
     def read_ranges(self, ranges: Sequence[ByteRange], most: int) -> Iterator[tuple[int, Any]]:
         """The number and the bytes of each range as it arrives, from `most` requests at once."""
 
         def send(number: int, attempts: Attempts) -> Any:
-            name, start, size = ranges[number]
-            if not size:
+            wanted = ranges[number]
+            if not wanted.size:
                 return b""
             return self._call(
-                "read", name, lambda client, key: _get_range(client, key, start, size), attempts
+                "read", wanted.name, functools.partial(self._get_range, wanted), attempts
             )
 
         sizes = [each.size for each in ranges]
         return hedged(send, sizes, most, endpoint(self._address).latencies)
 
-    def download(self, name: str, size: int, file: BinaryIO) -> None:
+    def _get_range(self, wanted: ByteRange, client: Any, key: str) -> Any:
+        _, start, size, opened = wanted
+        try:
+            if opened is None:
+                return client.get_range(key, start=start, length=size)
+            answer = client.get(key, options={"range": (start, start + size)})
+            meta, data = answer.meta, answer.bytes()
+        except Exception as error:
+            if examine(error, is_bucket=False).status != 416:
+                raise
+            meta, data = client.head(key), b""
+            if start < meta["size"]:
+                raise
+        if opened is not None and not _is_version(_entry(meta), opened):
+            raise StorageError(
+                f"{self.root}/{wanted.name} has been replaced since it was opened. Load it again."
+            )
+        return data
+
+    def download(self, opened: Entry, file: BinaryIO) -> None:
         """An `OSError` is always one of `file`."""
+        name, size, _ = opened
         starts = range(0, size, _DOWNLOAD_BYTES)
-        ranges = [ByteRange(name, start, min(_DOWNLOAD_BYTES, size - start)) for start in starts]
+        ranges = [ByteRange(name, at, min(_DOWNLOAD_BYTES, size - at), opened) for at in starts]
         try:
             for number, data in self.read_ranges(ranges, _DOWNLOADS_AT_ONCE):
                 file.seek(starts[number])
@@ -88,7 +111,7 @@ class RemoteStore:
 
         attempts = Attempts()
         try:
-            with_retries(self._address, "write", f"{self.root}/{name}", create, attempts)
+            self._retried("write", name, create, attempts)
         except FileExistsError:
             # An attempt that failed before this one may have taken effect all the same.
             with contextlib.suppress(FileNotFoundError):
@@ -139,7 +162,13 @@ class RemoteStore:
         def attempt(clients: Endpoint) -> T:
             return request(clients.client(), self._key(name))
 
-        return with_retries(self._address, action, f"{self.root}/{name}", attempt, attempts)
+        return self._retried(action, name, attempt, attempts)
+
+    def _retried(
+        self, action: str, name: str, request: Callable[[Endpoint], T], attempts: Attempts
+    ) -> T:
+        url = f"{self.root}/{name}"
+        return with_retries(self._address, action, url, self._key(name), request, attempts)
 
     def _read_small(self, name: str, request: Callable[[Any, str], T]) -> T:
         def send(number: int, attempts: Attempts) -> T:
@@ -164,22 +193,20 @@ class RemoteStore:
             )
 
         try:
-            with_retries(self._address, "write", f"{self.root}/{name}", upload, attempts)
+            self._retried("write", name, upload, attempts)
         except FileExistsError as error:
             raise StorageError(
                 f"Cannot write {self.root}/{name}: the store does not let it be replaced."
             ) from error
 
 
-def _get_range(client: Any, key: str, start: int, size: int) -> Any:
-    try:
-        return client.get_range(key, start=start, length=size)
-    except Exception as error:
-        if examine(error, is_bucket=False).status == 416 and start >= client.head(key)["size"]:
-            return b""
-        raise
-
-
 def _entry(meta: Any) -> Entry:
-    stamp = meta["e_tag"] or meta["last_modified"].isoformat()
-    return Entry(meta["path"].rsplit("/", 1)[-1], meta["size"], stamp)
+    # obstore gives the year 1970 where a server names no date.
+    date = meta["last_modified"].isoformat() if meta["last_modified"].timestamp() else ""
+    return Entry(meta["path"].rsplit("/", 1)[-1], meta["size"], meta["e_tag"] or date)
+
+
+def _is_version(found: Entry, opened: Entry) -> bool:
+    """A listing and an answer may quote one ETag differently, and a proxy may mark it as weak."""
+    stamps = {entry.stamp.removeprefix("W/").strip('"') for entry in (found, opened)} - {""}
+    return found.size == opened.size and len(stamps) <= 1
