@@ -166,13 +166,13 @@ class _RandomCrop:
     def _crop_as_it_is(
         self, row: _Row, opened: list[Clip], frames: int, rng: np.random.Generator
     ) -> _Row:
-        # Saved runs have seen crops that reach into padding on the right, so those draws stay.
-        start = _start(min(clip.recording.frames - clip.first for clip in opened) - frames, rng)
+        start = _start(min(clip.length for clip in opened) - frames, rng)
         for clip in opened:
-            samples = clip.recording.read(clip.first + start, frames)
+            _check_padding_is_known(clip)
+            samples = clip.recording.read(clip.first + start, min(frames, clip.length - start))
             row = clip.with_samples(row, _filled(samples, frames), clip.recording.rate)
             if clip.is_counted and clip.padding is not Padding.NONE:
-                row = clip.with_length(row, min(frames, max(0, clip.length - start)))
+                row = clip.with_length(row, len(samples))
         return row
 
     def _crop_in_time(self, row: _Row, opened: list[Clip], rng: np.random.Generator) -> _Row:
@@ -200,19 +200,24 @@ class _RandomCrop:
         return row
 
     def _check_length(self, row: _Row, clip: Clip) -> None:
+        _check_padding_is_known(clip)
         if self.seconds is None or clip.is_counted:
             return
         name = field_paths.name_of(clip.path)
-        if clip.padding not in (None, Padding.NONE):
-            raise ValueError(
-                f"field {name!r} has been padded, and no {name + '_length'!r} says how much of it "
-                "is real. Name that field in keep too, or put this crop before pad and other crops"
-            )
         if field_paths.has(row, clip.length_path):
             raise ValueError(
                 f"it would add the field {name + '_length'!r}, which is there already and is no "
                 "count of the frames. Leave it out with keep, or rename it in a map"
             )
+
+
+def _check_padding_is_known(clip: Clip) -> None:
+    if not clip.is_counted and clip.padding not in (None, Padding.NONE):
+        name = field_paths.name_of(clip.path)
+        raise ValueError(
+            f"field {name!r} has been padded, and no {name + '_length'!r} says how much of it "
+            "is real. Name that field in keep too, or put this crop before pad and other crops"
+        )
 
 
 def _start(spare: int, rng: np.random.Generator) -> int:

@@ -2,6 +2,7 @@
 
 With Orbax's v1 API a feed is itself a checkpointable. `Save` and `Restore` are the arguments for
 a `CheckpointManager`. Both write one `state.json`, so each API reads what the other wrote.
+`to_array` and `from_array` are for a manager that keeps only the model's own tree of arrays.
 """
 
 from __future__ import annotations
@@ -10,16 +11,20 @@ import asyncio
 import dataclasses
 import json
 import logging
+import traceback
+import zlib
 from collections.abc import Awaitable, Callable, Collection
 from typing import Any, Protocol
 
 import jax
+import numpy as np
 import orbax.checkpoint as ocp
 
 from jaxfeed.errors import InputError, StateMismatchError
+from jaxfeed.support import checks
 from jaxfeed.support.hashing import digest
 
-__all__ = ["Restore", "Save"]
+__all__ = ["Restore", "Save", "from_array", "to_array"]
 
 _log = logging.getLogger("jaxfeed")
 
@@ -32,6 +37,7 @@ _HANDLER_NAME = (
 )
 _FORMAT_1_HANDLER_NAME = "jaxfeed.checkpoint"
 _MOST_UNFINISHED_SAVES = 16
+_EMERGENCY_MANAGER = "orbax.checkpoint.experimental.emergency.checkpoint_manager"
 
 
 class Stateful(Protocol):
@@ -40,6 +46,61 @@ class Stateful(Protocol):
     def get_state(self) -> dict[str, Any]: ...
 
     def set_state(self, state: dict[str, Any], /) -> None: ...
+
+
+def to_array(feed: Stateful, mesh: jax.sharding.Mesh, size: int | str = "1MiB") -> jax.Array:
+    """A feed's state as an array of a fixed shape, to save as a leaf of the model's tree.
+
+    Orbax's emergency `CheckpointManager` needs that, since it restores no other item at the
+    model's step.
+
+    Args:
+        feed: A feed, or an iterator of one.
+        mesh: The array is replicated over its devices.
+        size: The array's bytes. They must hold the compressed state, and be the same at a restore.
+
+    Example:
+        >>> import jax
+        >>> feed, later = jf.Feed(numbers, 4), jf.Feed(numbers, 4)
+        >>> feed.seek(2)
+        >>> leaf = jf.checkpoint.to_array(feed, jax.sharding.Mesh(jax.devices(), "data"))
+        >>> jf.checkpoint.from_array(later, leaf)
+        >>> later.step
+        2
+    """
+    _check_is_stateful(feed)
+    # Words and not bytes, because a restore broadcasts by a sum, which would widen those.
+    words = np.zeros(checks.byte_size("size", size) // 4, "<i4")
+    content = zlib.compress(json.dumps(feed.get_state()).encode())
+    if len(content) > words.nbytes:
+        raise InputError(
+            f"The feed's state takes {len(content):,} bytes, and size is {words.nbytes:,}. Pass a "
+            "larger size, at the save and at the restore."
+        )
+    words.view(np.uint8)[: len(content)] = np.frombuffer(content, np.uint8)
+    replicated = jax.NamedSharding(mesh, jax.P())  # type: ignore[no-untyped-call]
+    with jax.transfer_guard_host_to_device("allow"):
+        return jax.make_array_from_callback(words.shape, replicated, lambda _: words)
+
+
+def from_array(feed: Stateful, array: jax.Array) -> None:
+    """Moves a feed to the state that `to_array` gave.
+
+    Args:
+        feed: A feed, or an iterator of one.
+        array: The restored leaf.
+    """
+    _check_is_stateful(feed)
+    try:
+        content = zlib.decompressobj().decompress(
+            np.asarray(jax.device_get(array), "<i4").tobytes()
+        )
+        state = json.loads(content)
+    except (zlib.error, ValueError, TypeError) as error:
+        raise StateMismatchError(
+            f"This array holds no feed state ({error}). Pass the leaf that to_array made."
+        ) from error
+    feed.set_state(state)
 
 
 def save_later(directory: Any, feed: Stateful) -> Awaitable[None]:
@@ -116,11 +177,20 @@ def _read(directory: Any) -> Any:
         ) from error
 
 
+def _check_will_be_restored(directory: Any) -> None:
+    """The emergency manager saves an item of any name, but does not restore it."""
+    callers = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
+    # It saves the item "dataset" through a manager of its own, under the name "default".
+    if _EMERGENCY_MANAGER in callers and not directory.name.startswith("default"):
+        raise InputError(
+            "Orbax's emergency CheckpointManager would not restore this feed. Put "
+            'jaxfeed.checkpoint.to_array(feed, mesh) into the tree that you save as "state".'
+        )
+
+
 def _check_is_stateful(feed: object) -> None:
     if not hasattr(feed, "get_state") or not hasattr(feed, "set_state"):
-        raise InputError(
-            f"Save and Restore take a feed or its iterator, not {type(feed).__name__}."
-        )
+        raise InputError(f"This takes a feed or its iterator, not {type(feed).__name__}.")
 
 
 class _Handler(ocp.AsyncCheckpointHandler):  # type: ignore[misc]
@@ -147,6 +217,7 @@ class _Handler(ocp.AsyncCheckpointHandler):  # type: ignore[misc]
 
     def _take_state(self, directory: Any, feed: Stateful) -> Callable[[], None]:
         """Before the training loop goes on."""
+        _check_will_be_restored(directory)
         self._unwritten.pop(str(directory), None)
         self._unwritten[str(directory)] = json.dumps(feed.get_state())
         for earlier in list(self._unwritten)[:-_MOST_UNFINISHED_SAVES]:

@@ -107,14 +107,14 @@ def test_the_side_of_padding_changes_no_crop_in_seconds(clips):
     assert_same(batch_of(left.random_map(crop)), batch_of(clips.random_map(crop)))
 
 
-def test_a_crop_in_frames_draws_from_right_padding_too(clips):
-    def sliced(row, rng):
-        return {"audio": row["audio"][int(rng.random() * 5001) :][:1000]}
-
-    padded = clips.pad("audio", 6000)
-    expected = batch_of(padded.random_map(sliced))["audio"]
-    for data in (padded, padded.keep("audio")):
-        assert_same(batch_of(data.random_map(random_crop(1000)))["audio"], expected)
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_a_crop_in_frames_never_draws_from_padding(clips, side):
+    padded, crop = clips.pad("audio", 6000, side=side), random_crop(1000)
+    found = batch_of(padded.random_map(crop))
+    assert_same(found["audio"], batch_of(clips.random_map(crop))["audio"])
+    assert found["audio_length"].tolist() == [300, 1000, 1000, 1000] * 4
+    with pytest.raises(jf.RecordError, match="no 'audio_length' says how much"):
+        batch_of(padded.keep("audio").random_map(crop))
 
 
 def test_padding_that_nothing_counts_is_never_called_real(clips):

@@ -10,12 +10,12 @@ import numpy as np
 
 from jaxfeed.building.blank_rows import blank_row
 from jaxfeed.building.filler import replace_excluded
-from jaxfeed.building.forms import SampledForm, form_of
+from jaxfeed.building.forms import SampledForm, check_stacks_as_guessed, form_of
 from jaxfeed.building.plans import Plan, PlanSource, Rows
 from jaxfeed.building.reading_ahead import MOST_ROWS_AHEAD, AheadReader
 from jaxfeed.building.skipping import Salvager
 from jaxfeed.building.warming import Warmer
-from jaxfeed.datasets import batches
+from jaxfeed.datasets import batches, functions
 from jaxfeed.datasets.batches import Batch
 from jaxfeed.datasets.nodes import Node
 from jaxfeed.datasets.reader import read_batch
@@ -33,6 +33,7 @@ class BuildOptions(NamedTuple):
     adds_mask: bool
     skips_errors: bool = False
     max_errors: int = 0
+    maps_are_thread_safe: bool = False
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,16 @@ class Builder:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Builder, (self._sampler, self._options)
+
+    @property
+    def sampler(self) -> PlanSource:
+        return self._sampler
+
+    def with_sampler(self, sampler: PlanSource) -> Builder:
+        """A builder for the same data in a run that has changed. It keeps what this one knows."""
+        changed = Builder(sampler, self._options)
+        changed._sampled_forms, changed._ahead_reader = self._sampled_forms, self._ahead_reader
+        return changed
 
     def stop(self) -> None:
         """Ends what it does in the background. It can still be used afterwards."""
@@ -118,6 +129,14 @@ class Builder:
         self, step: int, most: int, slots: Ints, stopwatch: Stopwatch, at_hand: AtHand | None = None
     ) -> list[Built]:
         """This step, and perhaps others among the `most` steps from it on."""
+        if not self._sampler.node.spec.runs_user_code:
+            return self._build(step, most, slots, stopwatch, at_hand)
+        with functions.in_a_feed(self._options.maps_are_thread_safe):
+            return self._build(step, most, slots, stopwatch, at_hand)
+
+    def _build(
+        self, step: int, most: int, slots: Ints, stopwatch: Stopwatch, at_hand: AtHand | None
+    ) -> list[Built]:
         stopwatch.enter("order")
         plan = self._sampler.plan(step, slots)
         if self._warmer and plan.order.shuffle == "blocks":
@@ -126,7 +145,11 @@ class Builder:
         # Without exact columns, a batch's form would depend on the steps that are read with it.
         most = most if plan.node.spec.has_exact_columns else 1
         built = self._read_steps(plan.between(step, step + most), stopwatch, at_hand)
-        if plan.node.spec.columns is None and len(slots) < plan.batch_size:
+        if len(slots) == plan.batch_size:
+            return built
+        if plan.node.spec.columns is not None and plan.node.spec.columns_are_guessed:
+            check_stacks_as_guessed(step, built[0].batch, plan.node.spec.columns)
+        if plan.node.spec.columns is None:
             sampled = self._sampled_forms.setdefault(plan.node, SampledForm(plan.node))
             own = form_of(built[0].batch)
             if self._options.adds_mask:

@@ -23,7 +23,7 @@ from jaxfeed.datasets.schemas import common_dtype
 from jaxfeed.datasets.views.mix import drawn_keys
 from jaxfeed.errors import InputError, JaxfeedError
 from jaxfeed.order.permutation import spread_sample
-from jaxfeed.storage.columns import Path
+from jaxfeed.storage.columns import Columns, Path, leaves
 from jaxfeed.support.locks import ProcessLock
 
 _log = logging.getLogger("jaxfeed")
@@ -63,21 +63,16 @@ class SampledForm:
 
     def vouches_for(self, own: Form) -> bool:
         """Whether rows of this form have it in the global batch too."""
-        sample = self._sample()
-        # A field that is a list for some rows is a list for all of them.
-        return own.keys() == sample.keys() and all(own[p] in (None, sample[p]) for p in own)
+        return own == self._sample()
 
     def check_global(self, step: int, own: Form, whole: Form) -> None:
         """Raises if another host may have trusted the sample, and so got other numbers."""
         for path, sampled in self._sample().items():
             found = whole.get(path)
-            if sampled is None or found is None:
+            if sampled is None:  # a field that is a list for some rows is a list for all of them
                 continue
-            if found.shape != sampled.shape or not _holds(sampled.dtype, found.dtype):
-                raise InputError(
-                    f"Field {'/'.join(path)!r} is {found} at step {step}, but {sampled} in other "
-                    f"rows, so hosts would get different arrays. {_ADVICE}"
-                )
+            if not found or found.shape != sampled.shape or not _holds(sampled.dtype, found.dtype):
+                raise _other_form(path, step, found, sampled)
         varying = [path for path in own if own[path] != self._sample().get(path)]
         if varying and self._sample() and not self._has_warned:
             self._has_warned = True
@@ -116,6 +111,20 @@ class SampledForm:
             if not error.skippable:
                 raise
             return None
+
+
+def check_stacks_as_guessed(step: int, batch: Batch, columns: Columns) -> None:
+    """Raises if an odd record has made a list of a field that other hosts get as an array."""
+    for path, column in leaves(columns):
+        if column.stacks and isinstance(batches.field_at(batch, path), list):
+            raise _other_form(path, step, None, column.type)
+
+
+def _other_form(path: Path, step: int, found: ArrayForm | None, usual: object) -> InputError:
+    return InputError(
+        f"Field {'/'.join(path)!r} is {found or 'no array'} at step {step}, but {usual} in other "
+        f"rows, so hosts would get different arrays. {_ADVICE}"
+    )
 
 
 def _holds(wide: np.dtype[Any], narrow: np.dtype[Any]) -> bool:

@@ -1,4 +1,4 @@
-"""The most threads that build batches, unless the user says. `workers/tuning.py` may use fewer."""
+"""How many threads build batches, unless the user says."""
 
 from __future__ import annotations
 
@@ -11,18 +11,15 @@ _REMOTE_THREADS = 4
 
 
 def pick_threads(spec: Spec, workers: int) -> int:
-    """Decoding uses every core. Plain reads need the GIL often, and more so for many sources."""
+    """The threads for each process. Decoding uses every core.
+
+    Plain reads need the GIL often, and the user's functions run one at a time.
+    """
     if spec.needs_one_thread:
         return 1
-    if spec.decodes_media or spec.runs_user_code:
+    if spec.decodes_media or spec.transforms_media:
         useful = _MOST_THREADS
     else:
-        useful = 2 if len(spec.source_names) <= _FEW_SOURCES else 1
+        useful = 1 if spec.runs_user_code or len(spec.source_names) > _FEW_SOURCES else 2
     threads = min(cores() // max(1, workers), useful)
     return max(threads, _REMOTE_THREADS if spec.is_remote else 1)
-
-
-def needs_tuning(spec: Spec) -> bool:
-    """Whether fewer threads may be faster. Those of a remote read mostly wait, and for plain reads
-    the trials would cost more than they gain."""
-    return (spec.decodes_media or spec.runs_user_code) and not spec.is_remote

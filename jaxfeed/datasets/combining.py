@@ -16,6 +16,7 @@ from jaxfeed.datasets.views.buckets import Buckets
 from jaxfeed.datasets.views.concat import Concat
 from jaxfeed.datasets.views.interleave import Interleave
 from jaxfeed.datasets.views.mix import Mix, Weights
+from jaxfeed.datasets.views.relabel import with_joined_classes
 from jaxfeed.errors import InputError
 from jaxfeed.storage.columns import Schema
 
@@ -25,8 +26,7 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
 
     Args:
         datasets: One or more finite datasets. Where their dtypes differ, rows get one that
-            holds them all. There is a warning if none does, or if their classes are numbered
-            differently.
+            holds them all. Labels with different classes are joined by name.
 
     Example:
         >>> jf.concat([numbers[:2], numbers[8:]]).column("x").tolist()
@@ -35,7 +35,7 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
     parts = [] if isinstance(datasets, Dataset | Mapping | str) else list(datasets)
     if not parts or not all(isinstance(part, Dataset) for part in parts):
         raise InputError("concat takes a list of one or more datasets, as in concat([a, b]).")
-    return _joined(Concat([node_of(part) for part in parts]))
+    return _joined(Concat(with_joined_classes([node_of(part) for part in parts])))
 
 
 def interleave(
@@ -123,7 +123,8 @@ def _named_nodes(caller: str, datasets: Mapping[str, Dataset]) -> dict[str, Node
                 f"Source {name!r} is a {type(data).__name__}, not a dataset. "
                 "Open it with jaxfeed.load or jaxfeed.from_source."
             )
-    return {name: node_of(data) for name, data in datasets.items()}
+    nodes = with_joined_classes([node_of(data) for data in datasets.values()])
+    return dict(zip(datasets, nodes, strict=True))
 
 
 def from_source(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import itertools
 import operator
 import os
@@ -20,7 +21,7 @@ from jaxfeed.datasets.image_sizes import image_sizes
 from jaxfeed.datasets.nodes import Node, Source
 from jaxfeed.datasets.reader import read_rows
 from jaxfeed.datasets.saved_views import saving
-from jaxfeed.datasets.sources.objects import warn_if_draws_are_frozen
+from jaxfeed.datasets.sources.objects import check_draws_are_not_frozen
 from jaxfeed.datasets.views import select as subsets
 from jaxfeed.datasets.views.batch_map import BatchMap
 from jaxfeed.datasets.views.episode_windows import EpisodeWindows
@@ -33,9 +34,10 @@ from jaxfeed.datasets.views.pack_options import PackOptions
 from jaxfeed.datasets.views.pad import Pad
 from jaxfeed.datasets.views.repeat import Repeat
 from jaxfeed.datasets.views.series_windows import SeriesWindows
+from jaxfeed.datasets.views.split import split
 from jaxfeed.datasets.views.window_options import WindowOptions
 from jaxfeed.datasets.views.zip import Zip
-from jaxfeed.errors import InputError, NoLengthError
+from jaxfeed.errors import InputError, NoLengthError, printable
 from jaxfeed.storage.columns import Schema, to_schema
 from jaxfeed.support import checks
 from jaxfeed.support.paths import location
@@ -126,7 +128,7 @@ class Dataset:
         if not wanted:
             return []
         if self._node.spec.random_maps:
-            warn_if_draws_are_frozen()
+            check_draws_are_not_frozen()
         request = scanning.request_for(self._node, np.array(wanted, np.int64) % length)
         is_excluded = exclusions.excluded_rows(self._node, request)
         if is_excluded is not None:
@@ -155,7 +157,7 @@ class Dataset:
         return html_summary(self._node, repr(self))
 
     def __str__(self) -> str:
-        return self._node.location if isinstance(self._node, Source) else repr(self)
+        return printable(self._node.location if isinstance(self._node, Source) else repr(self))
 
     def select(self, indices_or_mask: ArrayLike | range) -> Dataset:
         """A fixed subset.
@@ -185,19 +187,38 @@ class Dataset:
         """
         return dataset_of(subsets.filter_rows(self._node, fn))
 
-    def split(self, fractions: Mapping[str, float], seed: int = 0) -> dict[str, Dataset]:
+    def split(
+        self,
+        fractions: Mapping[str, float],
+        seed: int = 0,
+        *,
+        by: str | None = None,
+        stratify: str | None = None,
+        stable: bool = True,
+    ) -> dict[str, Dataset]:
         """Disjoint random subsets that cover the dataset, each in stored order.
+
+        A row's part depends only on the seed, the fractions and its stored record. So an append or
+        another filter moves no row, and the copies and the windows of a record land together. Sizes
+        are within a few rows of their shares.
 
         Args:
             fractions: The share of each subset, by name. They add up to 1.
             seed: Picks which rows go where.
+            by: A field, such as `"patient"`. Rows with one value land in one part, in any dataset.
+            stratify: A field, such as `"label"`. Each of its values gets the shares.
+            stable: False is the rule of jaxfeed 0.2.0, which a model or a state of that release
+                needs. Its sizes are exact, but an append or another name moves rows between parts.
 
         Example:
-            >>> parts = numbers.split({"train": 0.8, "val": 0.2})
+            >>> parts = numbers.split({"train": 0.5, "val": 0.5})
             >>> len(parts["train"]), len(parts["val"])
-            (8, 2)
+            (5, 5)
+            >>> later = numbers[3:].split({"train": 0.5, "test": 0.5})
+            >>> set(later["test"].column("x")) <= set(parts["val"].column("x"))
+            True
         """
-        parts = subsets.split(self._node, fractions, seed)
+        parts = split(self._node, fractions, seed, by, stratify, stable)
         return {name: dataset_of(part) for name, part in parts.items()}
 
     def zip(self, *others: Dataset) -> Dataset:
@@ -224,6 +245,8 @@ class Dataset:
         by: str | None = None,
         stride: int = 1,
         edges: Literal["repeat", "drop"] = "repeat",
+        time: str | None = None,
+        interval: float | datetime.timedelta | np.timedelta64 | None = None,
     ) -> Dataset:
         """A row for each time step of each episode, with some of the steps around it.
 
@@ -232,11 +255,16 @@ class Dataset:
                 boolean `{field}_valid`. The other sequences in their dict give their value at
                 that step, and the remaining fields are those of the record.
             over: Time runs along the first axis of the `"field"`s, or along the `"records"`.
-            by: For `"records"`, the field that names each record's episode. An episode's records
-                must be consecutive. Without it, all records are one episode.
+            by: For `"records"`, the field that names each record's episode. Without it, all
+                records are one episode.
             stride: Takes the steps 0, `stride`, `2 * stride` and so on of each episode.
             edges: A window that reaches past its episode does `"repeat"` the first or last
                 step, or with `"drop"` is left out.
+            time: For `"records"`, the field that orders each episode. No window then reaches
+                across a gap in it. Without it, an episode's records must be consecutive and in
+                order, and none may have been left out of its middle.
+            interval: The `time` from one step to the next; by default the commonest. Between
+                timestamps it is a timedelta, or a number of seconds.
 
         Example:
             >>> row = documents.windows({"tokens": range(-1, 2)})[2]
@@ -246,8 +274,13 @@ class Dataset:
             array([[0, 2],
                    [3, 5],
                    [6, 8]])
+            >>> series = numbers.select([0, 1, 2, 5, 6])
+            >>> series.windows({"x": [0, 1]}, over="records", time="x", edges="drop").column("x")
+            array([[0, 1],
+                   [1, 2],
+                   [5, 6]])
         """
-        options = WindowOptions.checked(offsets, over, by, stride, edges)
+        options = WindowOptions.checked(offsets, over, by, stride, edges, time, interval)
         view = EpisodeWindows if over == "field" else SeriesWindows
         return dataset_of(view(self._node, options))
 

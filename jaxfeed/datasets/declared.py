@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxfeed import fields
+from jaxfeed.datasets.functions import snapshot
 from jaxfeed.storage.columns import Columns, Schema, from_schema
 from jaxfeed.support import checks
 
@@ -52,7 +53,7 @@ def fit_row(row: Any, columns: Columns) -> dict[str, Any]:
 def _fit_array(name: str, value: Any, kind: fields.Array) -> Any:
     if value is None and kind.fill is not None:
         return np.full([size or 0 for size in kind.shape], kind.fill, kind.dtype)[()]
-    array = np.asarray(value)
+    array = np.asarray(snapshot(value) if isinstance(value, np.ma.MaskedArray) else value)
     if array.shape == (0,) and kind.shape[:1] in ((None,), (0,)):  # [] has any rank
         array = array.reshape([size or 0 for size in kind.shape])
     fits = array.ndim == len(kind.shape) and all(

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxfeed.datasets import scanning, tracing
-from jaxfeed.datasets.functions import function_of
+from jaxfeed.datasets.functions import function_of, user_lock
 from jaxfeed.datasets.nodes import Node
 from jaxfeed.datasets.reader import read_rows
 from jaxfeed.datasets.request import Flags
@@ -48,7 +48,8 @@ class _Scan(NamedTuple):
         for request in scanning.scan(self.node, rows.start, rows.stop):
             for number, row in enumerate(read_rows(self.node, request)):
                 try:
-                    passes.append(bool(self.function(row)))
+                    with user_lock():
+                        passes.append(bool(self.function(row)))
                 except Exception as error:
                     raise tracing.failure(self.node, request, number, self.stage, error) from error
         return np.array(passes, bool)

@@ -20,6 +20,7 @@ import numpy as np
 from jaxfeed.datasets.batches import Batch, Row
 from jaxfeed.datasets.request import Flags, Order, Request, Spans
 from jaxfeed.datasets.spec import Spec
+from jaxfeed.errors import InputError
 from jaxfeed.order.dealing import Slots, deal
 from jaxfeed.order.extents import Extents
 from jaxfeed.order.shuffles import shuffled
@@ -31,6 +32,8 @@ Values = Batch | Iterator[Row]
 
 # In `Read.rows`, for what is read only as context, and so is not a record of any row.
 NO_ROW = -1
+# Reading and pickling take several of the 1,000 frames that Python allows for each view.
+MOST_DEPTH = 100
 
 
 class Node(abc.ABC):
@@ -38,6 +41,7 @@ class Node(abc.ABC):
 
     spec: Spec
     children: Sequence[Node] = ()
+    depth = 0  # the most views on the way down to a source
 
     @property
     @abc.abstractmethod
@@ -164,7 +168,12 @@ class View(Node):
     """What makes rows of the rows of its children. A subclass calls `__init__` last."""
 
     def __init__(self, *children: Node) -> None:
-        self.children = children
+        self.children, self.depth = children, 1 + max(child.depth for child in children)
+        if self.depth > MOST_DEPTH:
+            raise InputError(
+                f"The dataset would be more than {MOST_DEPTH} steps deep. Instead of a loop that "
+                "joins or changes it again and again, pass one list to concat, or use one map."
+            )
         self.spec = self._whole_spec()
 
     @abc.abstractmethod
@@ -192,6 +201,13 @@ class View(Node):
     def assemble_batch(self, request: Request, parts: Sequence[Part]) -> Values:
         """`assemble`, where the rows are wanted as one batch and a view has a quicker way to it."""
         return self.assemble(request, parts)
+
+    def own_reads(self, request: Request) -> Sequence[Read]:
+        """The reads of the one row of a child that each row stands for, and takes its source from.
+
+        There are none if a row is made of several on equal terms, as a packed one is.
+        """
+        return self.resolve(request)[:1]
 
     def holder_of(self, field: str) -> int | None:
         """The child that holds this field as the view gives it, in the rows of the same indices.
@@ -270,6 +286,10 @@ class Selection(View):
     @final
     def assemble(self, request: Request, parts: Sequence[Part]) -> Values:
         raise TypeError("The reader assembles a selection.")
+
+    @final
+    def own_reads(self, request: Request) -> Sequence[Read]:
+        return self.resolve(request)
 
     @final
     def passes_on(self, spans: Spans) -> bool:

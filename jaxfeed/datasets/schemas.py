@@ -38,10 +38,14 @@ def common_columns(every: Sequence[Columns]) -> Columns | None:
 
 def _common_column(every: list[Column]) -> Column | None:
     first = every[0]
-    if all(column == first for column in every):
-        return first
     nullable = any(column.nullable for column in every)
     types: list[Any] = [column.type for column in every]
+    # Classes have been joined by now, so each list of names begins the longest.
+    names = max((getattr(kind, "names", None) or [] for kind in types), key=len) or None
+    if all(column == first for column in every) and getattr(first.type, "names", None) == names:
+        return first
+    if names and all(isinstance(kind, fields.Label) for kind in types):
+        return Column(fields.Label(names), nullable)
     if all(isinstance(kind, dict) for kind in types):
         children = common_columns(types)
         return None if children is None else Column(children, nullable)
@@ -49,13 +53,14 @@ def _common_column(every: list[Column]) -> Column | None:
     if isinstance(first.type, fields.Image | fields.Audio | fields.Frames):
         if len({column.decoded is None for column in every}) > 1:
             return None  # one source gives files, and another arrays
-    if all(kind == first.type for kind in types):
+    if not names and all(kind == first.type for kind in types):
         decoded = shape if first.decoded else None
         return Column(first.type, nullable, decoded, raw_dtype=common_raw_dtype(every))
     if shape is None or not all(isinstance(kind, fields.Array | fields.Label) for kind in types):
         return None
+    names = names if all(getattr(kind, "names", None) for kind in types) else None
     dtype = common_dtype([getattr(kind, "dtype", np.dtype(np.int64)) for kind in types])
-    return None if dtype is None else Column(fields.Array(dtype, shape), nullable)
+    return None if dtype is None else Column(fields.Array(dtype, shape, names=names), nullable)
 
 
 def _common_shape(shapes: list[Shape | None]) -> Shape | None:

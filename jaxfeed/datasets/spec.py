@@ -51,6 +51,7 @@ class Spec:
     changes_values: bool = False  # the stored lengths no longer hold
     runs_user_code: bool = False
     decodes_media: bool = False
+    transforms_media: bool = False  # with a transform of jaxfeed's own
     needs_one_thread: bool = False
     is_remote: bool = False
     is_packed: bool = False
@@ -73,6 +74,11 @@ class Spec:
         """Whether the columns alone say which dtypes and shapes a batch has."""
         return self.columns is not None and not self.columns_are_guessed
 
+    @property
+    def has_work_for_threads(self) -> bool:
+        """Whether jaxfeed's own part of a read is long, and lets other threads run."""
+        return self.decodes_media or self.transforms_media or self.is_remote
+
     def check_has_no_buckets(self) -> None:
         if self.buckets:
             raise InputError(
@@ -89,6 +95,7 @@ _INHERITED_FLAGS = (
     "changes_values",
     "runs_user_code",
     "decodes_media",
+    "transforms_media",
     "needs_one_thread",
     "is_remote",
     "is_packed",

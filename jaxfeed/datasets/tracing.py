@@ -63,6 +63,29 @@ def walk(
             pending.append(Visit(read.child, read.request, rows))
 
 
+def own_rows(
+    node: Node, request: Request, ends_at: Callable[[Node], bool] = lambda node: False
+) -> Iterator[Visit]:
+    """For each row, the lowest row of the tree that it stands for, as `View.own_reads` says."""
+    pending = [Visit(node, request._replace(draw_salts=None), np.arange(len(request.keys)))]
+    while pending and len(request.keys):
+        inner, asked, rows = visit = pending.pop()
+        reads = inner.own_reads(asked) if isinstance(inner, View) and not ends_at(inner) else ()
+        for read in reads:
+            own = rows if read.rows is None else rows[read.rows]
+            pending.append(Visit(read.child, read.request, own))
+        if not reads:
+            yield visit
+
+
+def source_names_of(node: Node, request: Request) -> list[str]:
+    """The name of the source that each row as a whole comes from."""
+    names = np.empty(len(request.keys), object)
+    for visit in own_rows(node, request):
+        names[visit.rows] = visit.request.order.source
+    return list(names)
+
+
 def records_of(node: Node, request: Request) -> list[list[Record]]:
     """For each row, its records in the order in which it holds them."""
     if isinstance(node, Source):
@@ -101,7 +124,7 @@ def failure(node: Node, request: Request, row: int, what: str, error: Exception)
     """The error for a row on which `what` failed. Raise it `from error`."""
     (records,) = records_of(node, request.only(row))
     numbers = tuple(record.number for record in records)
-    source = records[0].source_name if records else request.order.source
+    (source,) = source_names_of(node, request.only(row))
     where = f"{'record' if len(numbers) == 1 else 'records'} {checks.listing(numbers)}"
     if source:
         where += f" of source {source!r}"

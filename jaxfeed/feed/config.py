@@ -60,8 +60,16 @@ def _slice(
     return data[start : stop : None if step is None else checks.integer("step", step, 1)]
 
 
-def _split(data: Dataset, fractions: Mapping[str, float], take: str, seed: int = 0) -> Dataset:
-    parts = data.split(fractions, seed)
+def _split(
+    data: Dataset,
+    fractions: Mapping[str, float],
+    take: str,
+    seed: int = 0,
+    by: str | None = None,
+    stratify: str | None = None,
+    stable: bool = True,
+) -> Dataset:
+    parts = data.split(fractions, seed, by=by, stratify=stratify, stable=stable)
     return parts[checks.choice("take", take, list(parts))]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import weakref
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple, NoReturn
@@ -14,9 +15,11 @@ from jaxfeed.building.hosts import Host, NumpyHost
 from jaxfeed.building.skipping import SkippedRows
 from jaxfeed.datasets import batches
 from jaxfeed.datasets.batches import Batch
+from jaxfeed.datasets.views.mix import Weights
 from jaxfeed.errors import InputError
 from jaxfeed.feed.host_watch import HostWatch
 from jaxfeed.feed.prefetch import Parallelism, Prefetcher, Timings
+from jaxfeed.feed.slow_maps import SlowMapWarning
 from jaxfeed.sampling import restoring, state
 from jaxfeed.sampling.agreement import Facts, HostGroup, SaveCheck, facts_of
 from jaxfeed.sampling.sampler import Sampler
@@ -55,6 +58,8 @@ class Cursor:
         # Without a sharding, nothing says that the other hosts run this feed too.
         has_sharding = not isinstance(options.host, NumpyHost)
         self._watch = HostWatch(options.group) if options.group and has_sharding else None
+        is_parallel = options.parallelism.workers or options.building.maps_are_thread_safe
+        self._slow_maps = None if is_parallel else SlowMapWarning.of(sampler.node)
         self._follow(sampler)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -69,6 +74,11 @@ class Cursor:
         parts = sampler.node.children if sampler.node.spec.buckets else [sampler.node]
         self._has_schema = all(part.spec.columns is not None for part in parts)
         self.sampler, self._prefetcher = sampler, prefetcher
+
+    def _follow_anew(self, sampler: Sampler) -> None:
+        close_earlier = self._close_prefetcher
+        self._follow(sampler)
+        close_earlier()
 
     def take(self, end: int | None = None) -> Batch:
         """The batch of `step`, which then moves on. Nothing is built from step `end` on."""
@@ -111,13 +121,33 @@ class Cursor:
         with self.lock.held:
             sampler = restoring.restore(saved, self.sampler)
             if sampler is not self.sampler:
-                close_earlier = self._close_prefetcher
-                self._follow(sampler)
-                close_earlier()
+                self._follow_anew(sampler)
             self.step = saved.step
             if self._watch:
                 self._watch.restored()
         return saved
+
+    def set_weights(self, weights: Weights) -> None:
+        with self.lock.held:
+            blend = restoring.blend_with(self.sampler.node, weights)
+            self._change(functools.partial(restoring.with_blend, step=self.step, blend=blend))
+
+    def skip(self, count: int) -> None:
+        with self.lock.held:
+            self._change(functools.partial(restoring.with_skip, step=self.step, count=count))
+
+    def _change(self, change: Callable[[Any], Any]) -> None:
+        """Goes on with what `change` makes of the sampler, in the same threads and workers."""
+        sampler = change(self.sampler)
+        if sampler is not self.sampler:
+            try:
+                self._prefetcher.follow(sampler, change)
+                self.sampler = sampler
+            except BaseException:  # an interrupt must not leave the two with different samplers
+                self._follow_anew(self.sampler)
+                raise
+        if self._watch:
+            self._watch.changed()
 
     def compare_at_save(self, name: str, hosts: Collection[int] | None) -> Callable[[], None]:
         return self._save_check.start(name, self._facts() | {"the step": str(self.step)}, hosts)
@@ -141,7 +171,7 @@ class Cursor:
             "passes_per_source": passes_per_source(self.sampler, self.step),
             "errors_skipped": self._skipped.count,
             "workers": self.options.parallelism.workers,
-            "threads": self._prefetcher.threads,
+            "threads": self.options.parallelism.threads,
         }
 
     def _count(self, built: Built) -> None:
@@ -153,6 +183,8 @@ class Cursor:
             self._uncounted_names = built.source_names
         self._uncounted_sources.append(built.sources)
         self._batches += 1
+        if self._slow_maps and self._slow_maps.warn_if_due(self._timings):
+            self._slow_maps = None
 
     def _count_rows(self) -> None:
         sources, self._uncounted_sources = self._uncounted_sources, []

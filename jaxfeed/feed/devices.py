@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import io
+import pickle
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -52,6 +54,15 @@ class Devices:
         self._slots: dict[int, Ints] = {}
         self._layouts: dict[Any, Any] = {}
 
+    def __getstate__(self) -> bytes:
+        """Devices do not pickle, so the copy finds them again by their ids."""
+        pickled = io.BytesIO()
+        _DevicePickler(pickled).dump(vars(self))
+        return pickled.getvalue()
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(_DeviceUnpickler(io.BytesIO(state)).load())
+
     def group(self) -> HostGroup | None:
         """The hosts that hold these devices. None if this host holds them all."""
         devices = self._rows.device_set
@@ -88,7 +99,8 @@ class Devices:
             if not any(name in _names_of(field) for field in values):
                 raise checks.no_field(name, ("/".join(field) for field in values))
         placed: Batch = {}
-        with jax.enable_x64(self._x64):
+        # A guard against transfers is meant for those that a program makes by accident.
+        with jax.enable_x64(self._x64), jax.transfer_guard_host_to_device("allow"):
             for path, rows in values.items():
                 if self._stays(path):
                     codec.place(placed, path, rows)
@@ -133,6 +145,23 @@ class Devices:
                 f"{dtype}. Set jax_enable_x64, or change or drop the field with map or keep."
             )
         return narrow
+
+
+class _DevicePickler(pickle.Pickler):
+    def persistent_id(self, value: object) -> tuple[str, int] | None:
+        return (value.platform, value.id) if isinstance(value, jax.Device) else None
+
+
+class _DeviceUnpickler(pickle.Unpickler):
+    def persistent_load(self, name: tuple[str, int]) -> object:
+        platform, number = name
+        for device in jax.devices(platform):
+            if device.id == number:
+                return device
+        raise InputError(
+            f"The feed was pickled with {platform} device {number}, which this process lacks. "
+            "Make a new feed here, and give it the other's state."
+        )
 
 
 def _names_of(path: Path) -> list[str]:

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self
 
 from jaxfeed.building.builder import BuildOptions
 from jaxfeed.building.hosts import Host, NumpyHost
-from jaxfeed.building.threads import needs_tuning, pick_threads
+from jaxfeed.building.threads import pick_threads
 from jaxfeed.datasets import batches
 from jaxfeed.datasets.batches import Batch
 from jaxfeed.datasets.dataset import Dataset
 from jaxfeed.datasets.nodes import Node
-from jaxfeed.datasets.views.mix import finite_sources
+from jaxfeed.datasets.views.mix import Weights, finite_sources
 from jaxfeed.errors import InputError, NoLengthError
 from jaxfeed.feed.config import feed_arguments
 from jaxfeed.feed.cursor import Cursor, CursorOptions
@@ -27,6 +27,7 @@ from jaxfeed.sampling.find import find
 from jaxfeed.sampling.sampler import Sampler
 from jaxfeed.sampling.settings import OnChange, Settings, Shuffle, checked_node
 from jaxfeed.support import checks
+from jaxfeed.support.machine import cores
 
 if TYPE_CHECKING:
     import grain
@@ -63,9 +64,11 @@ class Feed:
             their order in the global batch, as in a feed without a sharding.
         host: Without a sharding, batches are NumPy arrays: block `index` of `count` equal blocks
             for `host=(index, count)`. By default those are JAX's process index and count.
-        workers: The number of child processes that build batches. They help with Python maps.
-        threads: The threads that build batches, in each process. By default the feed times
-            its jobs and uses as many as are fastest; 0 builds in the caller's thread.
+        workers: The number of child processes that build batches, or `"auto"` for one on each
+            of this process's cores. They help with maps of your own.
+        threads: The threads that build batches, in each process. By default jaxfeed's own
+            decoding uses all cores, and your functions run one at a time. A number above 1 says
+            that they are thread-safe. 0 builds in the caller's thread.
         prefetch: How many jobs are built ahead. A job is one batch, or several light ones.
         on_error: `"skip"` turns a row that cannot be decoded or transformed into filler.
         max_errors: The most rows that this host may skip.
@@ -101,7 +104,7 @@ class Feed:
         sharding: Sharding | Mapping[str, Any] | None = None,
         on_host: Sequence[str] = (),
         host: tuple[int, int] | None = None,
-        workers: int = 0,
+        workers: int | Literal["auto"] = 0,
         threads: int | None = None,
         prefetch: int = 2,
         on_error: Literal["raise", "skip"] = "raise",
@@ -114,26 +117,24 @@ class Feed:
         settings = Settings.checked(node, seed, shuffle, repeat, remainder)
         sampler = Sampler._of_feed(data, batch_size, settings, on_change)
         skips = checks.choice("on_error", on_error, ("raise", "skip")) == "skip"
+        threads = None if threads is None else checks.integer("threads", threads, 0, 1024)
         building = BuildOptions(
             adds_mask=skips or sampler.pads or node.spec.has_excluded_rows,
             skips_errors=skips,
             max_errors=checks.integer("max_errors", max_errors),
+            maps_are_thread_safe=threads is not None and threads > 1,
         )
-        workers = checks.integer("workers", workers, 0, 1024)
+        workers = _checked_workers(workers)
         own_host, group = _checked_host(node, sharding, host, on_host)
         if not checks.flag("check_hosts", check_hosts):
             group = None
         for size in sampler.batching.sizes_from(0):
             own_host.slots(size)  # raises unless it divides evenly
-        is_tuned = threads is None and needs_tuning(node.spec)
-        if threads is None:
-            threads = pick_threads(node.spec, workers)
         parallelism = Parallelism(
             workers,
-            checks.integer("threads", threads, 0, 1024),
-            checks.integer("prefetch", prefetch),
+            pick_threads(node.spec, workers) if threads is None else threads,
+            checks.integer("prefetch", prefetch, 0, 4096),
             _checked_timeout(timeout),
-            is_tuned,
         )
         self._cursor = Cursor(sampler, CursorOptions(own_host, building, parallelism, group))
 
@@ -195,6 +196,43 @@ class Feed:
             step: The step of the next batch. Pass the same on every host.
         """
         self._cursor.seek(self._checked_step(step))
+
+    def skip(self, steps: int) -> None:
+        """Passes over some batches without reading them. `step` stays equal to the optimizer's.
+
+        The state holds the skip, and `batch_at`, `explain` and `find` follow it.
+
+        Args:
+            steps: How many batches to pass over. Pass the same on every host.
+
+        Example:
+            >>> feed = jf.Feed(numbers, 2)
+            >>> feed.skip(3)
+            >>> feed.step, feed.batch_at(0)["x"].tolist()
+            (0, [6, 7])
+        """
+        self._cursor.skip(checks.integer("steps", steps))
+
+    @property
+    def weights(self) -> dict[str, float] | None:
+        """Each source's share of the outermost mix at the next batch. None if there is no mix."""
+        return self.sampler.weights_at(self.step) if self.sampler.node.spec.is_endless else None
+
+    def set_weights(self, weights: Weights) -> None:
+        """Gives the outermost mix other weights, from the next batch on.
+
+        The state holds them. A restore keeps them, unless the program's own weights have changed.
+
+        Args:
+            weights: As for `jaxfeed.mix`. Pass the same on every host.
+
+        Example:
+            >>> feed = jf.Feed(jf.mix({"a": numbers[:5], "b": numbers[5:]}), 4)
+            >>> feed.set_weights({"a": 3, "b": 1})
+            >>> feed.weights, feed.batch_at(0)["x"].tolist()
+            ({'a': 0.75, 'b': 0.25}, [0, 1, 5, 2])
+        """
+        self._cursor.set_weights(weights)
 
     def get_state(self) -> dict[str, Any]:
         """A new JSON-able dict, the same on every host. It counts only batches handed over."""
@@ -367,6 +405,14 @@ class Feed:
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+
+def _checked_workers(workers: object) -> int:
+    if not isinstance(workers, str):
+        return checks.integer("workers", workers, 0, 1024)
+    if workers != "auto":
+        raise InputError(f'workers must be a number or "auto", not {workers!r}.')
+    return cores()
 
 
 def _checked_timeout(timeout: float | None) -> float | None:

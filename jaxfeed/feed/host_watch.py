@@ -29,6 +29,7 @@ STOP_WAIT_SECONDS = 5.0
 # A host that is further ahead than this is not waiting for the others in each step.
 _MOST_BATCHES_TO_CATCH_UP = 4
 _END_WAIT_SECONDS = 0.1
+_MOST_COMPARISONS = 32  # under way at once
 
 # For each set of devices, the numbers that its feeds get at their first batch.
 _feed_numbers: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
@@ -38,32 +39,39 @@ class HostWatch:
     def __init__(self, group: HostGroup) -> None:
         self._group = group
         self._feed_number: int | None = None
-        self._poller: _Poller | None = None
+        self._pollers: list[_Poller] = []  # the latest last
         self._starts: collections.Counter[int] = collections.Counter()
         self._is_due, self._is_restored = True, False
+        weakref.finalize(self, _stop_all, self._pollers)
 
     def restored(self) -> None:
+        """A restore settles what was compared before it."""
         self._is_due = self._is_restored = True
+        _stop_all(self._pollers)
+
+    def changed(self) -> None:
+        """Earlier comparisons go on, or none would end where weights are set at every step."""
+        self._is_due = True
 
     def before_building(self, batches_given: int, step: int, facts: Callable[[], Facts]) -> None:
         """Starts a comparison if one is due."""
+        for poller in self._pollers:
+            poller.prompt()
         if self._is_due:
             self._start(batches_given, step, facts())
-        elif self._poller:
-            self._poller.prompt()
 
     def before_handing_over(self, batches_given: int) -> None:
         """Raises if the hosts differ, and none of them has had this batch."""
-        if self._poller:
-            self._poller.permit(batches_given + 1)
+        for poller in self._pollers:
+            poller.permit(batches_given + 1)
 
     def at_end(self) -> None:
         """A short epoch can be over before the hosts have heard from each other."""
-        if self._poller and not self._is_due:
-            self._poller.prompt()
-            self._poller.thread.join(_END_WAIT_SECONDS if self._poller.is_new else 0)
-            self._poller.is_new = False
-            self._poller.raise_if_different()
+        for poller in self._pollers:
+            poller.prompt()
+            poller.thread.join(_END_WAIT_SECONDS if poller.is_new else 0)
+            poller.is_new = False
+            poller.raise_if_different()
 
     def _start(self, batches_given: int, step: int, facts: Facts) -> None:
         if self._feed_number is None:
@@ -72,21 +80,27 @@ class HostWatch:
             facts["the step after the restore"] = str(step)
         # Hosts that restore together have given as many batches. Counting restores would pair
         # all later ones wrongly after one that a single host has made.
-        self._starts[batches_given] += 1
+        self._starts = collections.Counter({batches_given: self._starts[batches_given] + 1})
         numbers = self._feed_number, batches_given, self._starts[batches_given]
         name = "-".join([self._group.name, *map(str, numbers)])
-        if self._poller:
-            self._poller.stop()
-        self._poller = _Poller(Comparison(name, self._group, facts), batches_given)
-        weakref.finalize(self, self._poller.stop)
+        if len(self._pollers) == _MOST_COMPARISONS:
+            oldest = self._pollers.pop(0)
+            oldest.stop()
+            oldest.comparison.withdraw()
+        self._pollers.append(_Poller(Comparison(name, self._group, facts), batches_given))
         self._is_due = False
+
+
+def _stop_all(pollers: list[_Poller]) -> None:
+    while pollers:
+        pollers.pop().stop()
 
 
 class _Poller:
     """A thread that runs until every host has answered, one differs, or it is stopped."""
 
     def __init__(self, comparison: Comparison, batches_given: int) -> None:
-        self.is_new = True
+        self.comparison, self.is_new = comparison, True
         self._lock = threading.Lock()
         self._difference: str | None = None
         self._permitted = batches_given  # how many batches this host may have handed over

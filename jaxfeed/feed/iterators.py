@@ -48,7 +48,8 @@ class EpochIterator(_CursorIterator):
         with cursor.lock.held:
             cursor.loops_started += 1
             self._loop, self._times_closed = cursor.loops_started, cursor.times_closed
-        self._end_step: int | None = None  # known once the epoch's last batch is reached
+        self._last_step: int | None = None  # of the latest batch that it has set out to give
+        self._epoch = 0  # of that batch
 
     def __next__(self) -> Batch:
         cursor = self._cursor
@@ -60,27 +61,27 @@ class EpochIterator(_CursorIterator):
             return cursor.take()
 
     def _stop_if_over(self) -> None:
-        cursor = self._cursor
-        if self._end_step == cursor.step:
+        cursor, last = self._cursor, self._last_step
+        epoch = cursor.sampler.epoch_of(cursor.step)
+        # It is asked only now, since a skip may have passed over the rest of the epoch.
+        if last == cursor.step - 1 and epoch != self._epoch:
             cursor.end_loop()
         if self._loop != cursor.loops_started:
             self._closed = True
-            if self._end_step is None:
+            if last is None or cursor.sampler.epoch_of(last + 1) == self._epoch:
                 _log.warning(
                     f"A loop over a feed ends early, at step {cursor.step}, because iter() was "
                     "called on the feed again. To look at a batch meanwhile, use batch_at."
                 )
             raise StopIteration
-        sampler, following = cursor.sampler, cursor.step + 1
-        is_last = sampler.position_of(following) % sampler.node.spec.rows == 0
-        self._end_step = following if is_last else None
+        self._last_step, self._epoch = cursor.step, epoch
 
     def get_state(self) -> dict[str, Any]:
         return self._cursor.get_state()
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         self._cursor.set_state(state)
-        self._end_step = None
+        self._last_step = None
 
 
 class FeedIterDataset(grain.IterDataset):  # type: ignore[misc]
@@ -142,11 +143,7 @@ class FeedMapDataset(grain.MapDataset):  # type: ignore[misc]
     def __init__(self, cursor: Cursor) -> None:
         super().__init__()
         sampler, options = cursor.sampler, cursor.options
-        # Grain has 16 threads by default, whatever the user's code can bear.
-        one_at_a_time = sampler.node.spec.runs_user_code and options.parallelism.threads <= 1
-        self._batches = BatchesByStep(
-            sampler, options.building, options.host.slots, 0, one_at_a_time
-        )
+        self._batches = BatchesByStep(sampler, options.building, options.host.slots, 0)
         # To Grain, this length means endless.
         self._length = sys.maxsize if sampler.history.settings.repeat else sampler.end_of_epoch(0)
 

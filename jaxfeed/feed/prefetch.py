@@ -12,13 +12,14 @@ import itertools
 import logging
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from jaxfeed.building.builder import Builder, BuildOptions, Built, Job, Result
 from jaxfeed.building.hosts import Host, NumpyHost
+from jaxfeed.datasets.functions import holds_user_lock
 from jaxfeed.errors import WorkerError
-from jaxfeed.feed.placing import Placer, place_first
+from jaxfeed.feed.placing import Placer
 from jaxfeed.sampling.planner import Planner
 from jaxfeed.workers import processes
 from jaxfeed.workers.tasks import Task
@@ -44,7 +45,6 @@ class Parallelism(NamedTuple):
     threads: int
     prefetch: int
     timeout: float | None
-    is_tuned: bool = False  # `threads` is then only the most
 
     @property
     def jobs_ahead(self) -> int:
@@ -58,7 +58,7 @@ class Timings:
 
     def __init__(self) -> None:
         self.waited = 0.0
-        self.by_stage: collections.Counter[str] = collections.Counter()
+        self.by_stage: collections.Counter[str] = collections.Counter(place=0)
 
 
 class Prefetcher:
@@ -72,18 +72,18 @@ class Prefetcher:
         parallelism: Parallelism,
         timings: Timings,
     ) -> None:
-        self._builder, self._batching = Builder(sampler, options), sampler.batching
+        self._batching = sampler.batching
         self._host, self._parallelism, self._timings = host, parallelism, timings
         self._pool: Pool | None = None
         self._pool_owner = 0
         self._tasks: collections.deque[Task] = collections.deque()  # of consecutive steps
         self._ready: dict[int, Built | Exception] = {}  # by step, from the last finished job
         self._steps_per_job = 1
-        self._threads_at_close = parallelism.threads
         self._placer: Placer | None = None
         if not isinstance(host, NumpyHost):
             has_thread = bool(parallelism.workers or parallelism.threads or parallelism.timeout)
             self._placer = Placer(host, self._batching, parallelism.prefetch, has_thread)
+        self._handler = _Handler(Builder(sampler, options), self._placer)
         spec = sampler.node.spec
         self._job_bytes = min(_JOB_BYTES_PER_SOURCE * len(spec.source_names), _MOST_JOB_BYTES)
         self._runs_user_code = spec.runs_user_code
@@ -93,18 +93,31 @@ class Prefetcher:
         if is_costly or not parallelism.prefetch or (spec.runs_user_code and parallelism.timeout):
             self._job_bytes = 0
 
-    @property
-    def threads(self) -> int:
-        """The threads that are in use, in each process."""
-        pool = self._pool
-        return pool.threads if pool and self._parallelism.is_tuned else self._threads_at_close
+    def follow(self, sampler: Planner, change: Callable[[Planner], Planner]) -> None:
+        """Goes on with `sampler`, which `change` has made of the present one.
+
+        Workers keep running. Each makes the change itself, since a history can be long.
+        """
+        self._check_not_forked()
+        self.discard()
+        earlier, self._batching = self._handler.builder, sampler.batching
+        self._handler.builder = earlier.with_sampler(sampler)
+        if self._placer:
+            self._placer.batching = sampler.batching
+        if isinstance(self._pool, processes.ProcessPool):
+            self._pool.update(functools.partial(_changed_builder, change))
+        earlier.stop()
 
     def take(self, step: int, end: int | None) -> Built:
         """The batch of `step`. Later ones are built meanwhile, up to `end`."""
         self._check_not_forked()
+        if holds_user_lock():
+            return self.build_one(step)
+        if self._placer:
+            self._placer.move_to(step)
         if step not in self._ready:
             self._receive(step, end)
-        placing = self._placer.advance(step, self._ready) if self._placer else None
+        placing = self._placer.advance(self._finished_batches()) if self._placer else None
         outcome = self._ready.pop(step)
         if placing:
             outcome = self._wait_until_placed(placing)
@@ -117,11 +130,22 @@ class Prefetcher:
         """The batch of any step, leaving the queue as it is."""
         self._check_not_forked()
         task = Task(self._job(step, 1))
-        self._running_pool().start(task)
+        # A map may use another feed, whose threads would wait for that map to end.
+        pool = InlinePool(self._handler) if holds_user_lock() else self._running_pool()
+        pool.start(task)
         result = self._wait(task)
+        if self._placer and result.built and not result.built[0].is_placed:
+            result = self._wait(self._placer.start(result.built[0]))
         if result.error:
             raise result.error
         return result.built[0]
+
+    def _finished_batches(self) -> Iterator[Built | Exception]:
+        """Those of the last finished job, and of the jobs after it that have ended too."""
+        yield from self._ready.values()
+        for task in self._tasks:
+            if task.is_done and task.value:
+                yield from task.value.built
 
     def discard(self) -> None:
         """Forgets all work that is under way or ready."""
@@ -135,14 +159,13 @@ class Prefetcher:
     def close(self) -> None:
         if self._pool is not None and self._pool_owner != os.getpid():
             return
-        self._threads_at_close = self.threads
         pool, self._pool = self._pool, None
         self.discard()
         if pool:
             pool.close()
         if self._placer:
             self._placer.close()
-        self._builder.stop()
+        self._handler.builder.stop()
 
     def _check_not_forked(self) -> None:
         if self._pool_owner != os.getpid() and not isinstance(self._pool, InlinePool | None):
@@ -211,18 +234,16 @@ class Prefetcher:
     def _running_pool(self) -> Pool:
         if self._pool is None:
             self._pool_owner = os.getpid()
-            workers, threads, _, timeout, is_tuned = self._parallelism
-            place = functools.partial(place_first, self._host, self._batching)
-            build_and_place = functools.partial(_build_and_place, self._builder, place)
+            workers, threads, _, timeout = self._parallelism
             if workers:
-                handler = processes.serialize(self._builder)
+                builder = processes.serialize(self._handler.builder)
                 self._pool = processes.ProcessPool(
-                    handler, workers, max(1, threads), place, is_tuned
+                    builder, workers, max(1, threads), self._handler.finish
                 )
             elif threads or timeout:
-                self._pool = ThreadPool(build_and_place, max(1, threads), is_tuned)
+                self._pool = ThreadPool(self._handler, max(1, threads))
             else:
-                self._pool = InlinePool(build_and_place)
+                self._pool = InlinePool(self._handler)
         return self._pool
 
     def _wait(self, task: Task) -> Result:
@@ -253,5 +274,20 @@ class Prefetcher:
         return result
 
 
-def _build_and_place(builder: Builder, place: Callable[[Result], Result], job: Job) -> Result:
-    return place(builder(job))
+class _Handler:
+    """What a pool runs. Its threads hold this, and so nothing that keeps the pool alive."""
+
+    def __init__(self, builder: Builder, placer: Placer | None) -> None:
+        self.builder, self._placer = builder, placer
+
+    def __call__(self, job: Job) -> Result:
+        return self.finish(self.builder(job))
+
+    def finish(self, result: Result) -> Result:
+        return self._placer.place_if_near(result) if self._placer else result
+
+
+def _changed_builder(change: Callable[[Planner], Planner], builder: Builder) -> Builder:
+    assert isinstance(builder.sampler, Planner)
+    builder.stop()
+    return builder.with_sampler(change(builder.sampler))

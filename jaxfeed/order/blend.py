@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
@@ -17,6 +18,9 @@ from jaxfeed.support.hashing import Ints, subkeys
 MAX_POSITION = 2**53
 _MAX_TOTAL = 2**59
 _LEAST_BLOCK_ROWS = 4096
+# What a source is owed is counted in such parts of a row. Exact fractions would grow without end.
+_PARTS_PER_ROW = 2**32
+_ROUNDING_PARTS = 2**12  # a debt below this is only the rounding of earlier ones
 
 Schedule = Sequence[tuple[int, Sequence[int]]]
 
@@ -43,34 +47,56 @@ def _rounded(numerator: int, denominator: int) -> int:
 
 class Even:
     """Spreads sources by weight. They are the leaves of a balanced binary tree, and each node
-    sends `(n * left + total // 2) // total` of its first `n` rows to the left."""
+    sends `(n * left + offset) // total` of its first `n` rows to the left, from 0 up to `n`.
 
-    def __init__(self, weights: Sequence[int]) -> None:
+    The offset is `total // 2`, which rounds. If sources are `owed` parts of rows from earlier
+    weights, it also moves rows to the side that is behind.
+    """
+
+    def __init__(self, weights: Sequence[int], owed: Sequence[int] = ()) -> None:
         self._bounds = bounds_of(list(weights))
-        self._count = len(weights)
+        self.sources = len(weights)
+        self._offsets = _offsets(weights, owed) if owed else None
 
     def draw(self, positions: Ints) -> tuple[Ints, Ints]:
         """Each position's source, and how many rows that source gave before it."""
         period = int(self._bounds[-1])
-        if not 0 < period < len(positions):
+        if not 0 < period < len(positions) or self._pays_whole_rows:
             return self._descend(positions)
         # After as many rows as the weights add up to, each source has had its exact share.
         rounds, places = np.divmod(positions, period)
         source, before = (part[places] for part in self._descend(np.arange(period)))
         return source, before + rounds * np.diff(self._bounds)[source]
 
+    @property
+    def _pays_whole_rows(self) -> bool:
+        return self._offsets is not None and bool(self._offsets[0].any())
+
     def _descend(self, positions: Ints) -> tuple[Ints, Ints]:
         low = np.zeros(len(positions), np.int64)
-        high = low + self._count
-        for _ in range((self._count - 1).bit_length()):
+        high = low + self.sources
+        for _ in range((self.sources - 1).bit_length()):
             middle = (low + high) >> 1
             left = self._bounds[middle] - self._bounds[low]
             total = self._bounds[high] - self._bounds[low]
-            before, rest = _divide(positions, left, total)
-            goes_left = rest + left >= total
+            if self._offsets is None:
+                before, rest = _divide(positions, left, total, total >> 1)
+                goes_left = rest + left >= total
+            else:
+                whole, part = self._offsets[:, np.where(middle > low, middle, 0)]
+                due, rest = _divide(positions, left, total, part)
+                due += whole
+                before = due.clip(0, positions)
+                goes_left = due + (rest + left >= total) > before
             positions = np.where(goes_left, before, positions - before)
             low, high = np.where(goes_left, low, middle), np.where(goes_left, middle, high)
         return low, positions
+
+    def _offset(self, middle: int, total: int) -> int:
+        """That of the node whose right side starts at source `middle`."""
+        if self._offsets is None:
+            return total // 2
+        return int(self._offsets[0, middle]) * total + int(self._offsets[1, middle])
 
     def counts(self, position: int) -> Ints:
         """The rows that each source gives before `position`."""
@@ -80,32 +106,67 @@ class Even:
             if high - low == 1 or n == 0:
                 return [n] * (high - low)
             middle, total = (low + high) // 2, bounds[high] - bounds[low]
-            left = (n * (bounds[middle] - bounds[low]) + total // 2) // total
+            due = (n * (bounds[middle] - bounds[low]) + self._offset(middle, total)) // total
+            left = min(max(due, 0), n)
             return share(left, low, middle) + share(n - left, middle, high)
 
-        return np.array(share(position, 0, self._count), np.int64)
+        return np.array(share(position, 0, self.sources), np.int64)
 
     def position_of(self, source: int, count: int) -> int:
         """The position at which a source that has weight gives its row `count`."""
-        nodes, low, high = [], 0, self._count
+        nodes, low, high = [], 0, self.sources
         while high - low > 1:
             middle = (low + high) // 2
             first, split, last = (int(self._bounds[at]) for at in (low, middle, high))
-            nodes.append((source < middle, split - first, last - first))
+            nodes.append((middle, split - first, last - first))
             low, high = (low, middle) if source < middle else (middle, high)
-        for goes_left, left, total in reversed(nodes):
-            if goes_left:
-                count = ((count + 1) * total - total // 2 - 1) // left
+        for middle, left, total in reversed(nodes):
+            offset = self._offset(middle, total)
+            if source < middle:
+                count = max(count, ((count + 1) * total - offset - 1) // left)
             else:
-                count = (count * total + total // 2) // (total - left)
+                count = max(count, (count * total + offset) // (total - left))
         return count
 
 
-def _divide(n: Ints, left: Ints, total: Ints) -> tuple[Ints, Ints]:
-    """`divmod(n * left + total // 2, total)`, although the product overflows."""
+def _offsets(weights: Sequence[int], owed: Sequence[int]) -> Ints:
+    """Each node's offset, divided by its total: a line of quotients, and one of remainders.
+
+    A source without weight gives no row, so its debt waits. The other debts then need not add up
+    to zero, and those sources bear the difference in equal parts.
+    """
+    active = [debt for weight, debt in zip(weights, owed, strict=True) if weight]
+    scale, mean = len(active) * _PARTS_PER_ROW, sum(active)
+    payable = (d * len(active) - mean if w else 0 for w, d in zip(weights, owed, strict=True))
+    debts, bounds = [0, *itertools.accumulate(payable)], [0, *itertools.accumulate(weights)]
+    offsets, nodes = np.zeros((2, len(weights)), np.int64), [(0, len(weights))]
+    for low, high in nodes:
+        middle, total = (low + high) // 2, bounds[high] - bounds[low]
+        if middle > low and total:
+            # The left side keeps its share of what the whole node is owed, and is paid the rest.
+            kept = (debts[high] - debts[low]) * (bounds[middle] - bounds[low])
+            paid = (debts[middle] - debts[low]) * total - kept
+            offsets[:, middle] = divmod((paid + total * scale // 2) // scale, total)
+            nodes += [(low, middle), (middle, high)]
+    return offsets
+
+
+def _divide(n: Ints, left: Ints, total: Ints, offset: Ints) -> tuple[Ints, Ints]:
+    """`divmod(n * left + offset, total)`, although the product overflows."""
     estimate = (n * (left / total)).astype(np.int64)
-    correction, rest = np.divmod(n * left + (total >> 1) - estimate * total, total)
+    correction, rest = np.divmod(n * left + offset - estimate * total, total)
     return estimate + correction, rest
+
+
+def _owed_after(owed: Sequence[int], weights: Sequence[int], counts: Ints) -> list[int]:
+    """What each source is owed once these rows have been drawn. It is empty if nothing is."""
+    given, total = counts.tolist(), sum(weights)
+    parts = sum(given) * _PARTS_PER_ROW
+    debts = [
+        debt + _rounded(parts * weight, total) - count * _PARTS_PER_ROW
+        for debt, weight, count in zip(owed or [0] * len(given), weights, given, strict=True)
+    ]
+    return debts if max(map(abs, debts)) >= _ROUNDING_PARTS else []
 
 
 class Shuffled:
@@ -116,14 +177,14 @@ class Shuffled:
 
     def __init__(
         self,
-        weights: Sequence[int],
+        even: Even,
         key: np.uint64,
         rows: int = MAX_POSITION,
         least_block_rows: int = _LEAST_BLOCK_ROWS,
     ) -> None:
-        self._even, self._key, self._rows, self._sources = Even(weights), key, rows, len(weights)
+        self._even, self._key, self._rows = even, key, rows
         # Large enough to hold every source several times, or the blocks would be periodic.
-        self._block_rows = max(least_block_rows, 1 << (4 * len(weights) - 1).bit_length())
+        self._block_rows = max(least_block_rows, 1 << (4 * even.sources - 1).bit_length())
 
     def draw(self, positions: Ints) -> tuple[Ints, Ints]:
         block, place = np.divmod(positions, self._block_rows)
@@ -151,7 +212,7 @@ class Shuffled:
         if not place:
             return before
         source, _ = self._turns_in(np.array([block]))
-        return before + np.bincount(source[:place], minlength=self._sources)
+        return before + np.bincount(source[:place], minlength=self._even.sources)
 
     def position_of(self, source: int, count: int) -> int:
         block = self._even.position_of(source, count) // self._block_rows
@@ -184,9 +245,15 @@ class RoundRobin:
 
 
 class Scheduled:
-    """Weights that change at given positions. At `origin` the sources stand at `cursors`.
+    """Weights that change at given positions. What a source is owed at a change is carried over.
 
-    With a `shuffle_key`, the turns are shuffled.
+    Args:
+        schedule: The weights from each position on.
+        origin: The first position that is asked for.
+        cursors: The rows that each source has given by then.
+        owed: What each source is owed by then, as `owed_at` gives it.
+        shuffle_key: If given, the turns are shuffled.
+        carries_debts: If False, each change forgets what is owed, as in state formats 1 and 2.
     """
 
     def __init__(
@@ -194,20 +261,25 @@ class Scheduled:
         schedule: Schedule,
         origin: int = 0,
         cursors: Sequence[int] = (),
+        owed: Sequence[int] = (),
         shuffle_key: np.uint64 | None = None,
+        carries_debts: bool = True,
     ) -> None:
         first = max(i for i, (start, _) in enumerate(schedule) if start <= origin)
-        self._starts = np.array([max(start, origin) for start, _ in schedule[first:]])
-        lengths = np.diff(self._starts, append=MAX_POSITION).tolist()
-        weights = [each for _, each in schedule[first:]]
-        self._phases: Sequence[Even | Shuffled]
-        if shuffle_key is None:
-            self._phases = list(map(Even, weights))
-        else:
-            self._phases = list(map(Shuffled, weights, subkeys(shuffle_key, self._starts), lengths))
+        starts = [max(start, origin) for start, _ in schedule[first:]]
+        self._starts, self._weights = np.array(starts), [each for _, each in schedule[first:]]
+        keys = None if shuffle_key is None else subkeys(shuffle_key, self._starts)
+        self._phases: list[Even | Shuffled] = []
         self._cursors = [np.array(cursors or [0] * len(schedule[0][1]), np.int64)]
-        for phase, rows in zip(self._phases, lengths[:-1], strict=False):
-            self._cursors.append(self._cursors[-1] + phase.counts(rows))
+        self._owed = [owed]
+        for number, (start, end) in enumerate(itertools.pairwise([*starts, MAX_POSITION])):
+            weights, owed = self._weights[number], self._owed[number]
+            even = Even(weights, owed)
+            self._phases.append(even if keys is None else Shuffled(even, keys[number], end - start))
+            if number + 1 < len(starts):
+                counts = even.counts(end - start)
+                self._cursors.append(self._cursors[number] + counts)
+                self._owed.append(_owed_after(owed, weights, counts) if carries_debts else [])
 
     def position_of(self, source: int, count: int) -> int:
         """The position at which a source gives its row `count`, which it must come to."""
@@ -223,6 +295,26 @@ class Scheduled:
         return source, count
 
     def counts(self, position: int) -> Ints:
-        phase = int(self._starts.searchsorted(position, side="right")) - 1
+        phase = self._phase_at(position)
         since = self._phases[phase].counts(position - int(self._starts[phase]))
         return self._cursors[phase] + since
+
+    def owed_at(self, position: int) -> list[int]:
+        """By how much each source is behind the running sum of its shares. Empty if none is."""
+        phase = self._phase_at(position)
+        since = self.counts(position) - self._cursors[phase]
+        return _owed_after(self._owed[phase], self._weights[phase], since)
+
+    def weights_at(self, position: int) -> Sequence[int]:
+        return self._weights[self._phase_at(position)]
+
+    def _phase_at(self, position: int) -> int:
+        return int(self._starts.searchsorted(position, side="right")) - 1
+
+
+def leaves_rows_owed(schedule: Schedule, origin: int = 0) -> bool:
+    """Whether some weights end before each source has had its exact share."""
+    return any(
+        end > origin and (end - max(start, origin)) % sum(weights)
+        for (start, weights), (end, _) in itertools.pairwise(schedule)
+    )

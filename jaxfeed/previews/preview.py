@@ -116,4 +116,8 @@ def card_text(card: Card) -> str:
     for strip in card.strips:
         lines += [strip.caption] if strip.caption else [tile.caption for tile in strip.tiles]
     lines += [f"{line.field}: {plain_text(line.runs)}" for line in card.lines]
-    return printable("\n".join(lines))
+    # Only a heading starts a line with "---", whatever a value or a field's name holds.
+    heading, *others = ("\n    ".join(printable(line).splitlines()) for line in lines)
+    return "\n".join(
+        [heading, *(f" {line}" if line.startswith("---") else line for line in others)]
+    )

@@ -34,6 +34,8 @@ SAVE_WAIT_SECONDS = 10.0
 _REPEATED_WAIT_SECONDS = 1.0
 _TIE_WAIT_SECONDS = 0.5
 _MOST_DIFFERENCES = 5
+# Weights may be set at every step. The latest stages say where all earlier ones have led.
+_LATEST_STAGES = 8
 
 
 class HostGroup(NamedTuple):
@@ -84,9 +86,13 @@ def facts_of(planner: Planner, skips_errors: bool) -> Facts:
     if blend := stages[-1].blend:
         facts["the weights"] = f"{weights_text(blend)} (hash {digest(blend.weights)[:8]})"
     if len(stages) > 1:
-        steps = checks.listing(stage.step for stage in stages)
-        hashed = digest(stages_to_json(stages), history.pasts)[:8]
-        facts["the history"] = f"stages from the steps {steps} (hash {hashed})"
+        latest = stages[-_LATEST_STAGES:]
+        steps = checks.listing(planner.skips.step_of(stage.step) for stage in latest)
+        hashed = digest(stages_to_json(latest), history.pasts)[:8]
+        facts["the history"] = f"{len(stages)} stages, up to the steps {steps} (hash {hashed})"
+    if history.skipped:
+        count = sum(stop - start for start, stop in history.skipped)
+        facts["the skipped batches"] = f"{count} (hash {digest(history.skipped)[:8]})"
     return facts
 
 
@@ -103,6 +109,11 @@ class Comparison:
         # Hosts exchange hashes. The facts are read only to explain a difference.
         coordination.post(f"facts/{self._own_hash}", json.dumps(self._facts))
         coordination.post(f"{self._folder}/{self.group.own}", self._own_hash)
+
+    def withdraw(self) -> None:
+        """Takes this host's notes back, so that those of a long run do not pile up."""
+        coordination.delete(f"{self._folder}/{self.group.own}")
+        coordination.delete(f"facts/{self._own_hash}")
 
     def difference(self, is_last_look: bool) -> str | None:
         """Which host differs and in what, among those that have posted so far."""

@@ -134,15 +134,19 @@ class SizedBatches:
 
 
 def scheduled_stages(
-    earlier: Sequence[Stage], sizes: BatchSizes, step: int, epoch_rows: int | None, drops: bool
+    earlier: Sequence[Stage],
+    sizes: Mapping[int, int],
+    step: int,
+    epoch_rows: int | None,
+    drops: bool,
 ) -> list[Stage]:
-    """The stages that a schedule adds to a run after `step`."""
+    """The stages that a schedule of sizes adds to a run after `step`."""
     stages, blend = list(earlier), earlier[-1].blend
-    for first_step, size in sizes.by_step.items():
+    for first_step, size in sizes.items():
         if first_step > max(step, stages[-1].step) and size != stages[-1].batch_size:
             steps = SizedBatches(stages[-1:], epoch_rows, drops).range_of(first_step)
             change = None
             if blend and is_long_history(len(stages) + 1, blend):
-                change = Reweighting(blend.origin, [])
+                change = Reweighting(blend.origin, [], blend.carries_debts)
             stages.append(Stage(first_step, steps.position_of(first_step), size, blend, change))
     return stages[len(earlier) :]

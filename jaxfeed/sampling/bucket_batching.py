@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from jaxfeed.datasets import exclusions, scanning
 from jaxfeed.datasets.request import Order
 from jaxfeed.datasets.views.buckets import Buckets
 from jaxfeed.errors import InputError
@@ -15,8 +15,6 @@ from jaxfeed.order.blend import MAX_POSITION, Even, Shuffled
 from jaxfeed.sampling.batching import StepRange
 from jaxfeed.support.arrays import starts_of
 from jaxfeed.support.hashing import Ints
-
-_log = logging.getLogger("jaxfeed")
 
 # Steps are worked out so many at a time. Under "blocks", a bucket's batches among them are a
 # window, so this number is part of the order.
@@ -41,7 +39,7 @@ class BucketBatches:
     """A `Batching` for buckets. Each has a batch size of its own, and a last partial batch."""
 
     def __init__(self, node: Buckets, batch_size: int, drops: bool, order: Order) -> None:
-        self._order, self._epoch_rows, self._labels = order, node.spec.rows, node.seed_names
+        self._order, self._epoch_rows = order, node.spec.rows
         self.sizes = np.array(node.batch_sizes(batch_size))
         self.lengths = np.diff(node.first_keys)
         self.batches = self.lengths // self.sizes if drops else -(-self.lengths // self.sizes)
@@ -51,13 +49,20 @@ class BucketBatches:
                 "No bucket has as many rows as one of its batches, so dropping the remainder "
                 'leaves nothing. Use a smaller batch, or a Feed with remainder="pad".'
             )
+        for bucket in np.flatnonzero((self.batches == 0) & (self.lengths > 0)).tolist():
+            self._check_is_excluded(node, bucket)
         self._tables: dict[int, Table] = {}
 
-    def warn_of_unused_buckets(self) -> None:
-        for bucket in np.flatnonzero((self.batches == 0) & (self.lengths > 0)).tolist():
-            _log.warning(
-                f"Bucket {self._labels[bucket]!r} has {self.lengths[bucket]} rows, fewer than its "
-                f'batch of {self.sizes[bucket]}, so with remainder="drop" they never come.'
+    def _check_is_excluded(self, node: Buckets, bucket: int) -> None:
+        """Raises unless the user has excluded all rows of a bucket that never comes."""
+        rows = node.children[bucket]
+        request = scanning.request_for(rows, np.arange(rows.spec.rows))
+        is_excluded = exclusions.excluded_rows(rows, request)
+        if is_excluded is None or not is_excluded.all():
+            raise InputError(
+                f"Bucket {node.seed_names[bucket]!r} has {rows.spec.rows} rows, fewer than its "
+                f'batch of {self.sizes[bucket]}, so with remainder="drop" they would never come. '
+                'Use a Feed with remainder="pad" or a smaller batch, or exclude their records.'
             )
 
     def steps_per_epoch(self) -> int:
@@ -72,7 +77,8 @@ class BucketBatches:
     sizes_in_period = sizes_from
 
     def examples_from(self, step: int) -> list[int]:
-        return [next(self.steps_of(bucket, 0)) for bucket in np.flatnonzero(self.batches).tolist()]
+        epoch = -(-step // self._steps)
+        return [next(self.steps_of(n, epoch)) for n in np.flatnonzero(self.batches).tolist()]
 
     def steps_of(self, bucket: int, epoch: int) -> Iterator[int]:
         """The steps of a bucket's batches in one epoch."""
@@ -108,10 +114,11 @@ class BucketBatches:
         return table
 
     def _turns(self, epoch: int) -> Even | Shuffled:
+        even = Even(self.batches.tolist())
         if not self._order.shuffle:
-            return Even(self.batches.tolist())
+            return even
         (key,) = self._order.hash_keys("buckets", np.array([epoch]))
-        return Shuffled(self.batches.tolist(), key, self._steps, _LEAST_BLOCK_STEPS)
+        return Shuffled(even, key, self._steps, _LEAST_BLOCK_STEPS)
 
     def _make_table(self, epoch: int, first: int) -> Table:
         turns = self._turns(epoch)

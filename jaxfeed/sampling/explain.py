@@ -15,7 +15,8 @@ class Origin:
     """Where one row of a global batch came from.
 
     Attributes:
-        source: Its source's name in a mix or an interleave, and otherwise "".
+        source: Its source's name in a mix or an interleave, and otherwise "". A pack of several
+            sources is none of them, and a zip has the source of its first side.
         records: The numbers of its stored records, in the order in which it holds them. Filler
             has none.
         datasets: The stored dataset of each record. A concat has several.
@@ -38,16 +39,14 @@ def explain(planner: Planner, step: int) -> list[Origin]:
     rows = plan.rows.take(plan.is_real)
     planner.check_sources(step, rows)
     request = plan.request(rows, Stopwatch())
-    names = [plan.node.spec.source_names[number] for number in plan.node.source_of(rows.keys)]
+    names = tracing.source_names_of(plan.node, request)
     origins = [Origin("") for _ in range(plan.batch_size)]
     is_excluded = exclusions.excluded_rows(plan.node, request)
     for row, records in enumerate(tracing.records_of(plan.node, request)):
         if is_excluded is None or not is_excluded[row]:
             times = (record.time_step for record in records if record.time_step is not None)
             origins[row] = Origin(
-                records[-1 if plan.node.spec.is_packed else 0].source_name
-                if records
-                else names[row],
+                names[row],
                 [record.number for record in records],
                 [dataset_of(record.source) for record in records],
                 next(times, None),

@@ -7,6 +7,7 @@ at. Either way the answer comes from the walk that `explain` makes, so the two a
 from __future__ import annotations
 
 import bisect
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from jaxfeed.datasets.dataset import Dataset, node_of
 from jaxfeed.datasets.nodes import NO_ROW, Node, Source, View, below_transforms
 from jaxfeed.datasets.request import Stopwatch, join_names
 from jaxfeed.datasets.views.named import NamedSources
+from jaxfeed.datasets.views.pack import Pack
 from jaxfeed.errors import InputError
 from jaxfeed.order.blocks import WINDOW_STEPS
 from jaxfeed.sampling.passes import Passes
@@ -38,13 +40,12 @@ def find(
 ) -> list[tuple[int, int]]:
     wanted = _checked(planner, record, source, dataset)
     found: list[tuple[int, int]] = []
-    stages = planner.history.stages
-    for number, stage in enumerate(stages):
-        end = min(steps, stages[number + 1].step) if number + 1 < len(stages) else steps
+    firsts = [min(steps, planner.skips.step_of(stage.step)) for stage in planner.history.stages]
+    for number, (first, end) in enumerate(itertools.pairwise([*firsts, steps])):
         name = _name_in_stage(planner, number, wanted.source)
-        if stage.step < end and name is not None:
+        if first < end and name is not None:
             then = wanted._replace(source=name)
-            for some in _candidate_steps(planner, number, range(stage.step, end), then):
+            for some in _candidate_steps(planner, number, range(first, end), then):
                 found += _look_at(planner, some, then)
     return sorted(set(found))
 
@@ -57,9 +58,17 @@ def _stored_sources(node: Node, name: str) -> Iterator[tuple[str, Source]]:
         yield from _stored_sources(child, join_names(name, inner))
 
 
+def _names_of_packs(node: Node, name: str) -> Iterator[str]:
+    if isinstance(node, Pack):
+        yield name
+    for number, child in enumerate(node.children):
+        inner = node.names[number] if isinstance(node, NamedSources) else ""
+        yield from _names_of_packs(child, join_names(name, inner))
+
+
 def _checked(planner: Planner, record: int, source: str, dataset: Dataset | None) -> _Wanted:
     every = list(_stored_sources(planner.node, ""))
-    names = list(dict.fromkeys(name for name, _ in every))
+    names = list(dict.fromkeys([*(name for name, _ in every), *_names_of_packs(planner.node, "")]))
     if source not in names and isinstance(source, str):  # `explain` gives the name of the time
         outer, _, inner = source.partition("/")
         for latest, past in planner.history.pasts.items():
@@ -76,6 +85,11 @@ def _checked(planner: Planner, record: int, source: str, dataset: Dataset | None
             f"The feed has no source {source!r}.{checks.suggest(source, names)} {known}"
         )
     stored = {each.fingerprint: each for name, each in every if name == source}
+    if dataset is not None or not stored:
+        # A row of a pack or a zip also holds records that came under other names than its own.
+        outer, is_mix = source.partition("/")[0], planner.node.spec.is_endless
+        inside = [each for name, each in every if not is_mix or name.partition("/")[0] == outer]
+        stored = {each.fingerprint: each for each in inside}
     locations = checks.listing(map(_place_and_version, stored.values()))
     if dataset is not None:
         given = tracing.sources_in(node_of(dataset)) if isinstance(dataset, Dataset) else []
@@ -118,13 +132,15 @@ def _candidate_steps(planner: Planner, stage: int, steps: range, wanted: _Wanted
     if positions is None:
         return [steps]
     margin = WINDOW_STEPS if is_dealt else 0
-    return [
-        range(
-            max(steps.start, _step_of(planner, some.start, steps) - margin),
-            min(steps.stop, _step_of(planner, some.stop - 1, steps) + margin + 1),
-        )
-        for some in positions
-    ]
+    found: list[range] = []
+    for some in sorted(positions, key=lambda some: some.start):
+        start = max(steps.start, _step_of(planner, some.start, steps) - margin)
+        stop = min(steps.stop, _step_of(planner, some.stop - 1, steps) + margin + 1)
+        if found and start < found[-1].stop:
+            earlier = found.pop()
+            start, stop = earlier.start, max(earlier.stop, stop)
+        found.append(range(start, stop))
+    return found
 
 
 def _step_of(planner: Planner, position: int, steps: range) -> int:
@@ -216,11 +232,14 @@ def _look_at(planner: Planner, steps: range, wanted: _Wanted) -> Iterator[tuple[
         for node, asked, rows in tracing.walk(plan.node, request):
             if (
                 isinstance(node, Source)
-                and (node.fingerprint, asked.order.source) == (wanted.fingerprint, wanted.source)
+                and node.fingerprint == wanted.fingerprint
                 and wanted.record not in node.excluded
             ):
                 hits = rows[(asked.keys == wanted.record) & (rows != NO_ROW)]
                 hits = hits if is_filler is None else hits[~is_filler[hits]]
+                if asked.order.source != wanted.source:
+                    names = tracing.source_names_of(plan.node, request.take(hits))
+                    hits = hits[[name == wanted.source for name in names]] if names else hits
                 yield from zip(
                     plan.steps[step_of[hits]].tolist(), slot_of[hits].tolist(), strict=True
                 )

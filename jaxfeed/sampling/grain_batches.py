@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable
 
 from jaxfeed.building.builder import Builder, BuildOptions
@@ -12,7 +11,6 @@ from jaxfeed.datasets.request import Stopwatch
 from jaxfeed.errors import InputError
 from jaxfeed.sampling.planner import Planner
 from jaxfeed.support.hashing import Ints
-from jaxfeed.support.locks import ProcessLock
 
 
 class BatchesByStep:
@@ -24,9 +22,7 @@ class BatchesByStep:
         options: BuildOptions,
         slots_of: Callable[[int], Ints],
         step: int,
-        one_at_a_time: bool = False,
     ) -> None:
-        self._lock = ProcessLock() if one_at_a_time else None
         self._planner, self._builder = planner, Builder(planner, options)
         self._skipped = SkippedRows(options.max_errors)
         self._slots: dict[int, Ints | InputError] = {}
@@ -40,7 +36,6 @@ class BatchesByStep:
         slots = self._slots[self._planner.batching.range_of(step).batch_size]
         if isinstance(slots, InputError):
             raise slots
-        with self._lock.held if self._lock else contextlib.nullcontext():
-            (built,) = self._builder.build(step, 1, slots, Stopwatch())
+        (built,) = self._builder.build(step, 1, slots, Stopwatch())
         self._skipped.add(step, built.skipped)
         return built.batch

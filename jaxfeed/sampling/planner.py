@@ -28,8 +28,9 @@ from jaxfeed.sampling.broken_windows import BrokenWindows
 from jaxfeed.sampling.bucket_batching import BucketBatches
 from jaxfeed.sampling.run_streams import RunStreams
 from jaxfeed.sampling.settings import Settings
+from jaxfeed.sampling.skips import SkippingBatches, Skips
 from jaxfeed.sampling.stages import Stage
-from jaxfeed.sampling.state import History, describe_sources
+from jaxfeed.sampling.state import History, describe_sources, named_sources
 from jaxfeed.sampling.streams import Stream
 from jaxfeed.storage.columns import Columns
 from jaxfeed.support.hashing import Ints
@@ -57,15 +58,22 @@ class Planner:
         settings = history.settings
         epoch_rows = None if settings.repeat else self.node.spec.rows
         drops = settings.remainder == "drop"
+        self.skips = skips = Skips(history.skipped)
         if scheduled_after is not None:
-            more = scheduled_stages(history.stages, self.sizes, scheduled_after, epoch_rows, drops)
+            sizes = {skips.number_of(step): size for step, size in self.sizes.by_step.items()}
+            after = skips.number_of(scheduled_after)
+            more = scheduled_stages(history.stages, sizes, after, epoch_rows, drops)
             history = history._replace(stages=history.stages + more, scheduled=len(more))
         self.history, self.streams = history, RunStreams(self.node, history)
         self._order, self._plans = self.streams.order, _RecentPlans()
-        self.batching: Batching = SizedBatches(history.stages, epoch_rows, drops)
+        # The batches by their numbers, which count the skipped ones too, and by step.
+        self.numbered: Batching = SizedBatches(history.stages, epoch_rows, drops)
         if isinstance(self.node, Buckets):
             size = history.stages[0].batch_size
-            self.batching = BucketBatches(self.node, size, drops, self._order)
+            self.numbered = BucketBatches(self.node, size, drops, self._order)
+        self.batching: Batching = self.numbered
+        if history.skipped:
+            self.batching = SkippingBatches(self.numbered, skips)
         self._broken_windows: BrokenWindows | None = None
 
     def with_history(
@@ -103,11 +111,13 @@ class Planner:
         Args:
             step: Any step.
         """
-        if isinstance(self.batching, BucketBatches):
-            others = self.batching.steps_of(
-                self.batching.range_of(step).bucket, self.epoch_of(step)
-            )
-            yield from itertools.chain([step], (other for other in others if other != step))
+        if isinstance(self.numbered, BucketBatches):
+            yield step
+            bucket = self.batching.range_of(step).bucket
+            for number in self.numbered.steps_of(bucket, self.epoch_of(step)):
+                other = self.skips.step_of(number)
+                if other != step and self.skips.number_of(other) == number:
+                    yield other
             return
 
         def columns_at(other: int) -> Columns | None:
@@ -132,6 +142,18 @@ class Planner:
         """
         return self.position_of(step) // self.node.spec.length
 
+    def weights_at(self, step: int) -> dict[str, float]:
+        """Each source's share of the outermost mix at a step's first row, by its present name.
+
+        Args:
+            step: Any step.
+        """
+        steps = self.batching.range_of(step)
+        weights = self.streams.turns(steps.stage).weights_at(steps.position_of(step))
+        names, total = self.streams.latest_names(steps.stage), sum(weights)
+        shares = {name: weight / total for name, weight in zip(names, weights, strict=True)}
+        return dict.fromkeys(named_sources(self.node), 0.0) | shares
+
     def end_of_epoch(self, epoch: int, step: int = 0) -> int:
         """The first step after an epoch of a finite run.
 
@@ -150,30 +172,37 @@ class Planner:
             step: Any step. Under "blocks", the plan is of exactly its window.
             slots: The places in the global batch that are wanted.
         """
-        steps = self._steps_planned_with(step, len(slots))
-        key, plans = (int(steps[0]), slots.tobytes()), self._plans
+        number = self.skips.number_of(step)
+        numbers = self._numbers_planned_with(number, len(slots))
+        key, plans = (int(numbers[0]), slots.tobytes()), self._plans
         with plans.lock.held:
             if key not in plans:
-                plans[key] = self._make_plan(np.asarray(steps), slots)
+                plans[key] = self._make_plan(np.asarray(numbers), slots)
                 if len(plans) > _PLANS_KEPT * max(1, self.node.spec.buckets):
                     del plans[next(iter(plans))]
-            return plans[key]
+            plan = plans[key]
+        return self._by_step(plan, step) if self.history.skipped else plan
 
-    def _steps_planned_with(self, step: int, slots: int) -> Ints:
-        steps = self.batching.range_of(step)
+    def _by_step(self, plan: Plan, step: int) -> Plan:
+        """The part of a plan by number that no skip parts from this step, with steps instead."""
+        around, skipped = self.skips.steps_around(step), self.skips.number_of(step) - step
+        return plan._replace(steps=plan.steps - skipped).between(around.start, around.stop)
+
+    def _numbers_planned_with(self, number: int, slots: int) -> Ints:
+        steps = self.numbered.range_of(number)
         is_window = self._order.shuffle == "blocks"
         rows = _PLAN_ROWS + _PLAN_ROWS_PER_SOURCE * len(self.node.spec.source_names)
         count = max(1, min(rows, _MOST_PLAN_ROWS) // slots)
-        if isinstance(self.batching, BucketBatches):
-            table = self.batching.table_of(step)
+        if isinstance(self.numbered, BucketBatches):
+            table = self.numbered.table_of(number)
             own = table.first_step + np.flatnonzero(table.bucket == steps.bucket)
-            first = int(own.searchsorted(step)) // count * count
+            first = int(own.searchsorted(number)) // count * count
             return own if is_window else own[first : first + count]
         if is_window:
             count = WINDOW_STEPS
         elif self._has_shuffled_turns(steps.stage):  # which need all hosts' rows
             count = max(1, min(count, _MOST_PLAN_ROWS // steps.batch_size))
-        first = step - (step - steps.first_step) % count
+        first = number - (number - steps.first_step) % count
         return np.arange(first, min(first + count, steps.end_step))
 
     def _has_shuffled_turns(self, stage: int) -> bool:
@@ -188,7 +217,8 @@ class Planner:
         """
         slots = np.arange(self.batch_size_at(step))[:first_slots]
         if self._order.shuffle != "blocks":
-            return self._make_plan(np.array([step]), slots)
+            plan = self._make_plan(np.array([self.skips.number_of(step)]), slots)
+            return plan._replace(steps=np.array([step]))
         return self.plan(step, slots).between(step, step + 1)
 
     def check_sources(self, step: int, rows: Rows) -> None:
@@ -207,12 +237,13 @@ class Planner:
             )
 
     def _make_plan(self, steps: Ints, slots: Ints) -> Plan:
+        """The plan of the batches with these numbers."""
         first_step = int(steps[0])
-        first = self.batching.range_of(first_step)
+        first = self.numbered.range_of(first_step)
         stream: Stream = self.streams.mixture(first.stage)
         start, end, size = first.position_of(first_step), first.end_position, first.batch_size
-        if isinstance(self.batching, BucketBatches):
-            stream, table = self.streams.bucket(first.bucket), self.batching.table_of(first_step)
+        if isinstance(self.numbered, BucketBatches):
+            stream, table = self.streams.bucket(first.bucket), self.numbered.table_of(first_step)
             rows = stream.node.spec.rows
             start = table.epoch * rows + int(table.first_row[first_step - table.first_step])
             end = (table.epoch + 1) * rows

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 from jaxfeed.datasets.nodes import Node
 from jaxfeed.datasets.request import Order
@@ -17,6 +18,13 @@ from jaxfeed.sampling.streams import MixSource, Mixture, stream_of, turns_of
 
 # Data that is no mix is the one source of this.
 _ALONE = Blend(0, [""], [(0, [1])], [0])
+
+
+class Standing(NamedTuple):
+    """The rows that a source has given, and what it is owed, as `Scheduled.owed_at` counts."""
+
+    cursor: int = 0
+    owed: int = 0
 
 
 class RunStreams:
@@ -65,22 +73,25 @@ class RunStreams:
                 owners[then.name] = then.step, latest
         return [owners[name][1] if name in owners else name for name in names]
 
-    def cursors_at(self, stage: int, position: int) -> dict[str, int]:
-        """How many rows each source has given, by its latest name. Those that left count too."""
-        stages, cursors = self._history.stages, dict[str, int]()
+    def standings(self, stage: int, position: int) -> dict[str, Standing]:
+        """Where each source stands, by its latest name. Those that have left count too."""
+        stages, found = self._history.stages, dict[str, Standing]()
         for number in range(stage, -1, -1):
             if number < stage and stages[number + 1].change:  # which has the same sources
                 continue
             names = self.latest_names(number)
-            if not cursors.keys() >= set(names):
+            if not found.keys() >= set(names):
+                turns = self.turns(number)
                 end = position if number == stage else stages[number + 1].position
-                cursors = (
-                    dict(zip(names, self.turns(number).counts(end).tolist(), strict=True)) | cursors
-                )
-        return cursors
+                owed = turns.owed_at(end) or [0] * len(names)
+                each = map(Standing, turns.counts(end).tolist(), owed)
+                found = dict(zip(names, each, strict=True)) | found
+                if found.keys() >= self._history.sources.keys():
+                    break
+        return found
 
     def source_at(self, name: str, step: int) -> Passes | Mixture:
-        """The stream that a present source had at this step."""
+        """The stream that a present source had at the batch with this number."""
         past = self._history.pasts.get(name, Past(name, []))
         if name not in self._phases:
             self._phases[name] = self._make_phases(name, past)
@@ -90,7 +101,8 @@ class RunStreams:
         """The stream before each of its changes, and after the last."""
         source, order = self._sources[name], self.order.inside(name, past.seeded_as)
         if isinstance(source, Mix):  # only its name can have changed
-            return [stream_of(source, order)] * (len(past.earlier) + 1)
+            carries_debts = "carries_debts" in self._history.sources[name]
+            return [stream_of(source, order, carries_debts)] * (len(past.earlier) + 1)
         shapes = [*(each.shape for each in past.earlier), shape_of(source)]
         phases = [Passes(source, order, shapes[0])]
         for earlier, shape in zip(past.earlier, shapes[1:], strict=True):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import logging
 import operator
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, SupportsIndex
@@ -15,7 +14,6 @@ from jaxfeed.datasets.dataset import Dataset, GrainMap, GrainRandomMap, dataset_
 from jaxfeed.errors import InputError
 from jaxfeed.order.blend import MAX_POSITION
 from jaxfeed.sampling.batching import BatchSizes
-from jaxfeed.sampling.bucket_batching import BucketBatches
 from jaxfeed.sampling.planner import Planner
 from jaxfeed.sampling.settings import OnChange, Settings, Shuffle, checked_node
 from jaxfeed.support import checks
@@ -23,8 +21,6 @@ from jaxfeed.support.hashing import key
 
 if TYPE_CHECKING:
     import grain
-
-_log = logging.getLogger("jaxfeed")
 
 
 class Sampler(Planner):
@@ -34,7 +30,8 @@ class Sampler(Planner):
 
     It is also a Grain sampler, for a `DataLoader` that is wired by hand with `data_source=data`,
     `ShardByJaxProcess()`, `worker_count=workers` and a `Batch` of this host's rows. That gives
-    the feed's rows too, but cannot name those of a mix, an interleave or a "whole" pack.
+    the feed's rows too, but cannot name those of a mix, an interleave or a "whole" pack, nor
+    seed a dataset's `random_map`.
 
     Args:
         data: Any dataset that a feed takes. Only a feed itself gives buckets.
@@ -103,11 +100,9 @@ class Sampler(Planner):
                 "The order of buckets depends on the batch size, so that cannot follow a schedule. "
                 "Use one size."
             )
-        self._workers, self._has_warned = 0, False
+        self._workers = 0
         on_change = checks.choice("on_change", on_change, ("raise", "continue"))
         super().__init__(node, settings, sizes, on_change)
-        if isinstance(self.batching, BucketBatches):
-            self.batching.warn_of_unused_buckets()
 
     def data_loader(
         self, operations: Sequence[GrainMap | GrainRandomMap] = (), **options: Any
@@ -145,7 +140,6 @@ class Sampler(Planner):
         return True
 
     def __len__(self) -> int:
-        self._warn_of_random_maps()
         self._hosts  # noqa: B018  Asked now, since JAX does not run in Grain's workers.
         rows = MAX_POSITION if self.history.settings.repeat else self.node.spec.rows
         return rows - rows % (self._batch_size * max(1, self._workers))
@@ -193,8 +187,8 @@ class Sampler(Planner):
 
     def _check_has_record_keys(self) -> None:
         self._check_has_no_buckets()
-        spec = self.node.spec
-        if spec.has_own_order or spec.regroups_rows or len(self.history.stages) > 1:
+        spec, has_changed = self.node.spec, len(self.history.stages) > 1 or self.history.skipped
+        if spec.has_own_order or spec.regroups_rows or has_changed:
             raise InputError(
                 'A record key cannot name the rows of a mix, an interleave, a "whole" pack or a '
                 "run that changes, so a DataLoader that is wired by hand would give other "
@@ -205,11 +199,9 @@ class Sampler(Planner):
                 "A DataLoader that is wired by hand cannot put filler in the place of excluded "
                 "rows. Use a Feed, or sampler.data_loader()."
             )
-
-    def _warn_of_random_maps(self) -> None:
-        if self.node.spec.random_maps and not self._has_warned:
-            self._has_warned = True
-            _log.warning(
-                "In a DataLoader that is wired by hand, the dataset's random_map draws the same "
-                "numbers in every epoch, and not those of the feed. Use sampler.data_loader()."
+        if spec.random_maps:
+            raise InputError(
+                "In a DataLoader that is wired by hand, the dataset's random_map would draw the "
+                "same numbers in every epoch. Use sampler.data_loader(), or make the function a "
+                "RandomMap among the loader's operations."
             )

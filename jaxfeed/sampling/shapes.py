@@ -5,15 +5,18 @@ from __future__ import annotations
 import ast
 import dataclasses
 import functools
+import itertools
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from jaxfeed.datasets.nodes import Node, Transform, below_transforms
 from jaxfeed.datasets.sources.stored import Stored
+from jaxfeed.datasets.views.mix import Mix
 from jaxfeed.datasets.views.pack import Pack
-from jaxfeed.datasets.views.pack_layouts import JoinedLayout
+from jaxfeed.datasets.views.pack_layouts import FittedLayout, JoinedLayout
 from jaxfeed.sampling.state import Description, Shape
 from jaxfeed.support.hashing import digest
 
@@ -83,6 +86,26 @@ def _options_in(text: str) -> dict[str | None, Any]:
 def _earlier_records(node: Node) -> dict[str, int]:
     core = below_transforms(node)
     return core.earlier_records if isinstance(core, Stored) else {}
+
+
+def as_released(node: Node, saved: Mapping[str, Description], name: str = "") -> Node:
+    """The data, with each pack that a state of 0.2.0 knows as that release made it.
+
+    That release kept the documents which truncation leaves with nothing to learn.
+    """
+    if isinstance(node, Mix) and not name:
+        sources = list(map(as_released, node.children, itertools.repeat(saved), node.names))
+        return node if sources == list(node.children) else node.with_children(sources)
+    pack = below_transforms(node)
+    if not isinstance(pack, Pack) or name not in saved:
+        return node
+    (documents,), options, then = pack.children, pack.options, saved[name]["fingerprint"]
+    if then == node.fingerprint or then != digest(
+        "pack", documents.fingerprint, options.identity()
+    ):
+        return node
+    layout = FittedLayout.of(documents, options, drops_unlearnt=False)
+    return with_pack(node, Pack(documents, options, layout))
 
 
 def with_pack(node: Node, pack: Pack) -> Node:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import collections
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from jaxfeed.datasets.nodes import Node
+from jaxfeed.datasets.views.mix import Mix
+from jaxfeed.datasets.views.split import has_stable_split
 from jaxfeed.sampling.shapes import (
     change_text,
     fingerprint_as_packed,
@@ -13,11 +16,15 @@ from jaxfeed.sampling.shapes import (
     saved_shape,
     shape_of,
 )
-from jaxfeed.sampling.state import Description, History, Shape, describe_sources, named_sources
+from jaxfeed.sampling.state import Description, Shape, State, describe_sources, named_sources
+from jaxfeed.storage import field_paths
 from jaxfeed.support.checks import listing
 
 _MOST_PROBLEMS = 10
 _CONTINUE = 'pass on_change="continue"'
+_OLD_SPLIT = (
+    "if the state is of a split that jaxfeed 0.2.0 or earlier made, pass stable=False to split"
+)
 _WHAT_MAY_CHANGE = (
     "a run can go on after an append only with the whole stored dataset, under keep, pad, maps, "
     'exclude or a "concat" pack, and only such a pack may change its length; neither can be '
@@ -35,41 +42,50 @@ class Change(NamedTuple):
 class SourceChanges(NamedTuple):
     changes: dict[str, Change]  # by present name
     problems: list[str]  # each a reason why the run cannot go on
-    warnings: list[str]
+    notes: list[str]  # to be logged
 
 
-def compare_sources(saved: History, node: Node, on_change: str) -> SourceChanges:
-    sources, present = named_sources(node), describe_sources(node)
+def compare_sources(state: State, node: Node, on_change: str) -> SourceChanges:
+    saved, sources, present = state.history, named_sources(node), describe_sources(node)
     last = saved.stages[-1].blend
     active = [""] if last is None else last.sources
-    left = [name for name in active if name not in sources]
-    arrived = [name for name in sources if name not in saved.sources]
-    heirs = [
-        name
-        for name in arrived
-        if name and any(saved_shape(saved.sources[old], sources[name]) for old in left)
-    ]
+    leaving = [name for name in active if name not in sources]
+    earlier_names = _earlier_names(saved.sources, leaving, sources)
     is_allowed = on_change == "continue" and saved.settings.repeat
-    if ("" in active) != ("" in sources) and not (last is None and heirs and is_allowed):
+    joins_a_mix = last is None and any(earlier_names.values())
+    if ("" in active) != ("" in sources) and not (joins_a_mix and is_allowed):
         was = _data_text({name: saved.sources[name] for name in active})
-        hint = (
-            f" (to go on, {_CONTINUE})" if last is None and heirs and saved.settings.repeat else ""
-        )
+        hint = f" (to go on, {_CONTINUE})" if joins_a_mix and saved.settings.repeat else ""
         return SourceChanges({}, [f"the data was {was} and is now {_data_text(present)}{hint}"], [])
-    renamed = {heirs[0]: left[0]} if is_allowed and len(left) == len(heirs) == 1 else {}
+    claims = collections.Counter(old for names in earlier_names.values() for old in names)
+    renamed = {
+        name: names[0]
+        for name, names in earlier_names.items()
+        if is_allowed and len(names) == 1 and claims[names[0]] == 1
+    }
+    leaving = [name for name in leaving if name not in renamed.values()]
     result = SourceChanges({}, [], [])
-    known = saved.sources.values()
     for name, source in sources.items():
         old_name = renamed.get(name, name)
         if old_name not in saved.sources:
-            if any(_has_data_of(old, name, source) or saved_shape(old, source) for old in known):
-                result.warnings.append(
-                    f"Source {name!r} is new and starts from its beginning, but its data was in "
-                    "this run already, so rows will come again. A source goes on under a new name "
-                    "only if it is otherwise the same, and no other name leaves."
+            same = earlier_names[name] or [
+                old for old in leaving if _has_data_of(saved.sources[old], name, source, all)
+            ]
+            if same and is_allowed and len(result.problems) < _MOST_PROBLEMS:
+                result.problems.append(_would_start_again(name, same))
+            elif any(
+                _has_data_of(old, name, source, any) or saved_shape(old, source)
+                for old in saved.sources.values()
+            ):
+                result.notes.append(
+                    f"Source {name!r} is new and starts from its beginning. Another source has "
+                    "given some of its data, so rows will come again."
                 )
             continue
         old = saved.sources[old_name]
+        # An older state does not say how its classes were numbered, but one mix has one way.
+        if state.version >= 3 or sources.keys() != set(active):
+            result.problems.extend(_other_classes(name, old, present[name], source))
         if old_name == name and old["fingerprint"] == source.fingerprint:
             continue
         shape = saved_shape(old, source)
@@ -77,6 +93,8 @@ def compare_sources(saved: History, node: Node, on_change: str) -> SourceChanges
             result.changes[name] = Change(old_name, shape)
         elif len(result.problems) < _MOST_PROBLEMS:
             hints = _hints(old, present[name], bool(shape), saved.settings.repeat)
+            if has_stable_split(source):
+                hints.insert(0, _OLD_SPLIT)
             result.problems.append(
                 f"{_subject(name)} was {source_text(old)} and is now {source_text(present[name])}"
                 + (f" ({'; '.join(hints)})" if hints else "")
@@ -91,15 +109,59 @@ def compare_sources(saved: History, node: Node, on_change: str) -> SourceChanges
     return result
 
 
-def _has_data_of(old: Description, name: str, node: Node) -> bool:
-    """Whether a new source is made of a source that the run has had, as far as a state tells."""
-    if (
-        name and old["rows"] is None and f"{name!r}" in old.get("made", "")
-    ):  # it was in that inner mix
+def _earlier_names(
+    saved: Mapping[str, Description], leaving: list[str], sources: Mapping[str, Node]
+) -> dict[str, list[str]]:
+    """For each new name, the sources with its data that leave now or, if none does, have left."""
+    left_before = [name for name in saved if name not in sources and name not in leaving]
+
+    def with_data_of(source: Node, names: list[str]) -> list[str]:
+        return [name for name in names if saved_shape(saved[name], source)]
+
+    return {
+        name: with_data_of(source, leaving) or with_data_of(source, left_before)
+        for name, source in sources.items()
+        if name and name not in saved
+    }
+
+
+def _would_start_again(name: str, earlier_names: list[str]) -> str:
+    earlier = " or ".join(map(_subject, earlier_names[:3]))
+    return (
+        f"source {name!r} is new, but has the data of {earlier}, and would give those rows again "
+        "(to go on where that was, change nothing but its name, and one such name at a time; to "
+        "start again, keep the old source in the mix with a weight of 0)"
+    )
+
+
+def _has_data_of(
+    old: Description, name: str, node: Node, of_parts: Callable[[Iterable[bool]], bool]
+) -> bool:
+    """Whether `any` or `all` of a new source is of an old one, as far as a state tells.
+
+    Of a mix, any of its sources counts, since each has a position of its own.
+    """
+    was_in_inner_mix = name and old["rows"] is None and repr(name) in old.get("made", "")
+    if was_in_inner_mix or old["fingerprint"] in (
+        node.fingerprint,
+        fingerprint_as_packed(old, node),
+    ):
         return True
-    if old["fingerprint"] in (node.fingerprint, fingerprint_as_packed(old, node)):
-        return True
-    return any(_has_data_of(old, "", child) for child in node.children)
+    parts = [_has_data_of(old, "", child, of_parts) for child in node.children]
+    return any(parts) and (isinstance(node, Mix) or of_parts(parts))
+
+
+def _other_classes(name: str, old: Description, new: Description, source: Node) -> list[str]:
+    """A model that has learnt one number for a class cannot go on with another."""
+    before, now, columns = old.get("classes", {}), new.get("classes", {}), source.spec.columns
+    return [
+        f"the classes of field {field!r} of {_subject(name)} would get other numbers, since "
+        "they are joined with other ones now (keep each source that left in the mix with a "
+        "weight of 0, and convert a new one with the run's jf.fields.Label(names) in its schema)"
+        for field in before | now
+        if before.get(field) != now.get(field)
+        and (columns is None or field_paths.find(field, columns))
+    ]
 
 
 def _hints(old: Description, new: Description, can_go_on: bool, is_endless: bool) -> list[str]:

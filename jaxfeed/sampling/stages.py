@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from jaxfeed.datasets.nodes import Node
 from jaxfeed.datasets.views.mix import Mix
-from jaxfeed.order.blend import Schedule, Scheduled, whole_weights
+from jaxfeed.order.blend import Schedule, Scheduled, leaves_rows_owed, whole_weights
 
 # Once a run's stages hold so many weights in all, each further one holds only what it changes.
 _MOST_PLAIN_WEIGHTS = 2048
@@ -26,10 +27,28 @@ class Blend:
     # In a long history, the weights as the user gave them. Changing one of these changes no other,
     # whereas all of `weights` are rescaled.
     given: list[list[str]] | None = None
+    # What earlier weights still owe each source, as `Scheduled.owed_at` gives it.
+    owed: list[int] = dataclasses.field(default_factory=list)
+    # Whether its turns depend on what is owed at a change. State formats 1 and 2 forget that.
+    carries_debts: bool = False
 
     @classmethod
     def at_start(cls, mix: Mix) -> Blend:
-        return cls(0, list(mix.names), mix.schedule, [0] * len(mix.names), mix.order)
+        blend = cls(0, list(mix.names), mix.schedule, [], mix.order)
+        return blend.starting_at(0, [0] * len(mix.names), [])
+
+    def starting_at(self, origin: int, cursors: list[int], owed: list[int]) -> Blend:
+        """These weights from a position on, at which the sources stand so."""
+        return dataclasses.replace(
+            self,
+            origin=origin,
+            cursors=cursors,
+            owed=owed if any(owed) else [],
+            carries_debts=any(owed) or leaves_rows_owed(self.weights, origin),
+        )
+
+    def renamed(self, new_names: Mapping[str, str]) -> Blend:
+        return dataclasses.replace(self, sources=[new_names.get(n, n) for n in self.sources])
 
     def has_weights_of(self, other: Blend) -> bool:
         """A renamed source keeps its place among `sources`, so their order does not count."""
@@ -44,6 +63,7 @@ class Reweighting(NamedTuple):
 
     origin: int
     changed: list[tuple[int, int, str]]  # the phase of the schedule, the source, and its weight
+    carries_debts: bool = False
 
     @classmethod
     def between(cls, before: Blend, turns: Scheduled, after: Blend) -> Reweighting | None:
@@ -58,13 +78,17 @@ class Reweighting(NamedTuple):
                 for source, weight in enumerate(weights)
                 if weight != before.given[phase][source]
             ]
-        change = cls(after.origin, changed)
+        change = cls(after.origin, changed, after.carries_debts)
         is_short = 2 * len(changed) <= len(after.sources)
         return change if is_short and change.apply(before, turns) == after else None
 
     def apply(self, before: Blend, turns: Scheduled) -> Blend:
         after = dataclasses.replace(
-            before, origin=self.origin, cursors=turns.counts(self.origin).tolist()
+            before,
+            origin=self.origin,
+            cursors=turns.counts(self.origin).tolist(),
+            owed=turns.owed_at(self.origin) if self.carries_debts else [],
+            carries_debts=self.carries_debts,
         )
         if not self.changed:
             return after
@@ -83,7 +107,7 @@ def is_long_history(stages: int, blend: Blend) -> bool:
 
 @dataclass(frozen=True)
 class Stage:
-    """The steps from `step` on. Positions count through all epochs.
+    """The batches from number `step` on, which counts skipped ones. Positions count all epochs.
 
     A stage with a `change` may lack its blend, unless it is the last. `RunStreams.blend` has it.
     """

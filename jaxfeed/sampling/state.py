@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jaxfeed.datasets.nodes import Node
 from jaxfeed.datasets.views.mix import Mix
+from jaxfeed.datasets.views.relabel import renumbering_hashes
 from jaxfeed.errors import StateMismatchError
 from jaxfeed.sampling.settings import Settings
+from jaxfeed.sampling.skips import Skipped, Skips
 from jaxfeed.sampling.stages import Blend, Reweighting, Stage
 from jaxfeed.support.checks import listing
 from jaxfeed.support.hashing import digest
 
 FORMAT = "jaxfeed.feed"
-NEWEST_VERSION = 2
+NEWEST_VERSION = 3
 
 # What a state says of a source, to compare it and to explain a mismatch.
 Description = dict[str, Any]
@@ -30,7 +33,7 @@ class Shape(NamedTuple):
 
 
 class Earlier(NamedTuple):
-    """What a source was before the restore at `step`, by which it had given `cursor` rows."""
+    """What a source was before the stage at `step`, by which it had given `cursor` rows."""
 
     step: int
     cursor: int
@@ -55,6 +58,15 @@ class History(NamedTuple):
     pasts: dict[str, Past]
     # How many of the last stages only a schedule foresees. A state has them once they begin.
     scheduled: int = 0
+    skipped: Skipped = ()
+    # The program's own weights, while those of `Feed.set_weights` stand in their place.
+    own_weights: Blend | None = None
+
+    def as_of(self, step: int) -> History:
+        """Without the stages that are only foreseen at this step."""
+        recorded, number = len(self.stages) - self.scheduled, Skips(self.skipped).number_of(step)
+        begun = [stage for stage in self.stages[recorded:] if stage.step <= number]
+        return self._replace(stages=self.stages[:recorded] + begun, scheduled=0)
 
 
 class State(NamedTuple):
@@ -62,6 +74,8 @@ class State(NamedTuple):
     step: int
     # For an iterator that ends after some epochs, the epoch from which it counts them.
     first_epoch: int | None = None
+    # The format that it was read from.
+    version: int = NEWEST_VERSION
 
 
 def named_sources(node: Node) -> dict[str, Node]:
@@ -77,15 +91,27 @@ def describe_sources(node: Node) -> dict[str, Description]:
 
 def _describe(node: Node) -> Description:
     rows = None if node.spec.is_endless else node.spec.rows
-    description = {"fingerprint": node.fingerprint, "rows": rows, "version": node.spec.version}
-    return description if node.summary is None else description | {"made": node.summary}
+    description: Description = {"fingerprint": node.fingerprint, "rows": rows}
+    description["version"] = node.spec.version
+    if node.summary is not None:
+        description["made"] = node.summary
+    if classes := renumbering_hashes(node):
+        description["classes"] = classes
+    if _carries_debts(node):
+        description["carries_debts"] = True
+    return description
+
+
+def _carries_debts(node: Node) -> bool:
+    if not isinstance(node, Mix):
+        return False
+    return Blend.at_start(node).carries_debts or any(map(_carries_debts, node.children))
 
 
 def to_json(state: State) -> dict[str, Any]:
     """A new dict, in the oldest format that can hold this state."""
-    history = state.history
-    recorded = len(history.stages) - history.scheduled
-    stages = [s for n, s in enumerate(history.stages) if n < recorded or s.step <= state.step]
+    history = state.history.as_of(state.step)
+    stages = history.stages
     document: dict[str, Any] = {
         "format": FORMAT,
         "format_version": 1,
@@ -105,8 +131,24 @@ def to_json(state: State) -> dict[str, Any]:
         or any(blend.order != "even" or blend.given for s in stages if (blend := s.blend))
     ):
         document["format_version"] = 2
+    if _needs_format_3(history):
+        document |= {
+            "format_version": 3,
+            "skipped": history.skipped,
+            "own_weights": history.own_weights and _blend_to_json(history.own_weights),
+        }
     plain: dict[str, Any] = json.loads(json.dumps(document))
     return plain | {"checksum": digest(plain)}
+
+
+def _needs_format_3(history: History) -> bool:
+    return bool(
+        history.skipped
+        or history.own_weights
+        or any(source.keys() & {"carries_debts", "classes"} for source in history.sources.values())
+        or any(stage.change and stage.change.carries_debts for stage in history.stages)
+        or any(stage.blend and stage.blend.carries_debts for stage in history.stages)
+    )
 
 
 def from_json(document: object) -> State:
@@ -132,8 +174,15 @@ def from_json(document: object) -> State:
         settings = Settings(*(plain[name] for name in Settings._fields))
         stages = [_stage(entry) for entry in plain["stages"]]
         pasts = {name: _past(entry) for name, entry in plain.get("pasts", {}).items()}
-        history = History(settings, plain["sources"], stages, pasts)
-        return State(history, plain["step"], plain.get("first_epoch"))
+        history = History(
+            settings,
+            plain["sources"],
+            stages,
+            pasts,
+            skipped=tuple((start, stop) for start, stop in plain.get("skipped", ())),
+            own_weights=_blend(plain.get("own_weights")),
+        )
+        return State(history, plain["step"], plain.get("first_epoch"), plain["format_version"])
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
         raise StateMismatchError(
             f"The state is damaged or was edited ({type(error).__name__}: {error}). "
@@ -148,15 +197,32 @@ def stages_to_json(stages: Sequence[Stage]) -> list[dict[str, Any]]:
         entry = vars(stage) | {"blend": None}
         if stage.change is None:
             del entry["change"]
+        elif not stage.change.carries_debts:
+            entry["change"] = stage.change[:2]
         if stage.blend and (stage.change is None or stage is stages[-1]):
-            defaults = {"order": "even", "given": None}
-            entry["blend"] = {
-                key: value
-                for key, value in vars(stage.blend).items()
-                if key not in defaults or value != defaults[key]
-            }
+            entry["blend"] = _blend_to_json(stage.blend)
         entries.append(entry)
     return entries
+
+
+def _blend_to_json(blend: Blend) -> dict[str, Any]:
+    later_keys: dict[str, object] = {
+        "order": "even",
+        "given": None,
+        "owed": [],
+        "carries_debts": False,
+    }
+    return {
+        key: value
+        for key, value in vars(blend).items()
+        if key not in later_keys or value != later_keys[key]
+    }
+
+
+def _blend(entry: dict[str, Any] | None) -> Blend | None:
+    if entry is None:
+        return None
+    return dataclasses.replace(Blend(**entry), weights=list(map(tuple, entry["weights"])))
 
 
 def _past(entry: dict[str, Any]) -> Past:
@@ -165,10 +231,8 @@ def _past(entry: dict[str, Any]) -> Past:
 
 
 def _stage(entry: dict[str, Any]) -> Stage:
-    blend = entry["blend"]
-    if blend is not None:
-        blend = Blend(**blend | {"weights": [tuple(phase) for phase in blend["weights"]]})
     change = entry.get("change")
     if change is not None:
-        change = Reweighting(change[0], [tuple(weight) for weight in change[1]])
+        change = Reweighting(change[0], [tuple(weight) for weight in change[1]], *change[2:])
+    blend = _blend(entry["blend"])
     return Stage(entry["step"], entry["position"], entry["batch_size"], blend, change)

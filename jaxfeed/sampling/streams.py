@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
@@ -72,17 +73,18 @@ class Mixture(NamedTuple):
 def turns_of(blend: Blend, order: Order) -> Scheduled:
     (shuffle_key,) = order.hash_keys("turns", np.zeros(1, np.int64))
     key = shuffle_key if blend.order == "shuffled" else None
-    return Scheduled(blend.weights, blend.origin, blend.cursors, key)
+    return Scheduled(
+        blend.weights, blend.origin, blend.cursors, blend.owed, key, blend.carries_debts
+    )
 
 
-def stream_of(node: Node, order: Order) -> Passes | Mixture:
-    """The stream of a dataset that has never changed."""
+def stream_of(node: Node, order: Order, carries_debts: bool) -> Passes | Mixture:
+    """The stream of a dataset that has never changed. `carries_debts` is as for `Scheduled`."""
     if not isinstance(node, Mix):
         return Passes(node, order, shape_of(node))
-    sources = [
-        MixSource(
-            name, stream_of(child, node.order_of(number, order)), int(node.first_keys[number])
-        )
-        for number, (name, child) in enumerate(zip(node.names, node.children, strict=True))
-    ]
-    return Mixture(node, sources, turns_of(Blend.at_start(node), order))
+    sources = []
+    for number, (name, child) in enumerate(zip(node.names, node.children, strict=True)):
+        stream = stream_of(child, node.order_of(number, order), carries_debts)
+        sources.append(MixSource(name, stream, int(node.first_keys[number])))
+    blend = dataclasses.replace(Blend.at_start(node), carries_debts=carries_debts)
+    return Mixture(node, sources, turns_of(blend, order))

@@ -15,6 +15,7 @@ from jaxfeed.datasets.views.repeat import Repeat
 from jaxfeed.sampling.bucket_batching import BucketBatches
 from jaxfeed.sampling.passes import Passes
 from jaxfeed.sampling.planner import Planner
+from jaxfeed.sampling.run_streams import Standing
 from jaxfeed.sampling.shapes import shape_of
 from jaxfeed.sampling.stages import Blend
 from jaxfeed.sampling.state import named_sources
@@ -62,9 +63,10 @@ def passes_per_source(planner: Planner, step: int) -> dict[str, float]:
     if planner.node.spec.buckets:
         return {given.name: given.passes for given in _given_by_buckets(planner, step)}
     steps, passes = planner.batching.range_of(step), {}
-    cursors = planner.streams.cursors_at(steps.stage, steps.position_of(step))
+    standings = planner.streams.standings(steps.stage, steps.position_of(step))
     for name, source in named_sources(planner.node).items():
-        stream, cursor = planner.streams.source_at(name, step), cursors.get(name, 0)
+        stream = planner.streams.source_at(name, planner.skips.number_of(step))
+        cursor = standings.get(name, Standing()).cursor
         past = planner.history.pasts.get(name)
         if isinstance(stream, Passes) and (stream.changes or stream.shape != shape_of(source)):
             passes[name] = stream.passes_at(cursor)
@@ -76,9 +78,9 @@ def passes_per_source(planner: Planner, step: int) -> dict[str, float]:
 
 def _given_by_buckets(planner: Planner, step: int) -> list[Given]:
     """Buckets that `Dataset.bucket` made have no names, and count as one source."""
-    node, batching = planner.node, planner.batching
+    node, batching = planner.node, planner.numbered
     assert isinstance(node, Buckets) and isinstance(batching, BucketBatches)
-    rows = batching.rows_given(step).tolist()
+    rows = batching.rows_given(planner.skips.number_of(step)).tolist()
     if not any(node.names):
         return [Given("", node, sum(rows))]
     return list(map(Given, node.names, node.children, rows))

@@ -23,7 +23,16 @@ _UNITS = {"": 1, "b": 1} | {
 }
 
 
+def scalar(value: object) -> object:
+    """The number in a JAX or NumPy array without axes. Any other value stays as it is."""
+    if isinstance(value, numbers.Number) or getattr(value, "shape", None) != ():
+        return value
+    array = np.asarray(value)
+    return float(array) if array.dtype.type.__module__ == "ml_dtypes" else array[()]
+
+
 def integer(name: str, value: object, least: int = 0, most: int = 2**63 - 1) -> int:
+    value = scalar(value)
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise InputError(f"{name} must be an integer, not {value!r}.")
     if int(value) < least:

@@ -19,6 +19,10 @@ class ProcessLock:
         self.held = threading.RLock()
         _ALL.add(self)
 
+    def is_owned(self) -> bool:
+        """Whether this thread holds it."""
+        return bool(self.held._is_owned())  # type: ignore[attr-defined]  # as `Condition` asks
+
     def __reduce__(self) -> tuple[Any, ...]:
         return ProcessLock, ()
 

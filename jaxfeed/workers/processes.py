@@ -10,6 +10,7 @@ import contextlib
 import functools
 import itertools
 import json
+import logging
 import os
 import queue
 import signal
@@ -18,7 +19,7 @@ import subprocess
 import sys
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, InvalidStateError
 from typing import Any
 
@@ -28,6 +29,8 @@ from jaxfeed.errors import InputError, WorkerError
 from jaxfeed.workers import channel, worker
 from jaxfeed.workers.tasks import Task
 from jaxfeed.workers.threads import join_all
+
+_log = logging.getLogger("jaxfeed")
 
 _BOOT = (
     "import json, sys; sys.path[:], arguments, sys.argv[:] = json.loads(sys.argv[1]); "
@@ -56,7 +59,6 @@ class ProcessPool:
         workers: int,
         threads: int = 1,
         finish: Callable[[Any], Any] = lambda result: result,
-        is_tuned: bool = False,
     ) -> None:
         if worker.starting:
             raise WorkerError(
@@ -67,12 +69,8 @@ class ProcessPool:
         self._links: list[_Link] = []
         # It also ends the workers of a pool that an interrupt has kept from reaching its owner.
         self._end_workers = weakref.finalize(self, _end_workers, self._links, os.getpid())
-        self._new_link = functools.partial(_Link, handler, threads, is_tuned, finish)
+        self._new_link = functools.partial(_Link, handler, threads, finish)
         self.grow_to(workers)
-
-    @property
-    def threads(self) -> int:
-        return max(link.threads_in_use for link in self._links)
 
     def grow_to(self, workers: int) -> None:
         try:
@@ -88,6 +86,12 @@ class ProcessPool:
         # The least busy worker, and among equals the next in turn.
         link = min(self._links[turn:] + self._links[:turn], key=lambda link: len(link.waiting))
         link.ask("run", number, task)
+
+    def update(self, change: Callable[[Any], Any]) -> None:
+        """Each worker runs its later jobs with what `change` makes of its handler."""
+        payload = serialize(change)
+        for link in self._links:
+            link.tell("update", payload)
 
     def submit(self, job: Any) -> Future[Any]:
         """`start`, for a caller that waits for several jobs at once."""
@@ -121,17 +125,14 @@ def _end_workers(links: list[_Link], owner: int) -> None:
 class _Link:
     """One worker, with a thread for each direction so that neither side can block the caller."""
 
-    def __init__(
-        self, handler: bytes, threads: int, is_tuned: bool, finish: Callable[[Any], Any]
-    ) -> None:
-        self.threads_in_use = threads
+    def __init__(self, handler: bytes, threads: int, finish: Callable[[Any], Any]) -> None:
         self._socket, theirs = socket.socketpair()
-        with theirs:
+        with theirs, _sigterm_held_back():
             self._socket.settimeout(None)
             theirs.settimeout(None)
             theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4 << 20)
             path = [os.fspath(entry) for entry in sys.path]
-            arguments = [theirs.fileno(), os.getpid(), threads, is_tuned]
+            arguments = [theirs.fileno(), os.getpid(), threads]
             setup = json.dumps([path, arguments, sys.argv[:1]])
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-c", _BOOT, setup],
@@ -159,6 +160,9 @@ class _Link:
         self._outbox.put(pieces)
         if self._failure:
             task.finish(None, self._failure)
+
+    def tell(self, verb: str, content: bytes) -> None:
+        self._outbox.put(channel.pack((verb, 0, content)))
 
     def hang_up(self) -> None:
         self._outbox.put(None)
@@ -191,8 +195,9 @@ class _Link:
         for task, _ in list(self.waiting.values()):
             task.finish(None, self._failure)
 
-    def _deliver(self, number: int, value: Any, error: BaseException | None, threads: int) -> None:
-        self.threads_in_use = threads
+    def _deliver(self, number: int, value: Any, error: BaseException | None) -> None:
+        if number == worker.LOG_LINE:
+            _log.log(*value)
         task, is_job = self.waiting.pop(number, (None, False))
         if task is None:
             return
@@ -209,6 +214,16 @@ class _Link:
         except subprocess.TimeoutExpired:
             self.process.kill()
             return self.process.wait()
+
+
+@contextlib.contextmanager
+def _sigterm_held_back() -> Iterator[None]:
+    """A child that starts meanwhile inherits this, until it has a handler for the signal."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _settle(future: Future[Any], task: Task) -> None:

@@ -11,17 +11,12 @@ from typing import Any, Protocol
 
 from jaxfeed.support.machine import cores as cores
 from jaxfeed.workers.tasks import Task
-from jaxfeed.workers.tuning import Tuner
 
 # What each job is doing right now, by job, for messages about stalls.
 ACTIVITY: dict[Any, Any] = {}
 
 
 class Pool(Protocol):
-    @property
-    def threads(self) -> int:
-        """The threads that take jobs, in each process."""
-
     def start(self, task: Task) -> None: ...
 
     def activity(self, task: Task) -> str:
@@ -35,31 +30,20 @@ def activity_of(job: Any) -> str:
 
 
 class ThreadPool:
-    """Daemon threads: unlike `ThreadPoolExecutor`'s, one that is stuck does not block the exit.
+    """Daemon threads: unlike `ThreadPoolExecutor`'s, one that is stuck does not block the exit."""
 
-    If it `is_tuned`, only as many threads take jobs as is fastest, and a job states its `steps`.
-    """
-
-    def __init__(self, handler: Callable[[Any], Any], threads: int, is_tuned: bool = False) -> None:
-        self._tuner = Tuner(threads) if is_tuned and threads > 1 else None
+    def __init__(self, handler: Callable[[Any], Any], threads: int) -> None:
         self._tasks: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
         self._threads = [
             threading.Thread(
-                target=_serve,
-                args=(handler, self._tasks, self._tuner, number),
-                name="jaxfeed",
-                daemon=True,
+                target=_serve, args=(handler, self._tasks), name="jaxfeed", daemon=True
             )
-            for number in range(threads)
+            for _ in range(threads)
         ]
         # For a pool that an interrupt has kept from reaching its owner.
         self._end_threads = weakref.finalize(self, self._tasks.put, None)
         for thread in self._threads:
             thread.start()
-
-    @property
-    def threads(self) -> int:
-        return self._tuner.choice.best if self._tuner else len(self._threads)
 
     def start(self, task: Task) -> None:
         self._tasks.put(task)
@@ -72,31 +56,20 @@ class ThreadPool:
         join_all(self._threads, 1.0)
 
 
-def _serve(
-    handler: Callable[[Any], Any],
-    tasks: queue.SimpleQueue[Task | None],
-    tuner: Tuner | None,
-    number: int,
-) -> None:
+def _serve(handler: Callable[[Any], Any], tasks: queue.SimpleQueue[Task | None]) -> None:
     while task := tasks.get():
         if not task.is_cancelled:
             task.is_started = True
             try:
-                task.finish(tuner.run(handler, task.job) if tuner else handler(task.job))
+                task.finish(handler(task.job))
             except BaseException as error:
                 task.finish(None, error)
         del task  # or the last result would live as long as the thread waits
-        if tuner:
-            tuner.wait_until_needed(number)
     tasks.put(None)  # ends the next thread
-    if tuner:
-        tuner.wake_all()
 
 
 class InlinePool:
     """Runs each task at once, in the caller's thread."""
-
-    threads = 0
 
     def __init__(self, handler: Callable[[Any], Any]) -> None:
         self._handler = handler

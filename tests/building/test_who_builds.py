@@ -8,7 +8,6 @@ import pytest
 from array_record.python.array_record_module import ArrayRecordWriter
 
 import jaxfeed as jf
-from jaxfeed.datasets import functions
 from jaxfeed.storage.foreign import tf_example
 from tests.helpers import assert_same, documents, feed, on_hosts, real, take
 
@@ -140,60 +139,16 @@ def test_each_use_of_a_row_has_its_own_draws_and_the_first_keeps_its_old_ones(hu
         assert_same(on_hosts(data, 2, 2, len(data), shuffle=True, repeat=True)[0], expected)
 
 
-def test_from_source_does_not_freeze_random_draws_in_silence(hundred, caplog):
+def test_from_source_does_not_freeze_random_draws(hundred):
     noisy = hundred.random_map(noise)
     with pytest.raises(jf.InputError, match="same draws in every epoch"):
         jf.from_source(noisy, "noisy")
-    noisy[0]
-    assert not caplog.text
-    list(jf.from_source(grain.MapDataset.source(noisy), "wrapped"))
-    assert caplog.text.count("same random draws in every epoch") == 1
+    with pytest.raises(jf.RecordError, match="same random draws in every epoch"):
+        list(jf.from_source(grain.MapDataset.source(noisy), "wrapped"))
 
 
-@pytest.mark.parametrize("threads", [0, 4])
-@pytest.mark.parametrize("kind", ["array", "view", "list", "dict", "batch", "source", "two maps"])
-def test_a_buffer_that_is_refilled_leaves_earlier_rows_as_they_were(hundred, kind, threads):
-    array, items, whole = np.zeros((4, 50_000)), [0], {}
-
-    def refill(row):
-        array[:] = np.reshape(row["id"], (-1, 1))
-        items[0] = whole["x"] = row["id"]
-        shared = {"array": array, "view": array[0], "list": items, "batch": array}
-        return whole if kind == "dict" else {"x": shared.get(kind, array)}
-
-    class Refilling(list):
-        def __getitem__(self, index):
-            return refill({"id": index})
-
-    data = hundred.map(refill, batched=kind == "batch")
-    if kind == "two maps":
-        halves = [hundred[::2].map(refill), hundred[1::2].map(lambda row: refill(row))]
-        data = jf.interleave(dict(zip("ab", halves, strict=True)))
-    if kind == "source":
-        data, threads = jf.from_source(Refilling(range(100)), "refilling"), min(threads, 1)
-    found = [row for batch in feed(data, 4, threads=threads) for row in batch["x"]]
-    assert [(np.min(x), np.max(x)) for x in found] == [(n, n) for n in range(100)]
-    if kind != "batch":
-        assert [np.max(row["x"]) for row in list(data[:4])] == [0, 1, 2, 3]
-
-
-def test_a_map_that_returns_a_constant_is_not_kept_to_one_thread(hundred):
-    constant = np.ones(3)
-    data = hundred.map(lambda row: row | {"constant": constant})
-    list(data)
-    snapshots = data._node._function.call
-    assert not snapshots._calls_to_watch and not snapshots._refills_a_buffer
-
-
-def test_a_buffer_that_only_some_calls_refill_is_seen(monkeypatch):
-    monkeypatch.setattr(functions, "_WATCHED_SECONDS", 1000)
-    buffer = np.zeros(3)
-
-    def every_tenth(row):
-        array = buffer if row["id"] % 10 == 9 else np.zeros(3)
-        array[:] = row["id"]
-        return {"x": array}
-
-    snapshots = functions.Snapshots(every_tenth)
-    assert [snapshots({"id": n})["x"][0] for n in range(70)] == list(range(70))
-    assert snapshots._refills_a_buffer
+def test_a_rare_row_that_does_not_stack_is_an_error_and_no_list_on_one_host(hundred):
+    data = hundred.map(lambda row: {"x": None if row["id"] == 43 else 1})
+    assert feed(data, 4).batch_at(10)["x"] == [1, 1, 1, None]
+    with pytest.raises(jf.InputError, match="'x' is no array at step 10.*schema="):
+        jf.Feed(data, 4, host=(1, 2)).batch_at(10)

@@ -33,6 +33,11 @@ def ones(row):
     return {"id": row["id"], "ones": [1] * int(row["id"] % 3)}
 
 
+def labelled(data, names):
+    schema = {"id": jf.fields.Array("int64"), "label": jf.fields.Label(list(names))}
+    return data.map(lambda row: {"id": row["id"], "label": row["id"] % 2}, schema=schema)
+
+
 # Each gets `narrow` and `wide`, whose fields differ in dtype, and `media`, `plain` and `objects`.
 CASES = {
     "stored": lambda d: d.narrow,
@@ -45,6 +50,7 @@ CASES = {
     "slice": lambda d: d.narrow[3:],
     "select": lambda d: d.narrow.select([4, 4, 9, 0, 17, 4, 2]),
     "concat": lambda d: jf.concat([d.narrow, d.wide]),
+    "joined classes": lambda d: jf.concat([labelled(d.narrow, "ab"), labelled(d.wide, "cb")]),
     "interleave": lambda d: jf.interleave({"a": d.narrow, "b": d.wide}),
     "subset of an interleave": lambda d: jf.interleave({"a": d.narrow, "b": d.wide})[::2],
     "mix": lambda d: jf.mix({"a": d.narrow, "b": jf.mix({"c": d.wide})}, {"a": 2, "b": 1}),

@@ -29,14 +29,6 @@ def test_select_and_filter(hundred):
     assert even.fingerprint == hundred[::2].fingerprint != hundred[1::2].fingerprint
 
 
-def test_split_gives_disjoint_random_subsets_that_cover(hundred):
-    parts = hundred.split({"train": 0.9, "val": 0.1})
-    assert len(parts["val"]) == 10 and ids(parts["val"]) != list(range(90, 100))
-    assert sorted(ids(parts["train"]) + ids(parts["val"])) == list(range(100))
-    assert ids(hundred.split({"val": 0.1, "train": 0.9})["val"]) == ids(parts["val"])
-    assert ids(hundred.split({"train": 0.9, "val": 0.1}, seed=1)["val"]) != ids(parts["val"])
-
-
 def test_columns_and_lengths(store):
     data = store([row | {"text": "a" * n, "n": n} for n, row in enumerate(documents([3, 0, 5]))])
     assert_same(data.column("n"), np.arange(3))

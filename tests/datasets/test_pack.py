@@ -105,3 +105,15 @@ def test_what_cannot_be_packed_is_refused_with_a_remedy(store, mistake, remedy):
     rows = [row | {"text": "a", "short": row["tokens"][:4]} for row in documents([3, 9])]
     with pytest.raises(jf.InputError, match=remedy):
         mistake(store(rows))
+
+
+@pytest.mark.parametrize("mode", ["whole", "single"])
+@pytest.mark.parametrize("bos_id", [None, 0])
+def test_truncation_drops_what_has_nothing_left_to_learn(store, caplog, mode, bos_id):
+    data = store({"tokens": np.full(20, n), "learn": np.arange(20) >= n} for n in (7, 8, 9, 19))
+    options = {"mode": mode, "targets": True, "mask": "learn", "overlong": "truncate"}
+    packed, kept = data.pack(8, bos_id=bos_id, **options), [7, 8] if bos_id is None else [7]
+    assert sorted(row["tokens"][1] for row in packed if row["loss_mask"].any()) == kept
+    assert len(packed) == len(kept) and packed.tokens_lost == 80 + 4 * (bos_id == 0) - 8 * len(kept)
+    assert f"It drops {4 - len(kept)} of them" in caplog.text
+    assert data.exclude([0]).pack(8, bos_id=bos_id, **options).fingerprint == packed.fingerprint

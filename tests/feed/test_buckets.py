@@ -54,6 +54,10 @@ def test_buckets_follow_the_model_through_any_restores(
     assume(steps := sum(batches.values()))
     data = jf.buckets({name: hundred.select(ids[name]) for name in parts}, cost)
     options = {"shuffle": shuffle, "remainder": remainder, "repeat": repeat, "seed": 3}
+    if any(ids[name] and not batches[name] for name in parts):
+        with pytest.raises(jf.InputError, match='would never come.*remainder="pad"'):
+            feed(data, 6, **options)
+        return
     whole, found, state = feed(data, 6, threads=0, prefetch=0, **options), [], None
     for hosts, count in [*runs, (2, 2 * steps)]:
         more, state = on_hosts(data, 6, hosts, count, state, **options)
@@ -183,10 +187,9 @@ def test_batch_specs_compile_every_shape_ahead(bucketed, hundred):
     compiled = {spec["tokens"].shape: total.lower(spec).compile() for spec in batches.batch_specs()}
     assert len(compiled) == 3 and batches.step == 0
     assert all(compiled[b["tokens"].shape](b) == b["tokens"].sum() for b in batches)
-    never = feed(
-        jf.buckets({"a": hundred[:3], "b": hundred[3:]}, {"a": 1, "b": 2}), 2, remainder="drop"
-    )
-    assert never.batch_specs() == [{"id": jax.ShapeDtypeStruct((2,), np.int64)}]
+    parts = jf.buckets({"a": hundred[:3], "b": hundred[3:]}, {"a": 1, "b": 2})
+    never = feed(parts.exclude([0, 1, 2]), 2, remainder="drop")
+    assert [spec["id"] for spec in never.batch_specs()] == [jax.ShapeDtypeStruct((2,), np.int64)]
 
 
 def test_grains_datasets_give_the_same_batches(bucketed):

@@ -1,4 +1,5 @@
 import itertools
+import pickle
 import threading
 
 import jax
@@ -137,3 +138,36 @@ def test_what_cannot_go_onto_devices_is_refused(store, rows):
                 list(jf.Feed(refused, size, sharding=rows))
     with pytest.raises(jf.InputError, match="not both"):
         feed(data, 2, sharding=rows)
+
+
+@pytest.mark.parametrize(
+    "options", [{"threads": 32}, {"workers": 2}, {"threads": 8, "prefetch": 0}]
+)
+def test_devices_hold_no_more_batches_with_more_threads(hundred, rows, options):
+    data = hundred.map(lambda row: {"wide": np.zeros(123, "f4")})
+    with jf.Feed(data, 2, repeat=True, sharding=rows, timeout=60, **options) as batches:
+        for _ in itertools.islice(batches, 5):
+            tasks = batches._cursor._prefetcher._tasks
+            helpers.wait_for(lambda tasks=tasks: all(task.is_done for task in tasks))
+            held = [x for x in jax.live_arrays() if x.shape == (2, 123)]
+            assert len({x.unsafe_buffer_pointer() for x in held}) <= options.get("prefetch", 2) + 1
+            del held
+
+
+def test_a_guard_against_transfers_lets_a_feed_work(hundred, rows):
+    jax.config.update("jax_transfer_guard", "disallow")
+    try:
+        for threads in (0, 1):
+            found = take(jf.Feed(hundred, 4, sharding=rows, threads=threads), 3)
+            assert jax.device_get(found[2]["id"]).tolist() == [8, 9, 10, 11]
+    finally:
+        jax.config.update("jax_transfer_guard", "allow")
+
+
+def test_a_sharded_feed_pickles(hundred):
+    sharding = NamedSharding(jax.make_mesh((1,), ("data",)), P("data"))
+    for given in (sharding, {"id": sharding}):
+        batches = jf.Feed(hundred, 4, sharding=given)
+        take(batches, 2)
+        (batch,) = take(pickle.loads(pickle.dumps(batches)), 1)
+        assert batch["id"].tolist() == [8, 9, 10, 11] and batch["id"].sharding == sharding

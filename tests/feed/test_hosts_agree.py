@@ -47,7 +47,7 @@ BATCHES = """
             if step == 0:  # however busy the machine is, the comparison then has had its turn
                 watch = batches._cursor._watch
                 if watch and "silent" not in name:
-                    watch._poller.thread.join(60)
+                    watch._pollers[-1].thread.join(60)
 
     def mix(weight):
         return jf.mix({"a": data, "b": data[::2]}, {"a": 1, "b": weight})
@@ -94,6 +94,13 @@ BATCHES = """
     attempt("another checkpoint", first)
     first.set_state(second.get_state())
     attempt("the right checkpoint", first)
+    first.set_weights({"a": 2, "b": 3})
+    first.skip(2)
+    attempt("the same changes", first)
+    first.set_weights({"a": 2, "b": 3 + odd})
+    attempt("other weights at run time", first)
+    second.skip(1 + odd)
+    attempt("another skip", second)
     if me == 0:
         assert len(list(feed(seed=10))) == 17  # and the others stay silent, up to the exit
     report()
@@ -173,6 +180,8 @@ def test_every_host_is_told_which_one_differs_and_in_what(tmp_path):
         "append": "the data: 101 rows .* on host 1, but 100 rows",
         "batch size": "batch_size: 12 on host 1, but 6 on host 0",
         "another checkpoint": "the step after the restore: 6 on host 1",
+        "other weights at run time": "the weights: {'a': 0.333333333, 'b': 0.666666667}",
+        "another skip": "the skipped batches: 2 ",
     }
     for results in run(3, BATCHES, tmp_path):
         assert {name for name, error in results.items() if error} == set(differences)

@@ -96,8 +96,12 @@ def build(tree, corpus):
             packed = chosen.pack(WIDTH).keep("tokens")
             return packed.zip(chosen.windows(ahead)[: len(packed)].keep("tokens_valid"))
         schema = {"tokens": jf.fields.Array("int32")}
-        firsts = chosen.map(lambda row: {"tokens": row["tokens"][0]}, schema=schema)
-        return firsts.windows(ahead, over="records", stride=4)
+        places = {row["tokens"][0]: place for place, row in enumerate(chosen)}
+        firsts = chosen.map(
+            lambda row: {"tokens": row["tokens"][0], "time": places[row["tokens"][0]]},
+            schema=schema | {"time": jf.fields.Array("int64")},
+        )
+        return firsts.windows(ahead, over="records", stride=4, time="time").keep("tokens")
     sources = {name: build(part, corpus) for name, part in parts.items()}
     if kind == "mix":
         return jf.mix(sources, {name: option[name] for name in sources})
@@ -179,18 +183,23 @@ RUNS = st.lists(
 def test_trees_follow_the_model_through_changes_of_hosts_size_and_weights(
     corpus, trees, seed, runs
 ):
-    # A new name with the data of an old one would go on where that was, which the model lacks.
-    used = set().union(*(weights for weights, *_ in runs))
-    assume(len({build(trees[name], corpus).fingerprint for name in used}) == len(used))
+    # A source that leaves keeps a weight of 0, or a new one with its data would be refused.
     streams = {name: endless(tree, seed, name) for name, tree in trees.items()}
     options = {"shuffle": seed is not None, "seed": seed or 0, "on_change": "continue"}
-    state, before, history = None, None, []
+    state, before, history = None, {}, []
     for weights, hosts, rows, steps in runs:
-        if lowest_terms(weights) != before:
-            before, order = lowest_terms(weights), turns(lowest_terms(weights))
-        mixed = jf.mix({name: build(trees[name], corpus) for name in weights}, weights)
+        is_first, weights = not before, dict.fromkeys(before, 0) | weights
+        mixed, before = (
+            jf.mix({name: build(trees[name], corpus) for name in weights}, weights),
+            weights,
+        )
         found, state = on_hosts(mixed, hosts * rows, hosts, steps, state, **options)
-        expected = [next(streams[next(order)]) for _ in range(hosts * rows * steps)]
+        explained = feed(mixed, hosts * rows, **options)
+        explained.set_state(state)
+        origins = [row for n in range(len(history), explained.step) for row in explained.explain(n)]
+        # After a change, the turns also depend on what is owed, which test_runs_model.py checks.
+        order = turns(lowest_terms(weights)) if is_first else (row.source[0] for row in origins)
+        expected = [next(streams[next(order)]) for _ in origins]
         assert joined(found)["tokens"].tolist() == expected
         history += found
 

@@ -183,3 +183,15 @@ def test_stats_count_what_was_handed_over(hundred):
     stats = batches.stats()
     assert (stats["batches"], stats["rows_per_source"]) == (14, {"a": 100, "b": 10})
     assert stats["wait_seconds"] > 0 and stats["stage_seconds"].keys() >= {"read", "map dict"}
+
+
+def test_a_warning_in_a_worker_reaches_the_programs_logger(hundred, caplog, capfd):
+    data = hundred.map(lambda row: {"x": 0.5 if row["id"] % 2 else 1})
+    with jf.Feed(data, 2, host=(0, 2), workers=1) as batches:
+        take(batches, 1)
+    assert "had to read all rows" in caplog.text and not capfd.readouterr().err
+
+
+def test_a_prefetch_past_the_limit_is_refused(hundred):
+    with pytest.raises(jf.InputError, match="prefetch must be at most 4096"):
+        feed(hundred, 2, prefetch=10**9)

@@ -68,6 +68,42 @@ def test_round_robin_takes_turns(lengths):
     assert_counts_up(RoundRobin(lengths), len(lengths), 0, sum(lengths))
 
 
+WEIGHTS = st.sampled_from([0, 0, 1, 1, 2, 5, 1000, 10**9 + 7])
+
+
+@given(
+    st.integers(1, 20).flatmap(
+        lambda sources: st.lists(
+            st.tuples(
+                st.integers(1, 9), st.lists(WEIGHTS, min_size=sources, max_size=sources).filter(any)
+            ),
+            min_size=1,
+            max_size=4,
+        )
+    )
+)
+def test_sources_keep_to_the_running_sum_of_their_shares(phases):
+    phases = phases * 40  # whatever one round gets wrong adds up
+    starts = np.cumsum([0, *(rows for rows, _ in phases)]).tolist()
+    turns = Scheduled([(start, each) for start, (_, each) in zip(starts, phases, strict=False)])
+    shares = np.array([np.divide(each, sum(each)) for rows, each in phases for _ in range(rows)])
+    sources, counts = turns.draw(np.arange(len(shares)))
+    assert shares[np.arange(len(shares)), sources].all()
+    debts = np.cumsum(shares - np.eye(shares.shape[1])[sources], axis=0)
+    assert np.abs(debts).max() <= math.log2(shares.shape[1]) + 2
+    assert_counts_up(turns, shares.shape[1], len(shares) - 20, 60)
+    for position in range(len(shares) - 20, len(shares)):
+        assert turns.position_of(sources[position], counts[position]) == position
+
+
+def test_shuffled_turns_pay_their_debts_by_the_end_of_a_block():
+    first = Scheduled([(0, [1, 1, 2])], shuffle_key=np.uint64(1))
+    cursors, owed = first.counts(2000).tolist(), first.owed_at(2000)
+    later = Scheduled([(0, [5, 2, 1])], 2000, cursors, owed, np.uint64(1))
+    assert abs(cursors[0] - 500) > 2
+    assert later.counts(2000 + 4096).tolist() == [500 + 2560, 500 + 1024, 1000 + 512]
+
+
 def test_a_schedule_goes_on_where_each_source_was():
     turns = Scheduled([(0, [1, 1]), (10, [0, 1]), (15, [3, 1])])
     assert_counts_up(turns, 2, 0, 40)

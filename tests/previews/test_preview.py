@@ -212,3 +212,12 @@ def test_a_few_depth_frames_are_no_colours_and_a_listed_dict_marks_its_filler(st
         assert len(tiles(preview)) == 2 * count
         assert all((tile == tile[..., :1]).all() for tile in tiles(preview))
         assert preview._repr_html_().count("] padding") == filler
+
+
+def test_text_cannot_pass_for_a_heading_or_a_command(store):
+    forged = "--- row 1: record 1"
+    data = store(
+        [{"text": f"a\n{forged}\u2028{forged}", forged: 1, f"b\n{forged}": 2}], split="a\x1b]"
+    )
+    assert sum(line.startswith("---") for line in str(jf.preview(data)).splitlines()) == 1
+    assert str(data).endswith("a\\u001b]")

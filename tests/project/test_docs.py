@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import jaxfeed as jf
 from jaxfeed.cli.main import main
 from tests import helpers
 
-PAGES = [helpers.ROOT / "README.md", *sorted((helpers.ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(helpers.ROOT.glob("*.md")), *sorted((helpers.ROOT / "docs").glob("*.md"))]
 
 
 def blocks_of(page):
@@ -53,3 +54,30 @@ def test_links_lead_somewhere():
                 page,
                 anchor,
             )
+
+
+def run_python_blocks(page, only=""):
+    names = {"jf": jf, "np": np}
+    for language, code in blocks_of(helpers.ROOT / "docs" / page):
+        if language == "python" and only in code:
+            exec(code, names)
+    return names
+
+
+def test_the_mixup_recipe_meets_all_pairs_of_classes_that_take_turns(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "photos/cat").mkdir(parents=True)
+    Image.fromarray(np.zeros((4, 4), "u1")).save("photos/cat/0.png")
+    mixup, pairs = run_python_blocks("images.md", "def mixup")["mixup"], set()
+    for step in range(60):
+        _, labels = mixup({"image": np.zeros((20, 1)), "label": np.arange(20) % 10}, step)
+        pairs |= {tuple(np.flatnonzero(row)) for row in np.asarray(labels)}
+    assert sum(len(pair) == 2 for pair in pairs) == 45
+
+
+def test_the_recipe_for_prompts_keeps_the_question_after_its_examples(
+    tmp_path, monkeypatch, gpt2_file
+):
+    monkeypatch.chdir(tmp_path)
+    text = str(jf.preview(run_python_blocks("recipes.md")["prompts"], 1))
+    assert re.search(r"1 \+ 1\?.*What is 0 \+ 0\?.*assistant\s*answer: 0", text, re.DOTALL)

@@ -22,7 +22,7 @@ def plain(value):
 def feeds(folder):
     data = jf.load(folder / "data")
     concat = data.pack(16, targets=True, mask="mask")
-    train = data.split({"train": 0.7, "val": 0.3}, seed=5)["train"]
+    train = data.split({"train": 0.7, "val": 0.3}, seed=5, stable=False)["train"]
     whole = train.pack(16, mode="whole", targets=True, overlong="split")
     noisy = data.keep("id").random_map(lambda row, rng: row | {"noise": rng.random()})
     both = {"a": data.keep("id"), "b": data[::3].keep("id")}

@@ -99,14 +99,26 @@ def test_growth_that_would_shift_rows_is_refused(grown, view):
         (lambda d: {"a": d.pack(4, targets=True)}, lambda d: {"b": d[1:].pack(4, bos_id=0)}),
     ],
 )
-def test_data_that_starts_anew_in_another_form_gets_a_warning(
-    grown, hundred, before, after, caplog
-):
-    earlier = started(jf.mix(before(grown[0])), 3)
+def test_data_that_leaves_and_would_start_again_is_refused(grown, hundred, before, after, caplog):
+    old, new = before(grown[0]), after(grown[0])
+    earlier = started(jf.mix(old), 3)
     restored(jf.mix({"other": hundred}), earlier)
     assert not caplog.text
-    restored(jf.mix(after(grown[0])), earlier)
-    assert "rows will come again" in caplog.text
+    with pytest.raises(jf.StateMismatchError, match="those rows again.*weight of 0"):
+        restored(jf.mix(new), earlier)
+    if "targets" not in (next(iter(old.values())).schema or {}):
+        restored(jf.mix(old | new, dict.fromkeys(old, 0) | dict.fromkeys(new, 1)), earlier)
+        assert "rows will come again" in caplog.text
+
+
+def test_several_sources_are_renamed_at_once(hundred):
+    parts = hundred[:30], hundred[30:]
+    earlier = started(jf.mix(dict(zip("ab", parts, strict=True))), 3)
+    later = restored(jf.mix(dict(zip("zy", parts, strict=True))), earlier)
+    assert_same(take(later, 40), take(earlier, 40))
+    twins = started(jf.mix({"a": hundred, "b": hundred}), 3)
+    with pytest.raises(jf.StateMismatchError, match="source 'a' or source 'b'.*one such name"):
+        restored(jf.mix({"c": hundred, "d": hundred}), twins)
 
 
 def test_all_sources_change_their_length_together(grown):
@@ -229,13 +241,13 @@ def test_a_longer_context_and_an_append_go_through_orbax(grown, tmp_path):
     assert sorted(tokens[tokens > 0]) == list(range(1, 406))
 
 
-def test_data_that_comes_back_grown_and_renamed_starts_anew_with_a_warning(grown, hundred, caplog):
+def test_data_that_comes_back_grown_and_renamed_goes_on(grown, hundred):
     old, new = (data.keep("id") for data in grown)
-    other = hundred.keep("id")
-    without = restored(jf.mix({"y": other}), started(jf.mix({"web": old, "y": other}), 3))
-    take(without, 3)
-    restored(jf.mix({"again": new, "y": other}), without)
-    assert "'again' is new and starts from its beginning" in caplog.text
+    first = started(jf.mix({"web": old, "y": hundred[60:]}), 0)
+    seen = take(first, 3)
+    seen += take(without := restored(jf.mix({"y": hundred[60:]}), first), 3)
+    seen += take(restored(jf.mix({"again": new, "y": hundred[60:]}), without), 27)
+    assert sorted(n for n in real(seen) if n < 60) == list(range(60))
 
 
 def test_find_names_the_version_that_it_reads(grown):

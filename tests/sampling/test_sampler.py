@@ -26,14 +26,14 @@ def test_each_of_grains_workers_gets_whole_batches_in_whole_rounds(hundred):
         assert keys == real(batches[worker:10:5])
 
 
-def test_it_names_data_loader_where_keys_cannot_give_the_feeds_rows(hundred, store, caplog):
+def test_it_names_data_loader_where_keys_cannot_give_the_feeds_rows(hundred, store):
     whole = store(documents([3] * 20)).pack(4, mode="whole")
     for data in (jf.mix({"a": hundred}), jf.interleave({"a": hundred}).map(dict), whole):
         with pytest.raises(jf.InputError, match="data_loader"):
             next(iter(grain.DataLoader(data_source=data, sampler=jf.Sampler(data, 8))))
     noisy = hundred.random_map(lambda row, rng: row)
-    assert len(list(grain.DataLoader(data_source=noisy, sampler=jf.Sampler(noisy, 10)))) == 100
-    assert caplog.text.count("data_loader") == 1
+    with pytest.raises(jf.InputError, match="same numbers in every epoch.*data_loader"):
+        next(iter(grain.DataLoader(data_source=noisy, sampler=jf.Sampler(noisy, 10))))
 
 
 def test_excluded_rows_are_refused_from_the_first_row_on(hundred):

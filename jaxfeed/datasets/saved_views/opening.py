@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any
@@ -18,6 +19,7 @@ from jaxfeed.datasets.views.pack import Pack
 from jaxfeed.datasets.views.pack_layouts import FittedLayout, JoinedLayout
 from jaxfeed.datasets.views.pack_options import PackOptions
 from jaxfeed.datasets.views.pad import Pad
+from jaxfeed.datasets.views.relabel import with_joined_classes
 from jaxfeed.datasets.views.repeat import Repeat
 from jaxfeed.datasets.views.select import Subset
 from jaxfeed.datasets.views.zip import Zip
@@ -56,13 +58,17 @@ def verify_arrays(root: str) -> Iterator[Finding]:
 
 
 def _view(entry: Entry, children: list[Node], file: ArraysFile) -> View:
+    if entry["kind"] in ("concat", "interleave", "buckets"):
+        # Release 0.2.0 also saved joins whose classes cannot be told apart, and those still open.
+        with contextlib.suppress(InputError):
+            children = with_joined_classes(children)
     match entry["kind"]:
         case "subset" | "bucket rows":
             is_range = "range" in entry
             indices = range(*entry["range"]) if is_range else SavedArray(file, *entry["indices"])
             extents = {name: _extents(each, file) for name, each in entry["extents"].items()}
             kind = Subset if entry["kind"] == "subset" else BucketRows
-            return kind(children[0], indices, extents)
+            return kind(children[0], indices, extents, entry.get("split"))
         case "pack":
             return _pack(entry, children[0], file)
         case "concat":

@@ -22,6 +22,7 @@ from jaxfeed.datasets.views.map import Map
 from jaxfeed.datasets.views.pack import Pack
 from jaxfeed.datasets.views.pack_layouts import JoinedLayout
 from jaxfeed.datasets.views.pad import Pad
+from jaxfeed.datasets.views.relabel import Relabel
 from jaxfeed.datasets.views.repeat import Repeat
 from jaxfeed.datasets.views.select import Subset
 from jaxfeed.datasets.views.zip import Zip
@@ -91,6 +92,8 @@ class _Tree:
 
     def add(self, node: Node, may_be_packed: bool) -> int:
         """The number of the node's entry. `may_be_packed` if a pack may be made of its rows."""
+        if isinstance(node, Relabel):  # the join above it makes it again when it is opened
+            return self.add(node.children[0], may_be_packed)
         if node not in self._numbers:
             lists_rows = isinstance(node, Subset) and not _is_slice(node)
             below = may_be_packed and not (lists_rows or isinstance(node, Pack | Pad))
@@ -117,7 +120,8 @@ class _Tree:
                 return {"kind": "source"} | parents.describe(node, self._root)
             case Subset():
                 kind = "bucket rows" if isinstance(node, BucketRows) else "subset"
-                return {"kind": kind} | self._subset(node, may_be_packed)
+                mark = {"split": node.split_mark} if node.split_mark else {}
+                return {"kind": kind} | mark | self._subset(node, may_be_packed)
             case Pack():
                 return {"kind": "pack"} | self._pack(node)
             case Concat():
@@ -195,5 +199,5 @@ def _is_indexed(node: Node, name: str) -> bool:
     if isinstance(node, Zip):
         holder = node.holder_of(name)
         return holder is not None and _is_indexed(node.children[holder], name)
-    is_unchanged = isinstance(node, Selection | Keep)
+    is_unchanged = isinstance(node, Selection | Keep | Relabel)
     return is_unchanged and all(_is_indexed(child, name) for child in node.children)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextvars
-import logging
 from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
 
@@ -12,7 +11,7 @@ import numpy as np
 from jaxfeed.datasets import batches, tracing
 from jaxfeed.datasets.batches import Row
 from jaxfeed.datasets.declared import fit_row
-from jaxfeed.datasets.functions import snapshot
+from jaxfeed.datasets.functions import snapshot, user_lock
 from jaxfeed.datasets.nodes import Source
 from jaxfeed.datasets.request import Request
 from jaxfeed.datasets.spec import Spec
@@ -20,8 +19,6 @@ from jaxfeed.errors import InputError, StorageError, is_accident
 from jaxfeed.storage import field_paths
 from jaxfeed.storage.columns import Columns
 from jaxfeed.support.hashing import Ints, digest
-
-_log = logging.getLogger("jaxfeed")
 
 _ASSUMED_ROW_BYTES = 32 << 10
 
@@ -43,7 +40,6 @@ class Objects(Source):
     ) -> None:
         self._objects, self.location = objects, name
         self._lengths = {} if lengths is None else _checked_lengths(lengths, len(objects), columns)
-        self.has_warned = False
         self.spec = Spec(
             len(objects), columns, _ASSUMED_ROW_BYTES, runs_user_code=True, needs_one_thread=True
         )
@@ -61,7 +57,9 @@ class Objects(Source):
             request.stopwatch.enter("read")
             token = _being_read.set(self)
             try:
-                row = self._objects[key]
+                with user_lock():
+                    # Also, a map that works in place must not change what later epochs read.
+                    row = snapshot(self._objects[key])
                 if self.spec.columns is not None:
                     row = fit_row(row, self.spec.columns)
             except Exception as error:
@@ -79,8 +77,7 @@ class Objects(Source):
                     "A source must give dicts, such as {'x': value}."
                 )
             self._check_lengths(row, key)
-            # A map that works in place must not change what later epochs read.
-            yield snapshot(row)
+            yield dict(row)
 
     def lengths(self, field: str, records: Ints) -> Ints | None:
         return self._lengths[field][records] if field in self._lengths else None
@@ -116,12 +113,10 @@ def _checked_lengths(given: object, records: int, columns: Columns | None) -> di
     return checked
 
 
-def warn_if_draws_are_frozen() -> None:
-    """For a dataset with a random map that is indexed, and so draws as in pass 0 of seed 0."""
-    source = _being_read.get()
-    if source is not None and not source.has_warned:
-        source.has_warned = True
-        _log.warning(
+def check_draws_are_not_frozen() -> None:
+    """Raises if a source indexes a dataset with a random map, which draws as in pass 0 there."""
+    if source := _being_read.get():
+        raise InputError(
             f"The source {source.location!r} indexes a dataset that has a random_map, so its rows "
-            "get the same random draws in every epoch. Put random_map after from_source."
+            "would get the same random draws in every epoch. Put random_map after from_source."
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from jaxfeed.datasets import tracing
 from jaxfeed.datasets.batches import Row
 from jaxfeed.datasets.declared import fit_row
-from jaxfeed.datasets.functions import Snapshots, function_of
+from jaxfeed.datasets.functions import call_and_copy, function_of, user_lock
 from jaxfeed.datasets.nodes import Node, Part, Transform, Values
 from jaxfeed.datasets.request import Request
 from jaxfeed.datasets.spec import Spec
@@ -28,13 +29,14 @@ class UserFunction:
     """A function for `map` or `random_map`. All sources of a mix share one."""
 
     def __init__(self, fn: object, method: str, columns: Columns | None) -> None:
-        function, self.stage = function_of(fn, method)
+        self.bare, self.stage = function_of(fn, method)
         self.columns = columns
         # jaxfeed's media transforms are faster from files, since they decode only what they need.
         self.takes_files: Sequence[str] = getattr(fn, "_takes_encoded", ())
         self.takes_open_files: bool = getattr(fn, "_takes_open_files", False)
-        # They also give new arrays every time.
-        self.call: Callable[..., Any] = function if self.takes_files else Snapshots(function)
+        # They are also thread-safe, and give new arrays every time.
+        self.is_builtin = bool(self.takes_files)
+        self.call = self.bare if self.is_builtin else functools.partial(call_and_copy, self.bare)
         # The audio transforms must know which fields are padded, and say which they leave padded.
         self._bind: Any = getattr(fn, "_bound_to", None)
 
@@ -52,6 +54,7 @@ class UserFunction:
             columns_are_guessed=False,
             changes_values=True,
             runs_user_code=True,
+            transforms_media=spec.transforms_media or self.is_builtin,
         )
 
 
@@ -84,11 +87,16 @@ class Map(Transform):
         return self._results(self._call, request, parts[0])
 
     def assemble_batch(self, request: Request, parts: Sequence[Part]) -> Values:
-        call, count = self._call, len(request.keys)
-        if not isinstance(call, Snapshots) or not count:
+        count, columns = len(request.keys), self.spec.columns
+        if self._function.is_builtin or not count:
             return self.assemble(request, parts)
-        results = self._results(call.without_copies(), request, parts[0])
-        return stack_as_they_come(results, count, self.spec.columns)
+        if self.spec.has_work_for_threads:
+            return stack_as_they_come(self.assemble(request, parts), count, columns)
+        # With the lock held throughout, stacking is the only copy that a result needs.
+        request.stopwatch.enter(self._function.stage)
+        with user_lock():
+            results = self._results(self._function.bare, request, parts[0])
+            return stack_as_they_come(results, count, columns)
 
     def _results(self, call: Callable[..., Any], request: Request, part: Part) -> Iterator[Row]:
         stage, columns, stopwatch = self._function.stage, self._function.columns, request.stopwatch

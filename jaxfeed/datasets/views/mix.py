@@ -24,10 +24,20 @@ class Mix(NamedSources):
     def __init__(self, sources: Mapping[str, Node], weights: Weights | None, order: str) -> None:
         self.order = checks.choice("order", order, ("even", "shuffled"))
         names = sorted(sources)
-        given = _schedule(dict.fromkeys(names, 1) if weights is None else weights, sources)
+        self._set_weights(dict.fromkeys(names, 1) if weights is None else weights, sources)
+        super().__init__([sources[name] for name in names], names)
+
+    def _set_weights(self, weights: Weights, sources: Mapping[str, Node]) -> None:
+        given = _schedule(weights, sources)
         self.schedule: Schedule = [(start, whole_weights(each)) for start, each in given]
         self.given_weights = [each for _, each in given]
-        super().__init__([sources[name] for name in names], names)
+
+    def with_weights(self, weights: Weights) -> Mix:
+        """The same sources under other weights, which are checked as those of a new mix are."""
+        changed = copy.copy(self)
+        vars(changed).pop("fingerprint", None)
+        changed._set_weights(weights, dict(zip(self.names, self.children, strict=True)))
+        return changed
 
     def with_sources(
         self, sources: Mapping[str, Node], seed_names: Sequence[str], schedule: Schedule
@@ -105,6 +115,7 @@ def _schedule(
 def _checked_weights(weights: Mapping[Any, Any], sources: Mapping[str, Node]) -> list[str]:
     """Each as exact text, in the order of the sources' names."""
     names = sorted(sources)
+    weights = {name: checks.scalar(weight) for name, weight in weights.items()}
     for name, weight in weights.items():
         if name not in sources:
             raise InputError(

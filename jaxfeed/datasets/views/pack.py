@@ -84,7 +84,8 @@ class Pack(View):
 
     def hashed_parts(self, children: list[str]) -> Sequence[Any]:
         kind, options = self.identity()
-        return kind, children[0], options
+        unlearnt = self.layout.unlearnt if isinstance(self.layout, FittedLayout) else None
+        return kind, children[0], options, *([] if unlearnt is None else [unlearnt])
 
     @property
     def summary(self) -> str:
@@ -130,6 +131,11 @@ class Pack(View):
                 is_excluded=is_excluded,
             )
         ]
+
+    def own_reads(self, request: Request) -> Sequence[Read]:
+        if self.options.mode != "single":
+            return ()
+        return [self.read_of(0, request, self.layout.pieces(request).document)]
 
     def assemble(self, request: Request, parts: Sequence[Part]) -> Batch:
         options, read = self.options, parts[0].read

@@ -7,9 +7,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jaxfeed.datasets import scanning
+from jaxfeed.datasets import exclusions, scanning
 from jaxfeed.datasets.nodes import Node
-from jaxfeed.datasets.request import Order, Request
+from jaxfeed.datasets.reader import read_spans
+from jaxfeed.datasets.request import Flags, Order, Request, Spans
 from jaxfeed.datasets.views.pack_options import PackOptions
 from jaxfeed.errors import InputError
 from jaxfeed.order import packing
@@ -21,6 +22,8 @@ from jaxfeed.order.stretches import Pools, StretchRows, TokenRanges
 from jaxfeed.support.hashing import Ints
 
 _log = logging.getLogger("jaxfeed")
+
+_TOKENS_AT_ONCE = 1 << 22
 
 
 class JoinedLayout:
@@ -96,12 +99,20 @@ class JoinedLayout:
 class FittedLayout:
     """`"whole"` and `"single"`: no document that fits in a row is cut."""
 
-    def __init__(self, plan: SinglePlan | WholePlan, tokens: int, tokens_lost: int) -> None:
+    def __init__(
+        self,
+        plan: SinglePlan | WholePlan,
+        tokens: int,
+        tokens_lost: int,
+        unlearnt: Ints | None = None,
+    ) -> None:
+        # The documents that are dropped because truncation leaves nothing of them to learn.
+        self.unlearnt = unlearnt if unlearnt is not None and len(unlearnt) else None
         self.plan, self.rows, self.tokens, self.tokens_lost = plan, plan.rows, tokens, tokens_lost
         self.regroups_rows = isinstance(plan, WholePlan)
 
     @classmethod
-    def of(cls, documents: Node, options: PackOptions) -> FittedLayout:
+    def of(cls, documents: Node, options: PackOptions, drops_unlearnt: bool = True) -> FittedLayout:
         lengths = scanning.lengths(documents, options.field)
         if options.bos_id is not None:
             lengths += 1
@@ -113,18 +124,38 @@ class FittedLayout:
                 'or pass overlong="split", "truncate" or "drop".'
             )
         parts = Parts.of(lengths, options.length, options.overlong)
+        unlearnt = too_long[:0]
+        if drops_unlearnt and options.overlong == "truncate" and options.mask is not None:
+            unlearnt = too_long[~_have_targets(documents, too_long, options.mask, options)]
+        if len(unlearnt):
+            parts = parts._replace(document=np.delete(np.arange(len(lengths)), unlearnt))
         sizes, total = parts.sizes(), int(lengths.sum())
         lost = total - int(sizes.sum())
         if lost:
+            dropped = f" It drops {len(unlearnt)} of them, which have nothing left to learn."
             _log.warning(
                 f"pack with overlong={options.overlong!r} loses {lost} of {total} tokens "
                 f"({lost / total:.2%}), from {len(too_long)} documents longer "
-                f"than {options.length}."
+                f"than {options.length}.{dropped if len(unlearnt) else ''}"
             )
         plan = WholePlan.of(parts, sizes) if options.mode == "whole" else SinglePlan(parts)
-        return cls(plan, total - lost, lost)
+        return cls(plan, total - lost, lost, unlearnt)
 
     def pieces(self, request: Request) -> Pieces:
         regroups = self.regroups_rows and request.order.shuffle
         grouping = request.order.hash_keys("regroup", request.passes) if regroups else None
         return self.plan.pieces(request.keys, grouping)
+
+
+def _have_targets(documents: Node, indices: Ints, mask: str, options: PackOptions) -> Flags:
+    """Whether the first row's worth of each of these long documents predicts any token."""
+    # Exclusions must change neither the rows nor the fingerprint.
+    documents, found = exclusions.without_exclusions(documents), np.empty(len(indices), bool)
+    first_target, step = int(options.bos_id is None), max(1, _TOKENS_AT_ONCE // options.length)
+    for start in range(0, len(indices), step):
+        some = indices[start : start + step]
+        spans = Spans((mask,), np.full_like(some, first_target), np.full_like(some, options.length))
+        request = scanning.request_for(documents, some)._replace(spans=spans)
+        flags = read_spans(documents, request)[mask]
+        found[start : start + step] = flags.reshape(len(some), -1).any(axis=1)
+    return found

@@ -1,10 +1,8 @@
-"""Fixed subsets: slices, `select`, `filter` and `split`."""
+"""Fixed subsets: slices, `select` and `filter`."""
 
 from __future__ import annotations
 
 import functools
-import math
-import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -19,9 +17,7 @@ from jaxfeed.datasets.spec import Spec, spec_over
 from jaxfeed.errors import InputError
 from jaxfeed.order.extents import Extents, SlicedExtents
 from jaxfeed.order.packing import Lookup
-from jaxfeed.order.permutation import permute
-from jaxfeed.support import checks
-from jaxfeed.support.hashing import Ints, key
+from jaxfeed.support.hashing import Ints
 
 _ROWS_AT_ONCE = 1 << 16
 
@@ -32,7 +28,10 @@ class Subset(Selection):
         child: Node,
         indices: Lookup | range,
         saved_extents: Mapping[str, Extents] | None = None,
+        split_mark: str | None = None,
     ) -> None:
+        # For a part of a stable split, a hash of what that split drew from.
+        self.split_mark = split_mark
         self.indices, self.saved_extents = indices, saved_extents or {}
         super().__init__(child)
 
@@ -101,7 +100,7 @@ def length_for_subsets(node: Node) -> int:
     return node.spec.length
 
 
-def select(node: Node, chosen: ArrayLike | range) -> Subset:
+def select(node: Node, chosen: ArrayLike | range, split_mark: str | None = None) -> Subset:
     length = length_for_subsets(node)
     if isinstance(chosen, range) and all(0 <= end < length for end in (*chosen[:1], *chosen[-1:])):
         return Subset(node, chosen)
@@ -110,8 +109,8 @@ def select(node: Node, chosen: ArrayLike | range) -> Subset:
     step = int(indices[1] - indices[0]) if len(indices) > 1 else 1
     if step and (np.diff(indices) == step).all():
         first = int(indices[0]) if len(indices) else 0
-        return Subset(node, range(first, first + step * len(indices), step))
-    return Subset(node, indices)
+        return Subset(node, range(first, first + step * len(indices), step), None, split_mark)
+    return Subset(node, indices, None, split_mark)
 
 
 def _checked_indices(chosen: ArrayLike | range, length: int) -> Ints:
@@ -137,25 +136,3 @@ def filter_rows(node: Node, fn: object) -> Subset:
     length_for_subsets(node)
     # Exclusions must change neither the rows nor the fingerprint.
     return select(node, passing_rows(exclusions.without_exclusions(node), fn))
-
-
-def split(node: Node, fractions: Mapping[str, float], seed: int) -> dict[str, Subset]:
-    length = length_for_subsets(node)
-    if not (
-        isinstance(fractions, Mapping)
-        and all(isinstance(name, str) for name in fractions)
-        and all(isinstance(share, numbers.Real) and share >= 0 for share in fractions.values())
-        and math.isclose(sum(fractions.values()), 1, abs_tol=1e-6)
-    ):
-        raise InputError(
-            'split takes fractions that add up to 1, such as {"train": 0.9, "val": 0.1}, '
-            f"not {fractions!r}."
-        )
-    split_key = key("split", checks.integer("seed", seed, 0, 2**64 - 1))
-    names = sorted(fractions)
-    ends = [round(length * share) for share in np.cumsum([fractions[n] for n in names[:-1]])]
-    part_of_row = np.empty(length, np.int32)
-    for start in range(0, length, _ROWS_AT_ONCE):
-        rows = np.arange(start, min(start + _ROWS_AT_ONCE, length))
-        part_of_row[rows] = np.searchsorted(ends, permute(rows, length, split_key), side="right")
-    return {name: select(node, part_of_row == names.index(name)) for name in fractions}

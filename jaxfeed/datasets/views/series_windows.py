@@ -14,13 +14,17 @@ from jaxfeed.datasets.batches import Batch, Row
 from jaxfeed.datasets.functions import snapshot
 from jaxfeed.datasets.nodes import Node, Part, Read, Values
 from jaxfeed.datasets.request import Request
+from jaxfeed.datasets.value_hashes import value_hashes
 from jaxfeed.datasets.views.repeat import Repeat
+from jaxfeed.datasets.views.select import Subset, length_for_subsets, select
+from jaxfeed.datasets.views.series_order import Stretches, check_no_gaps, stretches_in_time
+from jaxfeed.datasets.views.window_options import WindowOptions
 from jaxfeed.datasets.views.windows import PlacedRead, Steps, Windows
 from jaxfeed.errors import InputError
 from jaxfeed.storage import field_paths
 from jaxfeed.storage.columns import Column, Columns, Path, leaves
 from jaxfeed.support.arrays import bucket, expand
-from jaxfeed.support.hashing import Ints
+from jaxfeed.support.hashing import Ints, Words
 
 _OWN_STEP = np.zeros(1, np.int64)
 
@@ -34,6 +38,25 @@ class _Group(NamedTuple):
 
 
 class SeriesWindows(Windows):
+    """With `time`, its child is in that order, and each stretch without a gap is an episode."""
+
+    _stretches: Stretches | None = None
+
+    def __init__(self, child: Node, options: WindowOptions) -> None:
+        if _has_repeat(child):
+            raise InputError(
+                "After repeat, neighbouring records are not always neighbours in time. Make the "
+                "windows first, and repeat those."
+            )
+        if options.time is not None:
+            length_for_subsets(child)
+            whole = exclusions.without_exclusions(child)
+            stretches = stretches_in_time(whole, options.by, options.time, options.interval)
+            if (np.diff(stretches.order) != 1).any():
+                child = select(child, stretches.order)
+            self._stretches = stretches._replace(order=np.empty(0, np.int64))
+        super().__init__(child, options)
+
     def window_columns(self, stored: Columns) -> Columns:
         self._offsets: dict[Path, Ints] = {}
         for outer, offsets in self.listed.items():
@@ -53,15 +76,20 @@ class SeriesWindows(Windows):
         return stored
 
     def episode_lengths(self, child: Node) -> Ints:
-        if _has_repeat(child):
-            raise InputError(
-                "After repeat, neighbouring records are not always neighbours in time. Make the "
-                "windows first, and repeat those."
-            )
-        if self.options.by is None:
-            return np.array([child.spec.length])
-        starts = _episode_starts(exclusions.without_exclusions(child), self.options.by)
-        return np.diff(np.array([*starts, child.spec.length]))
+        if self._stretches is not None:
+            return self._stretches.lengths
+        whole, by = exclusions.without_exclusions(child), self.options.by
+        starts = [0] if by is None else _episode_starts(whole, by)
+        lengths = np.diff(np.array([*starts, child.spec.length]))
+        check_no_gaps(whole, by, lengths)
+        return lengths
+
+    def episode_hashes(self) -> Words:
+        """The hash of the value that names each episode."""
+        assert self.options.by is not None
+        return value_hashes(
+            Subset(self.children[0], self.timeline.first_steps[:-1]), self.options.by
+        )
 
     def plan_reads(self) -> None:
         child = self.children[0]
@@ -93,14 +121,19 @@ class SeriesWindows(Windows):
         steps = self.timeline.steps(request.keys)
         own, around = self._indices(steps, _OWN_STEP), self._indices(steps, self._every_offset)
         is_other = (around != own) & (np.diff(around, prepend=-1) != 0)
+        before = 0 if self._stretches is None else self._stretches.first_steps[steps.episode]
         return [
-            self.attribution(request, own[:, 0], None, steps.time),
+            self.attribution(request, own[:, 0], None, before + steps.time),
             self.attribution(request, around[is_other], np.nonzero(is_other)[0], None),
             *(
                 self.distinct_read(group.node, request, self._indices(steps, group.offsets))
                 for group in self._groups
             ),
         ]
+
+    def own_reads(self, request: Request) -> Sequence[Read]:
+        own = self._indices(self.timeline.steps(request.keys), _OWN_STEP)
+        return [self.attribution(request, own[:, 0], None, None)]
 
     def _indices(self, steps: Steps, offsets: Ints) -> Ints:
         return np.asarray(self.timeline.first_steps[steps.episode, None] + steps.at(offsets))
@@ -196,8 +229,9 @@ def _episode_starts(node: Node, by: str) -> list[int]:
             if label in starts:
                 raise InputError(
                     f"The episode with {by!r} = {label} starts at row {starts[label]} and again at "
-                    f"row {rows[place]}. If it is one, put its rows together with select(np.argsort"
-                    f'(data.column({by!r}), kind="stable")). If they are two, name them apart.'
+                    f"row {rows[place]}. If it is one, pass time=, or put its rows together with "
+                    f'select(np.argsort(data.column({by!r}), kind="stable")). If they are two, '
+                    "name them apart."
                 )
             starts[label], current = int(rows[place]), label
     return list(starts.values())

@@ -29,10 +29,19 @@ class WindowOptions:
     by: str | None
     stride: int
     edges: str
+    time: str | None
+    interval: object
 
     @classmethod
     def checked(
-        cls, offsets: object, over: str, by: str | None, stride: int, edges: str
+        cls,
+        offsets: object,
+        over: str,
+        by: str | None,
+        stride: int,
+        edges: str,
+        time: str | None,
+        interval: object,
     ) -> WindowOptions:
         if not isinstance(offsets, Mapping) or not offsets:
             raise InputError(
@@ -41,16 +50,23 @@ class WindowOptions:
             )
         checks.names("The keys of offsets", list(offsets))
         over = checks.choice("over", over, ("field", "records"))
-        if by is not None and not isinstance(by, str):
-            raise InputError(f"by must be the name of a field, not {by!r}.")
-        if by is not None and over == "field":
-            raise InputError('by is for over="records". With over="field" a record is an episode.')
+        for name, field in (("by", by), ("time", time)):
+            if field is not None and not isinstance(field, str):
+                raise InputError(f"{name} must be the name of a field, not {field!r}.")
+            if field is not None and over == "field":
+                raise InputError(
+                    f'{name} is for over="records". With over="field" a record is an episode.'
+                )
+        if interval is not None and time is None:
+            raise InputError("interval needs time, the field that holds each record's time.")
         return cls(
             {name: _checked_offsets(name, given) for name, given in offsets.items()},
             over,
             by,
             checks.integer("stride", stride, 1, _FARTHEST),
             checks.choice("edges", edges, ("repeat", "drop")),
+            time,
+            checks.scalar(interval),
         )
 
     @property
@@ -60,6 +76,7 @@ class WindowOptions:
         return max(0, -int(every.min())), max(0, int(every.max()))
 
     def identity(self) -> list[Any]:
+        """`time` and `interval` show in the order of the records and in the timeline."""
         names = sorted(self.offsets)
         return [self.over, self.by, self.stride, self.edges, names, *map(self.offsets.get, names)]
 
