@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 MAXTEXT_PYTHON ?= python3.12
 
 # Short selections of what leans most on other libraries.
-NEWEST_TESTS := tests/test_checkpoint*.py tests/checkpoint tests/feed/test_devices.py \
+NEWEST_TESTS := tests/test_checkpoint.py tests/test_preemption.py tests/feed/test_devices.py \
 	tests/feed/test_grain*.py tests/project/test_format_1.py tests/storage/test_forks.py \
 	tests/support/test_machine.py tests/conversion/test_tokenizing.py tests/conversion/test_chat.py
 OLDEST_TESTS := $(NEWEST_TESTS) tests/sampling tests/project/test_released_results.py \

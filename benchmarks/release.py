@@ -6,6 +6,7 @@ python -m benchmarks.release [COMMIT]
 import argparse
 import io
 import os
+import re
 import subprocess
 import sys
 import tarfile
@@ -13,18 +14,24 @@ import tarfile
 from benchmarks import data
 from benchmarks.timing import ratio, spread, table
 
-FIRST_RELEASE = "f8eb6da"
+LAST_RELEASE = "3188439"
 
 # Run by each version in a process of its own. It prints rows per second.
 MEASURE = """
 import sys, time
 import jaxfeed as jf
+from jaxfeed.image import random_resized_crop as crop
 
 work, folder, seconds = sys.argv[1:]
 rows, tokens = jf.load(f"{folder}/rows"), jf.load(f"{folder}/tokens")
+photos, icons = jf.load(f"{folder}/photos"), jf.load(f"{folder}/icons")
+light = lambda row: row | {"label": row["label"] + 1}
 data, size = {
     "Rows": lambda: (rows, 256),
-    "Rows, with a map": lambda: (rows.map(lambda row: row | {"label": row["label"] + 1}), 256),
+    "Rows, with a map": lambda: (rows.map(light), 256),
+    "JPEGs, a crop and a map": lambda: (photos.random_map(crop(224)).map(light), 32),
+    "JPEGs, decoded, and a map": lambda: (photos.map(light), 32),
+    "Small PNGs, a crop and a map": lambda: (icons.random_map(crop(32)).map(light), 128),
     "Packed tokens": lambda: (tokens.pack(2048), 32),
     "Mix of 32, rows": lambda: (jf.mix({str(n): rows for n in range(32)}), 256),
     "Mix of 32, packed": lambda: (jf.mix({str(n): tokens.pack(2048) for n in range(32)}), 32),
@@ -39,12 +46,13 @@ with jf.Feed(data, size, shuffle=True, repeat=True, host=(0, 1)) as feed:
             count += size
 print(count / spent)
 """
-WORK = ("Rows", "Rows, with a map", "Packed tokens", "Mix of 32, rows", "Mix of 32, packed")
+WORK = re.findall(r'^    "(.*)": lambda', MEASURE, re.MULTILINE)
 
 # Each version converts for itself, since an earlier one cannot read a later format.
 CONVERT = """
-import sys
+import io, sys
 import numpy as np
+from PIL import Image
 import jaxfeed as jf
 
 rng, folder = np.random.default_rng(0), sys.argv[1]
@@ -53,6 +61,18 @@ jf.convert(({"image": x, "label": n % 10} for n, x in enumerate(images)), f"{fol
 lengths = rng.geometric(1 / 200, 100_000)
 tokens = ({"tokens": rng.integers(50_000, size=n, dtype="u2")} for n in lengths)
 jf.convert(tokens, f"{folder}/tokens")
+
+
+def picture(size, kind):
+    blurred = Image.fromarray(rng.integers(256, size=(24, 32, 3), dtype="u1")).resize(size)
+    pixels = np.asarray(blurred) // 2 + rng.integers(32, size=(*size[::-1], 3), dtype="u1")
+    Image.fromarray(pixels).save(file := io.BytesIO(), kind)
+    return {"image": file.getvalue(), "label": 0}
+
+
+for name, size, kind in (("photos", (500, 375), "JPEG"), ("icons", (32, 32), "PNG")):
+    rows = [picture(size, kind) for _ in range(512)]
+    jf.convert(rows, f"{folder}/{name}", schema={"image": jf.fields.Image()})
 """
 
 
@@ -76,7 +96,7 @@ def _datasets(code, name):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("commit", nargs="?", default=FIRST_RELEASE)
+    parser.add_argument("commit", nargs="?", default=LAST_RELEASE)
     parser.add_argument("--seconds", type=float, default=2.0, help="of each timing")
     parser.add_argument("--rounds", type=int, default=5, help="timings of each version")
     parser.add_argument("--work", action="append", choices=WORK)
