@@ -11,7 +11,6 @@ SECTIONS = {
     "tokens": "loaders",
     "token_rows": "loaders",
     "maps": "maps",
-    "threads": "maps",
     "examples": "in_place",
     "jpeg": "loaders",
     "imagenet": "tf_data",

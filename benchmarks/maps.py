@@ -1,15 +1,12 @@
-"""Per-row maps against a bare loop, and the default threads against fixed ones."""
+"""Per-row maps against a bare loop."""
 
 import functools
-import hashlib
-import statistics
 
 import numpy as np
 
 import jaxfeed as jf
 from benchmarks import data
 from benchmarks.timing import in_turn, rate, ratio, spread, table
-from jaxfeed.support.machine import cores
 
 BATCH = 256
 
@@ -21,18 +18,6 @@ def scale(row):
 def flip(row, rng):
     image = row["image"][:, ::-1] if rng.random() < 0.5 else row["image"]
     return {"image": image, "label": row["label"]}
-
-
-def heavy_in_numpy(row):
-    waves = np.sin(np.repeat(row["image"].astype(np.float64), 32))
-    return row | {"sum": waves.sum()}
-
-
-def heavy_in_python(row):
-    digest = row["image"].tobytes()
-    for _ in range(100):  # hashlib keeps the GIL for so few bytes
-        digest = hashlib.sha256(digest).digest()
-    return row | {"first": digest[0]}
 
 
 def _bare_loop(stack, function, *arguments):
@@ -48,9 +33,9 @@ def _bare_loop(stack, function, *arguments):
             yield {name: stack([row[name] for row in rows]) for name in rows[0]}
 
 
-def _feed(prepare, size=BATCH, **options):
+def _feed(prepare):
     rows = prepare(jf.load(data.fashion_rows()))
-    return iter(jf.Feed(rows, size, shuffle=True, repeat=True, host=(0, 1), **options))
+    return iter(jf.Feed(rows, BATCH, shuffle=True, repeat=True, host=(0, 1)))
 
 
 def _rates(starts, options):
@@ -83,20 +68,3 @@ def maps(options):
         lines.append([name, spread(feed, BATCH), *cells])
     header = ["Work", "jaxfeed", "Loop with `np.stack`", "Loop with `np.array`"]
     table("Maps on 28x28 rows (rows/s)", header, lines)
-
-
-def threads(options):
-    cases = {
-        "Light map": (scale, BATCH),
-        "Heavy map that releases the GIL": (heavy_in_numpy, 32),
-        "Heavy map that holds the GIL": (heavy_in_python, 32),
-    }
-    fixed, lines = sorted({0, 1, 2, cores()}), []
-    for name, (function, size) in cases.items():
-        start = functools.partial(_feed, lambda rows, function=function: rows.map(function), size)
-        found = _rates({n: functools.partial(start, threads=n) for n in [None, *fixed]}, options)
-        best = max((found[n] for n in fixed), key=statistics.median)
-        cells = [spread(rates, size) for rates in found.values()]
-        lines.append([name, *cells, f"{ratio(found[None], best):.2f}x"])
-    header = ["Work", "Default", *(f"`threads={n}`" for n in fixed), "Against the best"]
-    table("Threads (rows/s)", header, lines)
