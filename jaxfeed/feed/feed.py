@@ -203,7 +203,8 @@ class Feed:
         The state holds the skip, and `batch_at`, `explain` and `find` follow it.
 
         Args:
-            steps: How many batches to pass over. Pass the same on every host.
+            steps: How many batches of the present size to pass over; a schedule of sizes stays
+                with the steps. Pass the same on every host.
 
         Example:
             >>> feed = jf.Feed(numbers, 2)

@@ -55,7 +55,8 @@ def restore(saved: State, planner: P) -> P:
         raise _mismatch(problems)
     history = history._replace(settings=settings)
     if changes or last.batch_size != size or not _same_weights(last.blend, blend):
-        history = _with_new_stage(planner.with_history(history), saved.step, changes, blend)
+        stays = history.own_weights is not None
+        history = _with_new_stage(planner.with_history(history), saved.step, changes, blend, stays)
     history = history._replace(sources=_described_sources(history, planner.node, changes))
     restored = planner.with_history(history, scheduled_after=saved.step)
     _check_windows(restored, saved.history, saved.step)
@@ -167,11 +168,16 @@ def _go_on_alike(present: Blend | None, wanted: Blend) -> bool:
 
 
 def _with_new_stage(
-    planner: Planner, step: int, changes: Mapping[str, Change], wanted: Blend | None
+    planner: Planner,
+    step: int,
+    changes: Mapping[str, Change],
+    wanted: Blend | None,
+    keeps_weights: bool = False,
 ) -> History:
     """The history of `planner`, going on from `step` with its data and the `wanted` weights.
 
-    The new stage replaces all that was changed or skipped at later steps.
+    The new stage replaces all that was changed or skipped at later steps. With `keeps_weights`,
+    the weights in force at `step` stay, if they are of the wanted sources.
     """
     streams, number = planner.streams, planner.skips.number_of(step)
     steps = planner.batching.range_of(step)
@@ -187,8 +193,13 @@ def _with_new_stage(
         latest = dataclasses.replace(blend, sources=streams.latest_names(steps.stage))
         blend = latest.renamed(new_name)
     pasts = _pasts(history, list(named_sources(planner.node)), changes, standings, number)
+    if keeps_weights and blend and wanted and set(blend.sources) == set(wanted.sources):
+        wanted = blend
     if wanted and not _go_on_alike(blend, wanted):
         now = [standings.get(name, Standing()) for name in wanted.sources]
+        # What chance has left owed inside a shuffled block would bunch rows in the even order.
+        if blend and (blend.order, wanted.order) == ("shuffled", "even"):
+            now = [Standing(each.cursor) for each in now]
         blend = wanted.starting_at(position, [s.cursor for s in now], [s.owed for s in now])
         if not is_long_history(steps.stage + 2, blend):
             blend = dataclasses.replace(blend, given=None)

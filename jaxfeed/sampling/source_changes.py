@@ -83,9 +83,18 @@ def compare_sources(state: State, node: Node, on_change: str) -> SourceChanges:
                 )
             continue
         old = saved.sources[old_name]
-        # An older state does not say how its classes were numbered, but one mix has one way.
+        # Under an older state, no label was renumbered.
         if state.version >= 3 or sources.keys() != set(active):
             result.problems.extend(_other_classes(name, old, present[name], source))
+        elif _other_classes(name, old, present[name], source):
+            renumbered = (
+                f"the labels of {_subject(name)} are now joined by the names of their classes, "
+                "and so have other numbers than in this run"
+            )
+            if on_change == "continue":
+                result.notes.append(f"From step {state.step} on, {renumbered}.")
+            else:
+                result.problems.append(f'{renumbered} (to take those, pass on_change="continue")')
         if old_name == name and old["fingerprint"] == source.fingerprint:
             continue
         shape = saved_shape(old, source)

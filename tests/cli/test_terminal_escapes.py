@@ -1,6 +1,7 @@
 """Text, field names and file names never reach a terminal as commands."""
 
 import json
+import pathlib
 import pickle
 import re
 import traceback
@@ -10,7 +11,7 @@ import pytest
 import jaxfeed as jf
 from jaxfeed.cli.main import main
 from tests.conversion.trees import write
-from tests.helpers import flip, shards_of
+from tests.helpers import flip
 
 EVIL = "a\x1b]0;title\x07\x1b[2J\x9b2J\r\x08\x7f\u202eb"
 NAME = EVIL.replace("[", "(")  # a split's name has no brackets
@@ -48,7 +49,7 @@ def test_no_command_prints_a_control_character(rows, capsys):
         printed(*command)
         json.loads(printed(*command, "--json"))
     printed("preview", "feed.yaml")
-    flip(shards_of(jf.load(out, NAME))[0], 100)
+    flip(next(pathlib.Path(out).rglob("*.array_record")), 100)
     printed("verify", out, status=1)
     printed("head", NAME, status=1)
     with pytest.raises(SystemExit):

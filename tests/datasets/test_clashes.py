@@ -109,3 +109,23 @@ def test_a_concat_in_a_loop_is_fed_or_refused(hundred):
             data = jf.concat([data, hundred[:1]])
     with feed(data, 100, workers=1) as batches:
         assert batches.batch_at(0)["_mask"].all() and len(batches.find(0, steps=1)) == 100
+
+
+@pytest.mark.parametrize(
+    "view", [lambda data: data.pad("tag", 2), lambda data: data.pack(2, extra=["tag"])]
+)
+def test_padded_and_packed_labels_are_joined_by_name(store, view):
+    schemas = [{"tag": jf.fields.Array("int32", (None,), names=["O", n])} for n in ("PER", "LOC")]
+    parts = [view(store([{"tokens": [5, 6], "tag": [0, 1]}], schema=each)) for each in schemas]
+    joined = jf.concat(parts)
+    assert [joined.schema["tag"].names[row["tag"][1]] for row in joined] == ["PER", "LOC"]
+
+
+def test_a_state_from_before_labels_were_joined_goes_on_only_when_told(labelled, monkeypatch):
+    data = jf.concat([labelled["pets"], labelled["birds"]])
+    with monkeypatch.context() as as_released:
+        as_released.setattr("jaxfeed.sampling.state.renumbering_hashes", lambda node: {})
+        state = feed(data, 2, repeat=True).get_state()
+    with pytest.raises(jf.StateMismatchError, match="now joined by the names"):
+        feed(data, 2, repeat=True).set_state(state)
+    feed(data, 2, repeat=True, on_change="continue").set_state(state)

@@ -33,9 +33,13 @@ def ones(row):
     return {"id": row["id"], "ones": [1] * int(row["id"] % 3)}
 
 
+def with_label(row):
+    return {"id": row["id"], "label": row["id"] % 2}
+
+
 def labelled(data, names):
     schema = {"id": jf.fields.Array("int64"), "label": jf.fields.Label(list(names))}
-    return data.map(lambda row: {"id": row["id"], "label": row["id"] % 2}, schema=schema)
+    return data.map(with_label, schema=schema)
 
 
 # Each gets `narrow` and `wide`, whose fields differ in dtype, and `media`, `plain` and `objects`.

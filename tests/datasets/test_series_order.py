@@ -50,6 +50,9 @@ def test_windows_follow_time_and_stop_at_its_gaps(sensors, order, count):
         (lambda step: np.datetime64("2020-02-28T22", "h") + step, datetime.timedelta(hours=1)),
         (lambda step: np.datetime64("2020-01-01", "ms") + 500 * step, 0.5),
         (lambda step: (np.datetime64("2020-01") + step).astype("M8[D]"), np.timedelta64(1, "M")),
+        (lambda step: (np.datetime64("2020-02") + step).astype("M8[D]") - 1, 30 * 86400),
+        (lambda step: np.datetime64("2020-01-01", "ms") + 60_000 * step + step % 3 * 9, 60),
+        (lambda step: round(step * 1000 / 30), 1000 / 30),
     ],
 )
 def test_times_of_every_kind(store, time_of, interval):
@@ -96,3 +99,16 @@ def test_without_time_only_whole_stretches_and_strides_pass(sensors, store):
     ]:
         with pytest.raises(jf.InputError, match="middle of an episode.*time="):
             data.windows(**PAIRS, by=by)
+
+
+def test_a_map_may_parse_the_times(store):
+    data = store({"sensor": "a", "step": n, "t": f"2024-03-0{n}T00:00+01:00"} for n in (2, 1, 4))
+    parsed = data.map(lambda row: row | {"t": datetime.datetime.fromisoformat(row["t"])})
+    assert pairs(parsed.windows(**PAIRS, time="t")) == [("a", 1, 2)]
+
+
+def test_an_episode_of_another_rate_does_not_vanish(store):
+    rates = {"fast": range(60), "slow": range(0, 60, 5)}
+    data = store({"sensor": name, "step": step} for name in rates for step in rates[name])
+    with pytest.raises(jf.InputError, match="episode of row 60 has other steps"):
+        data.windows(**PAIRS, by="sensor", time="step")

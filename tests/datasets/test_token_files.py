@@ -147,7 +147,7 @@ def test_opening_and_packing_read_only_a_sample(tmp_path):
         assert data[50]["tokens"].tolist() == list(range(50_000, 51_000))
         assert server.bytes - before == 2000
         os.truncate(tmp_path / "a.array_record.bin", 101_000)
-        with pytest.raises(jf.StorageError, match="has changed"):
+        with pytest.raises(jf.StorageError, match="has been replaced"):
             data[50]
 
 

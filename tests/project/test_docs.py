@@ -66,8 +66,8 @@ def run_python_blocks(page, only=""):
 
 def test_the_mixup_recipe_meets_all_pairs_of_classes_that_take_turns(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "photos/cat").mkdir(parents=True)
-    Image.fromarray(np.zeros((4, 4), "u1")).save("photos/cat/0.png")
+    (tmp_path / "photos/train/cat").mkdir(parents=True)
+    Image.fromarray(np.zeros((4, 4), "u1")).save("photos/train/cat/0.png")
     mixup, pairs = run_python_blocks("images.md", "def mixup")["mixup"], set()
     for step in range(60):
         _, labels = mixup({"image": np.zeros((20, 1)), "label": np.arange(20) % 10}, step)

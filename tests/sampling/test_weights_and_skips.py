@@ -181,3 +181,12 @@ def test_only_what_format_2_cannot_hold_is_written_in_format_3(sources):
     assert version(owing) == version(jf.mix({"in": owing})) == 3
     assert version(even, lambda batches: batches.skip(1)) == 3
     assert version(even, lambda batches: batches.set_weights({"a": 1, "b": 2, "c": 3})) == 3
+
+
+def test_a_change_after_a_seek_back_keeps_the_weights_of_that_step(sources):
+    batches = feed(jf.mix({"a": sources["a"], "b": sources["b"]}), 12)
+    batches.seek(10)
+    batches.set_weights({"a": 1, "b": 0})
+    batches.seek(5)
+    renamed = jf.mix({"a": sources["a"], "z": sources["b"]})
+    assert restored(batches, renamed, on_change="continue").weights == {"a": 0.5, "z": 0.5}

@@ -3,6 +3,7 @@
 import json
 import os
 
+import numpy as np
 import pytest
 
 import jaxfeed as jf
@@ -102,9 +103,11 @@ def test_data_beyond_a_containers_memory_is_not_mapped(container, hundred, versi
     assert Mapping.create([str(shard)], [shard.stat().st_size]) is None
 
 
-def test_default_threads_follow_the_quota(container, hundred):
+def test_default_threads_follow_the_quota(container, tmp_path):
+    rows, schema = [{"image": np.zeros((8, 8, 3), np.uint8)}] * 8, {"image": jf.fields.Image()}
+    images = jf.convert(rows, tmp_path / "images", schema=schema)
     container(2, "/", {"cpu.max": "300000 100000"})
-    with jf.Feed(hundred.map(dict), 4, host=(0, 1)) as feed:
+    with jf.Feed(images, 4, host=(0, 1)) as feed:
         assert feed.stats()["threads"] == 3
 
 

@@ -110,12 +110,13 @@ class PackOptions:
         """The columns of rows that are packed from documents with these columns."""
         per_token = self.per_token_types(stored)
         integers = fields.Array(np.int32, (self.length,))
-        types = dict.fromkeys([self.field, "segment_ids", "positions"], integers)
+        tokens = fields.Array(np.int32, (self.length,), names=per_token[self.field].names)
+        types = {self.field: tokens, "segment_ids": integers, "positions": integers}
         if self.targets:
-            types |= {"targets": integers, "loss_mask": fields.Array(bool, (self.length,))}
+            types |= {"targets": tokens, "loss_mask": fields.Array(bool, (self.length,))}
         for name in self.extra:
             kind = per_token[name]
-            types[name] = fields.Array(kind.dtype, (self.length, *kind.shape[1:]))
+            types[name] = fields.Array(kind.dtype, (self.length, *kind.shape[1:]), names=kind.names)
         return self.nested({name: Column(kind) for name, kind in types.items()}, stored)
 
     def per_token_types(self, stored: Columns) -> dict[str, fields.Array]:

@@ -82,7 +82,7 @@ class Pad(Transform):
             )
         shape = (self._length, *column.shape[1:])
         if self._dtype is not None and isinstance(column.type, fields.Array):
-            padded = Column(fields.Array(self._dtype, shape))
+            padded = Column(fields.Array(self._dtype, shape, names=column.type.names))
         elif self._dtype is not None:
             raise InputError(
                 f"Field {self._field!r} is {column.type}, whose dtype pad does not change. "
@@ -90,7 +90,7 @@ class Pad(Transform):
             )
         elif isinstance(column.type, fields.Array):
             self._fill_value(column.type.dtype)  # raises if the dtype cannot hold it
-            padded = Column(fields.Array(column.type.dtype, shape))
+            padded = Column(fields.Array(column.type.dtype, shape, names=column.type.names))
         else:
             padded = Column(column.type, decoded=shape, raw_dtype=column.raw_dtype)
         columns = field_paths.with_value(columns, path, padded)

@@ -18,8 +18,10 @@ from jaxfeed.datasets.views.windows import Windows
 from jaxfeed.errors import InputError
 from jaxfeed.support.hashing import Ints, Words
 
-# Floats that count time have been rounded, often to a few decimals.
-_FLOAT_TOLERANCE = 0.05
+# Clocks jitter, times are rounded, and days and months differ in length. A gap is far longer.
+_TOLERANCE = 0.1
+# An episode with so many steps, none of them of the commonest length, has another rate.
+_STEPS_OF_ANOTHER_RATE = 10
 
 
 class Stretches(NamedTuple):
@@ -47,9 +49,10 @@ def stretches_in_time(node: Node, by: str | None, time: str, interval: object) -
             "one of them out."
         )
     if goes_on.any():
-        goes_on[goes_on] = _are_one_interval(
-            times[:-1][goes_on], times[1:][goes_on], time, interval
-        )
+        is_next = _are_one_interval(np.diff(times)[goes_on], time, interval)
+        if interval is None:
+            _check_one_rate(episodes[1:][goes_on], is_next, time)
+        goes_on[goes_on] = is_next
     starts = np.flatnonzero(np.append(True, ~goes_on))[: len(order)]
     lengths = np.diff(starts, append=len(order))
     return Stretches(order, lengths, starts - episodes.searchsorted(episodes[starts]))
@@ -58,60 +61,75 @@ def stretches_in_time(node: Node, by: str | None, time: str, interval: object) -
 def _checked_times(node: Node, name: str) -> NDArray[Any]:
     times = scanning.column(node, name)
     if times.dtype == object:  # as in a field that may be None
-        times = np.array([np.nan if each is None else each for each in times.tolist()], object)
+        times = np.array([_plain_time(each) for each in times.tolist()], object)
         times = np.array(times.tolist()) if all(map(np.isscalar, times)) else times
     if times.ndim != 1 or times.dtype.kind not in "iufMm":
         raise InputError(
             f"time needs one number or timestamp in each row, but {name!r} holds "
-            f"{times[:1].tolist()!r:.60}. Parse it when converting, or in a map."
+            f"{times[:1].tolist()!r:.60}. Parse it in a map, or convert it with a schema of "
+            "jf.fields.Array('datetime64[ms]')."
         )
     if len(missing := np.flatnonzero(~np.isfinite(times))):
         raise InputError(f"{name!r} has no time in row {missing[0]}. Leave such rows out.")
     return times
 
 
-def _are_one_interval(
-    earlier: NDArray[Any], later: NDArray[Any], name: str, interval: object
-) -> NDArray[np.bool_]:
-    """Whether each later time is `interval` after the earlier one, or else the commonest step."""
-    wanted = None if interval is None else _checked_interval(interval, earlier.dtype, name)
-    if earlier.dtype.kind == "M" and (wanted is None or np.datetime_data(wanted)[0] in "YM"):
-        # Months differ in length, so a monthly series is counted in them.
-        months = earlier.astype("M8[M]"), later.astype("M8[M]")
-        if wanted is not None or ((months[0] == earlier) & (months[1] == later)).all():
-            earlier, later = months
-    steps = later - earlier
-    if steps.dtype.kind == "f":
-        slack = steps * _FLOAT_TOLERANCE
-        if wanted is None:
-            ordered = np.sort(steps)
-            near = ordered.searchsorted(ordered * (1 + _FLOAT_TOLERANCE), side="right")
-            first = int((near - np.arange(len(ordered))).argmax())
-            wanted = np.median(ordered[first : near[first]])
-        is_next = np.abs(steps - wanted) <= slack
+def _plain_time(value: object) -> object:
+    if isinstance(value, datetime.datetime) and value.tzinfo is not None:
+        value = value.astimezone(datetime.UTC).replace(tzinfo=None)
+    if isinstance(value, datetime.date):
+        return np.datetime64(value)
+    return np.nan if value is None else value
+
+
+def _are_one_interval(steps: NDArray[Any], name: str, interval: object) -> NDArray[np.bool_]:
+    """Whether each step is about `interval`, or else about the commonest step."""
+    is_timed = steps.dtype.kind == "m"
+    steps = _in_seconds(steps) if is_timed else steps.astype(np.float64)
+    if interval is None:
+        ordered = np.sort(steps)
+        near = ordered.searchsorted(ordered * (1 + _TOLERANCE), side="right")
+        first = int((near - np.arange(len(ordered))).argmax())
+        wanted = float(np.median(ordered[first : near[first]]))
     else:
-        if wanted is None:
-            distinct, counts = np.unique(steps, return_counts=True)
-            wanted = distinct[counts.argmax()]
-        is_next = steps == wanted
+        wanted = _checked_interval(interval, is_timed, name)
+    is_next = np.abs(steps / wanted - 1) < _TOLERANCE - 1e-9
     if not is_next.any():
         raise InputError(
             f"No two rows of an episode are interval={interval!r} apart in {name!r}; the nearest "
-            f"are {steps.min()} apart. Give it in that field's unit, or leave it out."
+            f"are {steps.min():g}{' seconds' * is_timed} apart. Give it in that unit, or leave it "
+            "out."
         )
     return np.asarray(is_next)
 
 
-def _checked_interval(interval: object, dtype: np.dtype[Any], name: str) -> Any:
+def _in_seconds(steps: Any) -> Any:
+    """A month or a year counts with its mean length."""
+    is_of_calendar = np.datetime_data(steps.dtype)[0] in "YM"
+    return (steps.astype("m8[s]") if is_of_calendar else steps) / np.timedelta64(1, "s")
+
+
+def _checked_interval(interval: object, is_timed: bool, name: str) -> float:
     """Between timestamps, a number counts seconds."""
-    is_timed = dtype.kind in "Mm"
+    number = interval
     if isinstance(interval, datetime.timedelta | np.timedelta64):
-        if is_timed:
-            return np.timedelta64(interval)
-    elif isinstance(interval, numbers.Real) and 0 < float(interval) < math.inf:
-        return np.timedelta64(round(float(interval) * 10**9), "ns") if is_timed else interval
+        number = _in_seconds(np.timedelta64(interval)) if is_timed else None
+    if isinstance(number, numbers.Real) and 0 < float(number) < math.inf:
+        return float(number)
     kind = "a timedelta or a number of seconds" if is_timed else "a number above 0"
     raise InputError(f"For {name!r}, interval must be {kind}, not {interval!r}.")
+
+
+def _check_one_rate(episodes: Ints, is_next: NDArray[np.bool_], name: str) -> None:
+    """`episodes` has the first row of each step's episode."""
+    firsts, places, counts = np.unique(episodes, return_inverse=True, return_counts=True)
+    is_other = (counts >= _STEPS_OF_ANOTHER_RATE) & (np.bincount(places, is_next) == 0)
+    if is_other.any():
+        raise InputError(
+            f"The episode of row {firsts[is_other][0]} has other steps in {name!r} than most, so "
+            "none of its records would have a neighbour. Make windows of each rate's episodes on "
+            "their own, or pass interval= if that is meant."
+        )
 
 
 def check_no_gaps(node: Node, by: str | None, lengths: Ints) -> None:
