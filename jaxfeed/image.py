@@ -7,7 +7,6 @@ image may be a stack of frames. Masks and boxes are those of the upright image, 
 from __future__ import annotations
 
 import dataclasses
-import logging
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -24,9 +23,6 @@ from jaxfeed.support import checks
 
 __all__ = ["center_crop", "random_resized_crop", "resize"]
 
-_log = logging.getLogger("jaxfeed")
-# The fields of which this process has said that their images are turned.
-_warned_of: dict[tuple[str, ...], object] = {}
 
 _Row = dict[str, Any]
 _Interpolation = Literal["bilinear", "bicubic"] | None
@@ -167,8 +163,6 @@ class ImageTransform:
     def _apply(self, row: _Row, plan: Callable[[Size], Geometry]) -> _Row:
         path = field_paths.path_of(self.field, row)
         frames = Pictures(field_paths.get(row, path))
-        if (self.masks or self.boxes) and frames.is_turned:
-            self._warn_of_turn()
         pixels, geometry = frames.cut(plan(frames.size), self.interpolation)
         row = field_paths.with_value(row, path, pixels)
         for name in self.masks + self.boxes:
@@ -182,16 +176,6 @@ class ImageTransform:
                 value = moved_boxes(name, value, geometry)
             row = field_paths.with_value(row, path, value)
         return row
-
-    def _warn_of_turn(self) -> None:
-        """Nothing in a row says on which of the two its boxes were drawn."""
-        names, token = (self.field, *self.masks, *self.boxes), object()
-        if _warned_of.setdefault(names, token) is token:  # atomic, for threads
-            _log.warning(
-                f"Some images in {self.field!r} have an EXIF orientation, and are turned upright. "
-                f"{checks.listing(self.masks + self.boxes)} must be those of the upright image, as "
-                "a viewer shows it, not of its stored pixels. Check them with jaxfeed.preview."
-            )
 
 
 @dataclass(frozen=True)

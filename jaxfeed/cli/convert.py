@@ -16,10 +16,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from jaxfeed import fields
-from jaxfeed.conversion import summary
 from jaxfeed.conversion.convert import convert
+from jaxfeed.conversion.finding import summary
+from jaxfeed.conversion.finding.inputs import InputOptions, resolve
 from jaxfeed.conversion.formats.registry import FOLDER_FORMATS, FORMATS
-from jaxfeed.conversion.inputs import Request, resolve
 from jaxfeed.errors import InputError
 from jaxfeed.support import checks
 from jaxfeed.support.paths import location
@@ -31,7 +31,7 @@ _TYPES = {
 _PASSED_ON = (
     *("format", "split", "tokenizer", "text_field", "eos_id", "shard_size", "shard_records"),
     *("compression", "mode", "on_error", "workers", "transform_version"),
-    *("bos_id", "special_tokens", "chat"),
+    *("bos_id", "special_tokens", "chat", "learn"),
 )
 
 
@@ -87,25 +87,43 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--transform-version",
         metavar="TEXT",
-        help="stands for the transform when this run is compared with an earlier one",
+        help="stands for the transform, so that a later run can resume, or need not compare rows",
     )
     add(
         "--segments",
         nargs="*",
         metavar="ROLE=COLUMN",
         help="store only the stretch of a recording that each row names; the roles are path, "
-        "start, end and duration (default: their usual names)",
+        "start, end and duration (default: their usual names); false stores whole recordings",
     )
     add("--tokenizer", help="a hub name, a tokenizer.json or a SentencePiece model")
-    add("--text-field", help="the field to tokenize (default: text)")
+    add(
+        "--text-field",
+        action="append",
+        metavar="FIELD",
+        help="the field to tokenize (default: text); repeatable, or as A,B",
+    )
     add("--bos-id", type=token_id, help="an id to put before each document, or auto")
     add("--eos-id", type=token_id, help="the end-of-text id, or false (default: the tokenizer's)")
     add(
         "--special-tokens",
         choices=["parse", "plain"],
-        help="plain reads those in a document as ordinary text (default: parse)",
+        help="whether control tokens in a row's text become ids or stay text (default: refused)",
     )
-    add("--chat", metavar="FIELD", help="messages to render with the tokenizer's chat template")
+    add(
+        "--chat",
+        action="append",
+        metavar="FIELD",
+        help="messages to render with the tokenizer's chat template; repeatable, or as A,B",
+    )
+    add(
+        "--chat-options",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="for the template, such as add_generation_prompt=true, or a JSON object; repeatable",
+    )
+    add("--learn", choices=["all", "last"], help="which answers the mask holds (default: all)")
     add("--shard-size", help="a shard ends at about this size (default: 256MB)")
     add("--shard-records", type=int, help="the most records in a shard")
     add("--compression", choices=["zstd"])
@@ -140,15 +158,19 @@ def run(arguments: argparse.Namespace) -> None:
     options = {
         name: value for name in _PASSED_ON if (value := getattr(arguments, name)) is not None
     }
-    given = _pairs("--format-options", arguments.format_options)
+    for name in {"text_field", "chat"} & options.keys():
+        names = [each for given in options[name] for each in given.split(",")]
+        options[name] = names[0] if len(names) == 1 else names
     options |= {
-        "format_options": {name: _json_or_text(value) for name, value in given.items()},
+        "format_options": _values("--format-options", arguments.format_options),
+        "chat_options": _values("--chat-options", arguments.chat_options),
         "splits": _splits(arguments.splits),
         "schema": {n: _field(kind) for n, kind in _pairs("--schema", arguments.schema).items()},
         "engine": _engine(arguments),
     }
     if arguments.segments is not None:
-        options["segments"] = _pairs("--segments", arguments.segments)
+        is_off = arguments.segments == ["false"]
+        options["segments"] = not is_off and _pairs("--segments", arguments.segments)
     if arguments.dry_run:
         return _dry_run(arguments, options["format_options"], options["splits"])
     transform = arguments.transform and _function(arguments.transform)
@@ -172,9 +194,8 @@ def _dry_run(arguments: argparse.Namespace, format_options: dict[str, Any], spli
             "Give the folder of a prepared dataset."
         )
     output = arguments.output and location("output", arguments.output)
-    request = Request(arguments.format, format_options, arguments.split, splits, output)
+    request = InputOptions(arguments.format, format_options, arguments.split, splits, output)
     reading = resolve(arguments.inputs, request)
-    summary.warn(reading)
     print(*summary.describe(reading, in_full=True), sep="\n")
 
 
@@ -228,6 +249,10 @@ def _pairs(flag: str, given: list[str]) -> dict[str, Any]:
         else:
             raise InputError(f"{flag} takes KEY=VALUE or a JSON object, not {text!r}.")
     return pairs
+
+
+def _values(flag: str, given: list[str]) -> dict[str, Any]:
+    return {name: _json_or_text(value) for name, value in _pairs(flag, given).items()}
 
 
 def _field(spec: Any) -> Any:

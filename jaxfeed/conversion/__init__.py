@@ -1,1 +1,1 @@
-"""Converting: plan tasks over the inputs, run them anywhere, and commit their receipts."""
+"""Converting: from any input to a stored dataset."""

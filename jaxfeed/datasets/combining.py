@@ -7,7 +7,6 @@ from typing import Literal
 
 from numpy.typing import ArrayLike
 
-from jaxfeed.datasets.clashes import warn_of_clashes
 from jaxfeed.datasets.dataset import Dataset, dataset_of, node_of
 from jaxfeed.datasets.declared import declared_columns
 from jaxfeed.datasets.nodes import Node
@@ -108,7 +107,6 @@ def buckets(
 
 
 def _joined(view: Node) -> Dataset:
-    warn_of_clashes(view.children)
     return dataset_of(view)
 
 

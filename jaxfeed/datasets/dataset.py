@@ -40,6 +40,7 @@ from jaxfeed.datasets.views.zip import Zip
 from jaxfeed.errors import InputError, NoLengthError, printable
 from jaxfeed.storage.columns import Schema, to_schema
 from jaxfeed.support import checks
+from jaxfeed.support.machine import cores
 from jaxfeed.support.paths import location
 
 
@@ -172,20 +173,24 @@ class Dataset:
         """
         return dataset_of(subsets.select(self._node, indices_or_mask))
 
-    def filter(self, fn: Callable[[Row], object] | GrainFilter) -> Dataset:
+    def filter(
+        self, fn: Callable[[Row], object] | GrainFilter, *, workers: int | Literal["auto"] = 0
+    ) -> Dataset:
         """The rows that pass a test. It scans the dataset once, now.
 
-        A long scan uses all cores, unless `fn` remembers earlier rows. To scan only once for all
-        runs and hosts, use `save_view`.
+        To scan only once for all runs and hosts, use `save_view`.
 
         Args:
             fn: Takes a row, and gives a true value to keep it.
+            workers: How many processes scan, or "auto" for one on each core. Each has its own
+                copy of `fn`, which therefore must not remember earlier rows.
 
         Example:
             >>> len(numbers.filter(lambda row: row["x"] % 3 == 0))
             4
         """
-        return dataset_of(subsets.filter_rows(self._node, fn))
+        count = cores() if workers == "auto" else checks.integer("workers", workers, 0, 1024)
+        return dataset_of(subsets.filter_rows(self._node, fn, count))
 
     def split(
         self,

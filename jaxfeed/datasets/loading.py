@@ -107,7 +107,9 @@ def _reopen(decode: bool, cache: Cache, opening: Opening, fingerprint: str) -> S
     """Opens a parent of a saved view."""
     function, path, arguments = opening
     if function == "load_tokens":
-        return _open_tokens(path, arguments["dtype"], arguments["eos_id"], cache)
+        return _open_tokens(
+            path, arguments["dtype"], arguments["eos_id"], arguments.get("bos_id"), cache
+        )
     split, decode = arguments["split"], decode and arguments["decode"]
     source = _open_source(path, split, decode, cache, fingerprint=fingerprint)
     if source is None:
@@ -120,6 +122,7 @@ def load_tokens(
     *,
     dtype: DTypeLike | None = None,
     eos_id: int | None = None,
+    bos_id: int | None = None,
     cache_dir: str | os.PathLike[str] | None = None,
     cache_size: int | str | None = None,
 ) -> Dataset:
@@ -133,6 +136,7 @@ def load_tokens(
         path_or_glob: A file, a glob or Megatron's prefix, on a disk or at a URL.
         dtype: The type of the tokens of a bare file, such as `"uint16"`.
         eos_id: A packed row starts a new segment after each such token.
+        bos_id: It starts one at each such token instead, as in the files of llm.c.
         cache_dir: A local folder in which to keep remote tokens.
         cache_size: The most that the cache may hold, in bytes or as in `"50GB"`.
 
@@ -146,16 +150,20 @@ def load_tokens(
     cache = Cache.create(cache_dir, cache_size)
     if is_url(path):
         cache.warn_if_unusable()
-    return dataset_of(_open_tokens(path, dtype, eos_id, cache))
+    return dataset_of(_open_tokens(path, dtype, eos_id, bos_id, cache))
 
 
-def _open_tokens(path: str, dtype: DTypeLike | None, eos_id: int | None, cache: Cache) -> Source:
+def _open_tokens(
+    path: str, dtype: DTypeLike | None, eos_id: int | None, bos_id: int | None, cache: Cache
+) -> Source:
     checked = None if dtype is None else checks.dtype("dtype", dtype, "iu")
-    source = Tokens(path, find_token_files(path, checked), eos_id, cache)
+    source = Tokens(path, find_token_files(path, checked), eos_id, bos_id, cache)
     arguments = {
         "dtype": None if checked is None else checked.str,
         "eos_id": None if eos_id is None else int(eos_id),
     }
+    if bos_id is not None:
+        arguments["bos_id"] = int(bos_id)
     source.opening = Opening("load_tokens", path, arguments)
     return source
 
@@ -181,7 +189,7 @@ def _nothing_there(root: str, split: str) -> InputError:
             f"It has {checks.listing(splits)}."
         )
     if split in folders and any(name.startswith(".jaxfeed") for name in store.list(split)[1]):
-        return InputError(f"The conversion into {root} has not finished. Run it again to resume.")
+        return InputError(f"The conversion into {root} has not finished. Run it again.")
     if any(file.name == manifest.NAME for file in files):
         parent, name = root.rsplit("/", 1)
         return InputError(f"{root} is one split of a dataset. Load {parent} with split={name!r}.")

@@ -5,12 +5,19 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from jaxfeed.datasets.schemas import common_columns
 from jaxfeed.errors import InputError, NoLengthError
 from jaxfeed.storage.columns import Columns
 from jaxfeed.support import padding
+
+
+class Separator(NamedTuple):
+    """A token between the documents of one record."""
+
+    id: int
+    starts: bool  # whether it is the first of a document, and not the last
 
 
 @dataclass(frozen=True)
@@ -36,9 +43,9 @@ class Spec:
     # Which fields are padded, and on which side.
     paddings: padding.Paddings = dataclasses.field(default_factory=dict)
 
-    # The token after which a packed row starts a new segment, for each kind of record that the
+    # The token at which a packed row starts a new segment, for each kind of record that the
     # rows come from. None where a record is one document.
-    document_separators: frozenset[int | None] = frozenset({None})
+    document_separators: frozenset[Separator | None] = frozenset({None})
 
     is_endless: bool = False
     # The number of buckets, if each batch comes from one.

@@ -41,7 +41,7 @@ _COMBINERS: dict[str, Any] = {
 _LOADERS: dict[str, Any] = {"path": load, "tokens": load_tokens}
 _KINDS = {
     "path": ("split", "decode", "version", "cache_dir", "cache_size"),
-    "tokens": ("dtype", "eos_id", "cache_dir", "cache_size"),
+    "tokens": ("dtype", "eos_id", "bos_id", "cache_dir", "cache_size"),
     "concat": (),
     "zip": (),
     "interleave": ("order",),

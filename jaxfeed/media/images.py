@@ -92,11 +92,6 @@ def turn_to_make(image: Any, data: bytes) -> int:
     return 1 if image.format == "TIFF" else _orientation(image, data)
 
 
-def is_turned(data: bytes) -> bool:
-    """Whether decoding turns or mirrors the stored pixels."""
-    return _orientation(open_file(data), data) in range(2, 9)
-
-
 def _png_has_exif(data: bytes) -> bool:
     return b"eXIf" in data or b"profile type exif" in data
 
@@ -112,6 +107,19 @@ def _mode(image: Any) -> str:
     if image.mode in ("1", "F") or image.mode.startswith("I"):
         return "L"
     return "RGBA" if image.has_transparency_data else "RGB"
+
+
+@decode_errors()
+def refuse_pages(data: bytes) -> None:
+    """Raises for a TIFF that is a stack of pages. Smaller pages are only previews of the first."""
+    if data.startswith((b"II", b"MM")) and (image := open_header(data)).is_animated:
+        size = image.size
+        image.seek(1)
+        if image.size == size:
+            raise DecodeError(
+                f"it is a TIFF of {image.n_frames:,} pages, of which only the first would be read. "
+                "Make an array or a record of each in a transform"
+            )
 
 
 def probe(data: bytes) -> tuple[int, int, int]:

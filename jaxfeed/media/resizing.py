@@ -41,13 +41,6 @@ class Picture:
             )
         self.size = shape[0], shape[1]
 
-    @property
-    def is_turned(self) -> bool:
-        """Whether it is a file that is stored in another orientation."""
-        if self._jpeg:
-            return self._jpeg.is_turned
-        return self._file is not None and images.is_turned(self._file)
-
     def cut(self, geometry: Geometry, may_shrink: bool = True) -> tuple[Pixels, Box]:
         """RGB pixels, and the box that they really show: it has whole decoded pixels."""
         box, size, shrink = geometry.box, geometry.scaled, 1
@@ -95,10 +88,6 @@ class Pictures:
         if len(sizes) != 1:
             raise ValueError(f"a stack needs frames of one size, but has {sizes or 'none'}")
         self.size = sizes[0]
-
-    @property
-    def is_turned(self) -> bool:
-        return any(picture.is_turned for picture in self._pictures)
 
     def cut(self, geometry: Geometry, interpolation: str | None) -> tuple[Pixels, Geometry]:
         """RGB pixels, and the geometry that they really have."""

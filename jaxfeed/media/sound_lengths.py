@@ -16,6 +16,10 @@ _LOGGED_SIZE = re.compile(
 )
 _SPHERE_FRAMES = re.compile(rb"\nsample_count -i (\d{1,18})\n")
 _MP3_FRAME = 1152
+_MP3_KILOBITS = {
+    True: (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0),  # MPEG-1
+    False: (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 0),
+}
 
 
 def length_fault(data: bytes, sound: Any, frames: int) -> str:
@@ -27,8 +31,17 @@ def length_fault(data: bytes, sound: Any, frames: int) -> str:
     if sound.format == "MP3":
         # Without this tag, the header's length is only an estimate.
         is_exact = re.search(b"Xing|Info", data[_after_id3(data) :][:64]) is not None
-        lacks_frames = is_exact and frames + 2 * _MP3_FRAME < sound.frames
-        return _cut_short(frames, sound.frames, "frames") if lacks_frames else ""
+        if is_exact and frames + 2 * _MP3_FRAME < sound.frames:
+            return _cut_short(frames, sound.frames, "frames")
+        if not is_exact and frames + 2 * _MP3_FRAME < (
+            held := _frames_in_mp3(data, sound.samplerate)
+        ):
+            return (
+                f"it is an MP3 of a variable rate without a header that says its length, so only "
+                f"{frames:,} of its {held:,} frames decode. `ffmpeg -i in.mp3 -c copy out.mp3` "
+                "adds one"
+            )
+        return ""
     if sound.format == "NIST" and (stated := _SPHERE_FRAMES.search(data, 0, 1024)):
         return _cut_short(frames, int(stated[1]), "frames") if frames < int(stated[1]) else ""
     if logged := _LOGGED_SIZE.search(sound.extra_info):
@@ -81,6 +94,18 @@ def _has_whole_pages(data: bytes) -> bool:
         segments = data[at + 26]
         at += 27 + segments + sum(data[at + 27 : at + 27 + segments])
     return at <= len(data)
+
+
+def _frames_in_mp3(data: bytes, rate: int) -> int:
+    """The samples that its chain of Layer III frames holds."""
+    at, total, is_mpeg_1 = _after_id3(data), 0, rate >= 32_000
+    samples = _MP3_FRAME if is_mpeg_1 else _MP3_FRAME // 2
+    while len(header := data[at : at + 4]) == 4 and header[0] == 0xFF and header[1] & 0xE6 == 0xE2:
+        if not (kilobits := _MP3_KILOBITS[is_mpeg_1][header[2] >> 4]):
+            break
+        at += 125 * samples * kilobits // rate + (header[2] >> 1 & 1)
+        total += samples
+    return total
 
 
 def _after_id3(data: bytes) -> int:

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxfeed.conversion.tokenizer_files import TokenizerFiles
-from jaxfeed.conversion.tokenizer_model import Model
+from jaxfeed.conversion.text.tokenizer_files import TokenizerFiles
+from jaxfeed.conversion.text.tokenizer_model import Model
 from jaxfeed.errors import InputError
 from jaxfeed.previews.cards import Run, plain_text
 from jaxfeed.support.hashing import digest
@@ -19,6 +19,7 @@ _log = logging.getLogger("jaxfeed")
 
 Decode = Callable[[list[int]], str]
 
+_ABOUT_TOKENS = ("mask", "type_ids", "segment_ids", "positions")
 # The fields that `pack` adds.
 NOT_TEXT = ("segment_ids", "positions", "targets", "loss_mask", "_mask")
 
@@ -57,8 +58,9 @@ def _decoder_of(model: Model) -> Decode:
 
 def token_fields(row: Mapping[str, Any]) -> list[str]:
     """Those that can hold tokens, with the ones that are named so first."""
-    names = [name for name, value in row.items() if _are_ids(value) and name not in NOT_TEXT]
-    names = [name for name in names if not name.endswith(("mask", "type_ids"))]
+    others = ("targets",) if "loss_mask" in row else ()
+    names = [name for name, value in row.items() if _are_ids(value) and name not in others]
+    names = [name for name in names if not name.endswith(_ABOUT_TOKENS)]
     return sorted(names, key=lambda name: not name.endswith(("tokens", "input_ids")))
 
 
@@ -79,9 +81,13 @@ def segment_runs(row: Mapping[str, Any], field: str, decode: Decode) -> list[lis
         value = row.get(name)
         return value if isinstance(value, np.ndarray) and value.shape == ids.shape else None
 
-    numbers, loss_mask = per_token("segment_ids"), per_token("loss_mask")
+    # A field with segments of its own is not the one that `pack` made the targets of.
+    numbers, loss_mask = per_token(f"{field}_segment_ids"), None
+    learnt = per_token(f"{field}_assistant")
+    if numbers is None:
+        numbers, loss_mask = per_token("segment_ids"), per_token("loss_mask")
+        learnt = per_token("assistant") if learnt is None else learnt
     numbers = np.ones_like(ids) if numbers is None else numbers
-    learnt = per_token("assistant")
     if loss_mask is not None:
         has_successor = (numbers[:-1] == numbers[1:]) & (numbers[:-1] > 0)
         is_predicted = np.append(False, has_successor & (loss_mask[:-1] != 0))

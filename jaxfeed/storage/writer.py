@@ -40,7 +40,7 @@ class ShardWriter:
         self._samples: list[tuple[int, int]] = []  # a record's number, and its stored bytes' hash
         self.records = self._bytes = 0
         with self._errors():
-            self._writer: Any = ArrayRecordWriter(self._path, framing.WRITER_OPTIONS)
+            self._writer: Any = ArrayRecordWriter(os.fsencode(self._path), framing.WRITER_OPTIONS)
 
     def room_for(self, sizes: Ints, most_bytes: int) -> int:
         """How many of these records still fit in a file of `most_bytes`. A first always does."""
@@ -89,7 +89,7 @@ class ShardWriter:
     def _check_count(self) -> None:
         from array_record.python.array_record_module import ArrayRecordReader
 
-        reader = ArrayRecordReader(self._path, _ONLY_COUNTING)
+        reader = ArrayRecordReader(os.fsencode(self._path), _ONLY_COUNTING)
         if not reader.ok() or reader.num_records() != self.records:
             raise RuntimeError("the file does not read back; the disk may be full")
         reader.close()

@@ -15,7 +15,7 @@ def _in_tmp_path(tmp_path, monkeypatch):
 
 
 def test_a_dry_run_tells_all_and_a_real_run_tells_it_in_short(tmp_path, capsys):
-    write(tmp_path / "in", "train/cat/0.png train/dog/0.png test/0.png notes.xlsx")
+    write(tmp_path / "in", "train/cat/0.png train/dog/0.png test/0.png notes.txt")
     assert main(["convert", "in", "-o", "out", "--dry-run"]) == 0
     lines = [line.partition(" file")[0] for line in capsys.readouterr().out.splitlines()]
     assert lines == [
@@ -27,14 +27,14 @@ def test_a_dry_run_tells_all_and_a_real_run_tells_it_in_short(tmp_path, capsys):
         "  train/cat/0.png",
         "  train/dog/0.png",
         "Classes (2): 'cat', 'dog'",
-        "Left out (of no known format):",
-        "  notes.xlsx",
+        "Left out (a note):",
+        "  notes.txt",
     ]
     assert main(["convert", "in", "--dry-run"]) == 0 and os.listdir() == ["in"]
     capsys.readouterr()
     assert main(["convert", "in", "-o", "out"]) == 0
     printed = capsys.readouterr()
-    for words in ("Format: image", "no labels ('test/0.png')", "'cat', 'dog'", "'notes.xlsx'"):
+    for words in ("Format: image", "no labels ('test/0.png')", "'cat', 'dog'", "'notes.txt'"):
         assert printed.out.count(words) == 1
     assert "Format" not in printed.err
 
@@ -49,7 +49,7 @@ def test_only_a_dry_run_needs_no_output_and_it_downloads_nothing(capsys):
 def test_splits_as_flags_and_as_a_refusal_prints_them(tmp_path, capsys):
     write(tmp_path / "in", "train.csv test.csv more.csv")
     assert main(["convert", "in", "--dry-run"]) == 1
-    advised = capsys.readouterr().err.partition("splits=")[2].rstrip(".\n")
+    advised = capsys.readouterr().err.partition("splits=")[2].partition(", or")[0]
     assert main(["convert", "in", "-o", "a", "--splits", advised]) == 0
     flags = ["--splits", "train=tr*", "test=te*", "--splits", "train=more.csv"]
     assert main(["convert", "in", "-o", "b", *flags]) == 0

@@ -58,8 +58,9 @@ def test_no_command_prints_a_control_character(rows, capsys):
 
 
 def test_errors_and_warnings_of_the_library_are_printable(rows, tmp_path, caplog):
-    jf.convert(NAME, "out")
-    assert "xyz" in caplog.text and not RAW.search(caplog.messages[0])
+    for _ in range(2):
+        jf.convert(NAME, NAME + "out", transform=dict)
+    assert "compare" in caplog.text and not RAW.search(caplog.messages[0])
     write(tmp_path / NAME, {"z.jsonl": json.dumps({EVIL: "text"})})
     with pytest.raises(jf.InputError) as raised:
         jf.convert(NAME, "more")

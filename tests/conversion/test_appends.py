@@ -7,9 +7,7 @@ import shutil
 import pytest
 
 import jaxfeed as jf
-from jaxfeed.conversion.identity import held_files
 from tests.conversion.advice import arguments_in
-from tests.conversion.test_identity import as_first_release
 from tests.conversion.trees import write
 
 
@@ -40,44 +38,17 @@ def test_a_held_file_is_not_appended_again(tmp_path, append, suffix, again):
     assert len(append("in", mode="overwrite")) == 3
 
 
-def test_a_grown_file_is_refused_and_one_written_anew_is_appended(tmp_path, append, caplog):
+def test_a_grown_file_is_refused_and_one_written_anew_is_appended(tmp_path, append):
     append(write(tmp_path / "in", {"day.txt": "a\nb\n"}))
     refusal(append, write(tmp_path / "in", {"day.txt": "a\nb\nc\n"}), match="twice")
     assert len(append(write(tmp_path / "in", {"day.txt": "c\nd\ne\n"}))) == 5
-    assert not caplog.text
-
-
-def test_a_file_that_may_be_held_gets_a_warning(tmp_path, append, caplog, monkeypatch):
-    append(write(tmp_path / "in", "a.txt"))
-    append(shutil.copytree(tmp_path / "in", tmp_path / "moved"))
-    assert re.search("may hold rows of .*moved/a.txt", caplog.text)
-    monkeypatch.setattr(held_files, "_MOST_SAMPLED_FILES", 1)
-    append(write(tmp_path / "many", "b.txt c.txt"))
-    refusal(append, "many/b.txt", match="twice")
-    os.utime(tmp_path / "many/b.txt", (1, 1))
-    append("many/b.txt")
-    assert re.search("may hold rows of .*many/b.txt", caplog.text)
-
-
-def test_a_folder_that_grew_since_the_first_release_read_it(tmp_path, append):
-    append(write(tmp_path / "in", "a.txt"))
-    as_first_release(tmp_path / "out", [tmp_path / "in/a.txt"])
-    os.utime(write(tmp_path / "in", "b.txt") / "b.txt", (2**32, 2**32))
-    refusal(append, "in", match="twice.*b.txt")
-
-
-def test_create_does_not_suggest_appending_what_is_held(tmp_path, append):
-    files = [write(tmp_path / "in", "test.csv train.csv") / n for n in ("test.csv", "train.csv")]
-    jf.convert(files, tmp_path / "out")
-    as_first_release(tmp_path / "out", files)
-    [advice] = arguments_in(refusal(append, "in", mode="create", match="splits joined"))
-    assert advice == {"mode": "overwrite"} and len(append("in", **advice)) == 1
 
 
 @pytest.mark.parametrize(
     ("first", "more", "given", "split"),
     [
         ("a.jsonl", "test.jsonl", "test.jsonl", "test"),
+        ("a.jsonl", "x_test.jsonl", "x_test.jsonl", "test"),
         ("a.jsonl", "val/0.jsonl", "val", "val"),
         ("a.jsonl", "val/0.jsonl", "val/*.jsonl", "val"),
         ("train.jsonl validation.jsonl", "news_val.jsonl", "", "validation"),
@@ -115,14 +86,58 @@ def test_one_class_folder_keeps_its_class(tmp_path, append):
     message = refusal(append, "more/ant", match="'ant' would get none")
     parent = re.search(r"give (\S+) as the input", message)[1]
     assert classes(append(parent, **arguments_in(message)[0])) == ["cat", "dog", "dog", "ant"]
-    glob = re.search('the glob "(.*)"', refusal(append, "more/fox", match="'fox'"))[1]
-    assert classes(append(glob)) == ["cat", "dog", "dog", "ant", None]
+    refusal(append, "more/fox/**", match='rows without field "label"')
 
 
-def test_a_first_partition_keeps_its_value_if_it_is_declared(tmp_path, append, caplog):
+def test_a_copy_or_other_options_store_nothing_twice(tmp_path, append):
+    append(write(tmp_path / "first", "a.txt"))
+    append(write(tmp_path / "in", "b.txt"))
+    assert len(append(shutil.copytree(tmp_path / "in", tmp_path / "moved"))) == 2
+    for options in ({"shard_size": "1MB"}, {"compression": "zstd"}, {"transform": dict}):
+        assert append("in", **options).version == 2
+    refusal(append, "in", transform=lambda row: {"text": "other"}, match="twice")
+    refusal(append, write(tmp_path / "moved", "c.txt"), match="twice.*c.txt")
+
+
+def test_the_same_rows_again_are_not_stored_also_after_a_widening(tmp_path):
+    parts = [[{"n": 1}, {"n": 2}], [{"n": 0.5}], [{"n": 3}]]
+    for rows in parts * 2:
+        data = jf.convert(iter(rows), tmp_path, mode="append")
+    assert (data.version, data.column("n").tolist()) == (3, [1, 2, 0.5, 3])
+
+
+def test_files_are_known_by_their_rows_where_no_list_of_them_is_stored(tmp_path, append):
+    files = {f"{n}.txt": "".join(f"{n}-{m}\n" for m in range(100)) for n in range(3)}
+    append(write(tmp_path / "in", files))
+    next((tmp_path / "out/train").glob("*-inputs.bin")).unlink()  # as release 0.1.0 left it
+    refusal(append, "in/1.txt", match="holds some of these rows")
+    refusal(append, write(tmp_path / "in", "3.txt"), match="holds some of these rows")
+    assert len(append("in/3.txt")) == 301
+
+
+def test_a_partitions_value_is_never_lost(tmp_path, append):
     write(tmp_path, "t/day=1/0.csv t/day=2/0.csv")
-    assert "day" not in append("t/day=1").schema and "has no field 'day'" in caplog.text
-    shutil.rmtree(tmp_path / "out")
-    caplog.clear()
-    append("t/day=1", schema={"day": jf.fields.Array("int64")})
-    assert append("t/day=2").column("day").tolist() == [1, 2] and not caplog.text
+    append("t/day=1")
+    assert append("t/day=2").column("day").tolist() == [1, 2]
+    append("t/day=1", mode="overwrite")
+    [without] = arguments_in(refusal(append, "t/day=2", match="no such field"))
+    assert list(append("t/day=2", **without).schema) == ["origin", "n"]
+
+
+def test_a_field_stops_stacking_only_when_told(tmp_path):
+    def append(**schema):
+        return jf.convert([{"a": 2}], tmp_path, mode="append", schema=schema)
+
+    jf.convert([{"a": 1, "b": 1.5, "note": "x"}], tmp_path)
+    refusal(append, match='without field "b".*fill=')
+    assert append(b=jf.fields.Array("float64", fill=0)).column("b").tolist() == [1.5, 0]
+
+
+def test_an_append_never_gives_a_stored_class_another_number(tmp_path):
+    def append(*names):
+        schema = {"label": jf.fields.Label(names)}
+        return jf.convert([{"label": names[-1]}], tmp_path, mode="append", schema=schema)
+
+    append("cat", "dog")
+    refusal(append, "ant", "cat", "dog", match=r"\['cat', 'dog', 'ant'\]")
+    assert classes(append("cat", "dog", "ant")) == ["dog", "ant"]

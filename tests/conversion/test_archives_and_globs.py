@@ -73,7 +73,7 @@ def test_archives_in_a_folder(tmp_path, caplog):
     assert converted(write(tmp_path / "b", files)) == expected
 
     write(tmp_path / "c", {"a.csv": None, "download.zip": zipped("a.csv")})
-    assert converted(tmp_path / "c") == {"train": "a.csv"} and "unpacked already" in caplog.text
+    assert converted(tmp_path / "c") == {"train": "a.csv"} and not caplog.text
     write(tmp_path / "c", {"download.zip": zipped("a.csv b.csv")})
     [loose] = advice(tmp_path / "c", "both in download.zip and outside it")
     assert converted(tmp_path / "c", **loose) == {"train": "a.csv"}
@@ -90,7 +90,7 @@ def test_names_in_a_zip_from_macos_are_utf_8(tmp_path):
 def test_advice_works_inside_an_archive(tmp_path):
     write(tmp_path, {"in.zip": zipped("train.csv test.csv other.csv")})
     for source in (tmp_path / "in.zip", tmp_path):
-        [splits] = advice(source, "other.csv")
+        splits, _ = advice(source, "other.csv")
         assert converted(source, **splits) == {"train": "train.csv", "test": "test.csv"}
 
 
@@ -197,13 +197,19 @@ def test_a_glob_keeps_splits_apart(tmp_path):
     ]
 
 
-def test_listed_files_are_joined_as_asked_with_a_warning(tmp_path, caplog):
-    files = [write(tmp_path, "train.csv val.csv") / name for name in ("train.csv", "val.csv")]
-    assert converted(files) == {"train": "train.csv val.csv"}
-    assert "named as different splits" in caplog.text
-    with pytest.raises(jf.InputError, match="all would go into 'val'"):
-        converted(files, split="val")
-    assert converted(files[1:], split="val") == converted(tmp_path, split="val")
-    write(tmp_path, "x/train/0.csv x/test/0.csv")
-    assert list(converted([tmp_path / "x/train", tmp_path / "x/test"])) == ["train"]
-    assert "give the folder that holds them" in caplog.text
+def test_listed_inputs_of_different_splits_are_joined_only_when_told(tmp_path):
+    files = [write(tmp_path, "train.csv val.csv") / name for name in ("val.csv", "train.csv")]
+    apart, joined = advice(files, "named as different splits")
+    assert converted(files, **apart) == {"train": "train.csv", "val": "val.csv"}
+    assert converted(files, **joined) == {"train": "val.csv train.csv"}
+    assert converted(files[:1], split="val") == converted(tmp_path, split="val")
+    folders = [write(tmp_path, "x/train/0.csv x/test/0.csv") / f"x/{n}" for n in ("train", "test")]
+    apart, joined = advice(folders, "named as different splits")
+    assert converted(folders, **apart) == {"train": "x/train/0.csv", "test": "x/test/0.csv"}
+    assert converted(folders, **joined) == {"train": "x/train/0.csv x/test/0.csv"}
+
+
+def test_an_npz_in_a_sample_gives_its_arrays(store, tmp_path):
+    np.savez(arrays := io.BytesIO(), depth=np.arange(3))
+    write(tmp_path, {"a.tar": tarred({"0.npz": arrays.getvalue(), "0.cls": "1"})})
+    assert store(tmp_path)[0]["npz"]["depth"].tolist() == [0, 1, 2]

@@ -1,5 +1,6 @@
 import itertools
 import json
+import re
 
 import numpy as np
 import pyarrow
@@ -7,7 +8,8 @@ import pyarrow.parquet
 import pytest
 
 import jaxfeed as jf
-from jaxfeed.conversion.tokenizer_files import TokenizerFiles
+from jaxfeed.cli.main import main
+from jaxfeed.conversion.text.tokenizer_files import TokenizerFiles
 from tests.conversion.chat_templates import ORDINARY, SPECIAL, TEMPLATES, template
 from tests.helpers import assert_same
 
@@ -51,7 +53,7 @@ ROWS = [
 ROWS.append({"messages": WITH_A_CALL + talk("Thanks", "Welcome"), "tools": [CALL]})
 
 
-def write_tokenizer(folder, source, kind="bytes"):
+def write_tokenizer(folder, source, kind="bytes", more=()):
     """A tiny tokenizer whose merges reach across the edges of answers."""
     space, newline = ("Ġ", "Ċ") if kind == "bytes" else ("▁", "\n")
     if kind == "bytes":
@@ -69,9 +71,10 @@ def write_tokenizer(folder, source, kind="bytes"):
     merges = [(newline, newline), (newline, "H"), (space, "H"), ("t", "h"), ("th", "e"), ("e", "l")]
     pieces = [*letters, *map("".join, merges)]
     flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
+    special = list(dict.fromkeys([*SPECIAL, *more]))
     added = [
-        flags | {"id": number, "content": token, "special": token in SPECIAL}
-        for number, token in enumerate(SPECIAL + ORDINARY, len(pieces))
+        flags | {"id": number, "content": token, "special": token in special}
+        for number, token in enumerate(special + ORDINARY, len(pieces))
     ]
     model = {"type": "BPE", "vocab": {piece: number for number, piece in enumerate(pieces)}}
     model |= {"merges": list(map(" ".join, merges)), "byte_fallback": kind != "bytes"}
@@ -90,7 +93,8 @@ def write_tokenizer(folder, source, kind="bytes"):
 def chat(store, tmp_path):
     def convert(rows, source="chatml with tools", marks=False, kind="bytes", **options):
         folder = write_tokenizer(tmp_path / "tokenizer", template(source, marks), kind)
-        return store(rows, tokenizer=folder, chat="messages", workers=0, **options)
+        options = {"chat": "messages", "special_tokens": "parse", "workers": 0} | options
+        return store(rows, tokenizer=folder, **options)
 
     return convert
 
@@ -108,23 +112,39 @@ def transformers():
     return pytest.importorskip("transformers")
 
 
+def shown_by(style):
+    """The rows that a template can show. It refuses the others."""
+    source = TEMPLATES[style]
+    lost = {8, 9} if "tool_calls |" not in source and ".function" not in source else set()
+    lost |= {8} if "reasoning_content" not in source else set()
+    lost |= {1} if "system in the last" in style else set()
+    lost |= {3} if "reasoning" in style else set()
+    return [row for number, row in enumerate(ROWS) if number not in lost]
+
+
+@pytest.mark.parametrize("style", TEMPLATES)
+def test_what_a_template_would_lose_is_refused(chat, style):
+    for row in (row for row in ROWS if row not in shown_by(style)):
+        with pytest.raises(jf.InputError, match=r"would lose the \w+ of message \d.*chat template"):
+            chat([row], style)
+    assert (
+        chat(shown_by(style), style).fingerprint == chat(shown_by(style), style, True).fingerprint
+    )
+
+
 @pytest.mark.parametrize("kind", ["bytes", "pieces"])
 @pytest.mark.parametrize("style", TEMPLATES)
 def test_tokens_and_masks_are_those_of_transformers(chat, transformers, tmp_path, style, kind):
-    found = [list(chat(ROWS, style, marks, kind)) for marks in (False, True)]
+    rows = shown_by(style)
+    found = [list(chat(rows, style, marks, kind)) for marks in (False, True)]
     oracle = transformers.PreTrainedTokenizerFast.from_pretrained(tmp_path / "tokenizer")
-    for row, unmarked, marked in zip(ROWS, *found, strict=True):
+    for row, unmarked, marked in zip(rows, *found, strict=True):
         expected = oracle.apply_chat_template(
             row["messages"], row["tools"], return_dict=True, return_assistant_tokens_mask=True
         )
         for each in (unmarked, marked):
             assert each["tokens"].tolist() == expected["input_ids"]
             assert each["assistant"].tolist() == expected["assistant_masks"], row
-
-
-@pytest.mark.parametrize("style", TEMPLATES)
-def test_a_template_without_marks_gives_the_mask_of_one_with_them(chat, style):
-    assert chat(ROWS, style).fingerprint == chat(ROWS, style, marks=True).fingerprint
 
 
 @pytest.fixture(scope="module")
@@ -134,11 +154,11 @@ def smol(gpt2_file):  # which skips without the hub
 
 def test_a_real_template_by_name(store, smol, caplog):
     rows = [{"n": n, "messages": row["messages"]} for n, row in enumerate(ROWS[:5])]
-    data = store(rows, tokenizer=smol, chat="messages")
+    data = store(rows, tokenizer=smol, chat="messages", special_tokens="parse")
     assert list(data.schema) == ["n", "tokens", "assistant"]
     assert answers(data[1], smol) == ["the same<|im_end|>"] * 2
     assert answers(data[4], smol) == ["c<|im_end|>\n<|eot|></s>d<|im_end|>", "f<|im_end|>"]
-    assert "In 1 of the documents" in caplog.text and "end-of-turn" not in caplog.text
+    assert not caplog.text
     row = data[:1].pack(64, mode="whole", targets=True, mask="assistant")[0]
     decode = TokenizerFiles(smol).model().decode
     assert decode(row["targets"][row["loss_mask"]].tolist()) == "Hello<|im_end|>"
@@ -146,15 +166,20 @@ def test_a_real_template_by_name(store, smol, caplog):
 
 def test_a_real_tokenizer_agrees_with_transformers(store, smol, transformers):
     oracle = transformers.AutoTokenizer.from_pretrained(smol)
-    for row, found in zip(ROWS, store(ROWS, tokenizer=smol, chat="messages"), strict=True):
+    for row, found in zip(
+        ROWS[:8],
+        store(ROWS[:8], tokenizer=smol, chat="messages", special_tokens="parse"),
+        strict=True,
+    ):
         expected = oracle.apply_chat_template(row["messages"], return_dict=True)["input_ids"]
         assert found["tokens"].tolist() == expected
 
 
 @pytest.mark.parametrize("kind", ["bytes", "pieces"])
-def test_plain_special_tokens_cannot_forge_a_turn(chat, tmp_path, kind, caplog):
-    parsed, plain = (chat(ROWS, kind=kind, special_tokens=way) for way in ("parse", "plain"))
-    assert caplog.text.count("In 1 of the documents") == 1
+def test_plain_special_tokens_cannot_forge_a_turn(chat, tmp_path, kind):
+    parsed, plain = (chat(ROWS[:8], kind=kind, special_tokens=way) for way in ("parse", "plain"))
+    with pytest.raises(jf.InputError, match=r"row 4.*control token <\|im_end\|>"):
+        chat(ROWS[:8], kind=kind, special_tokens=None)
     model = TokenizerFiles(tmp_path / "tokenizer").model()
     for number, (one, other) in enumerate(zip(parsed, plain, strict=True)):
         assert model.decode(one["tokens"].tolist()) == model.decode(other["tokens"].tolist())
@@ -165,7 +190,9 @@ def test_plain_special_tokens_cannot_forge_a_turn(chat, tmp_path, kind, caplog):
 
 def test_every_way_of_holding_messages_gives_the_same_records(chat, tmp_path):
     rows = [{"messages": row["messages"]} for row in ROWS[:8]]
-    rows.append({"messages": [*WITH_A_CALL[:1], WITH_A_CALL[1] | {"name": "only here"}]})
+    rows.append(
+        {"messages": [*WITH_A_CALL[:1], WITH_A_CALL[1] | {"name": "only here"}, *WITH_A_CALL[2:3]]}
+    )
     rows = json.loads(json.dumps(rows, sort_keys=True))  # as older versions of Arrow write them
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "a.parquet")
     (tmp_path / "a.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
@@ -184,7 +211,7 @@ LOOP = "{% for m in messages %}<|im_start|>{{ m.role }}\\n{{ m.content }}<|im_en
         ("", "has no chat template"),
         ("{% for m in messages %}{{ m.role }}: {{ m.content }}\\n{% endfor %}", "special token"),
         (LOOP.replace("in messages", "in messages | reverse"), "a question and then its answer"),
-        (LOOP.replace("in messages", "in messages[-2:]"), "row 0.*no turn to message"),
+        (LOOP.replace("in messages", "in messages[-2:]"), "row 0.*lose the text of message 0"),
         ("{{ messages | length }}" + LOOP, "row 0.*whichever messages follow"),
         ("{% if messages[2] %}{{ raise_exception('Too long') }}{% endif %}" + LOOP, "Too long"),
         ("{% for m in messages %}", "not valid Jinja"),
@@ -204,10 +231,13 @@ def test_a_template_whose_answers_cannot_be_told_is_refused(chat, source, messag
         ({"conversation": talk("a", "b")}, "is missing.*chat"),
         ({"messages": "Hello"}, "not JSON"),
         ({"messages": []}, "no messages"),
-        ({"messages": [{"from": "human", "value": "a"}]}, 'no "role"'),
-        ({"messages": [{"role": "gpt", "content": "a"}]}, "role 'gpt'"),
+        ({"messages": [{"who": "human", "value": "a"}]}, 'no "role"'),
+        ({"messages": [{"role": "bot", "content": "a"}]}, "role 'bot'"),
         ({"messages": talk("a", b"b")}, "holds a bytes"),
-        ({"messages": talk("a", "\ud800")}, "not valid Unicode"),
+        ({"messages": talk("a")}, "no answer.*add_generation_prompt"),
+        ({"messages": [{"role": "assistant", "text": "a"}]}, 'no "content"'),
+        ({"messages": [{"role": "assistant", "content": "a", "weight": 0.5}]}, "weight 0.5"),
+        ({"messages": talk([{"type": "image"}], "b")}, "lose the image of message 0"),
         ({"messages": talk("a", "b"), "assistant": "mine"}, "is there already"),
         ({"messages": talk(*"ab" * 1001)}, "more than 2,000 messages"),
     ],
@@ -217,13 +247,6 @@ def test_a_bad_conversation_is_named_or_skipped(chat, row, message):
     with pytest.raises(jf.InputError, match=f"row 1.*{message}"):
         chat(rows)
     assert len(chat(rows, on_error="skip")) == 1
-
-
-def test_what_gives_nothing_to_learn_gets_a_warning(chat, caplog):
-    assert not chat([{"messages": talk("a")}])[0]["assistant"].any()
-    assert "In 1 of the conversations" in caplog.text
-    chat(ROWS[:1], LOOP.replace("{{ m.content }}", "BEGIN{{ m.content }}END"), marks=True)
-    assert "will not learn to stop" in caplog.text
 
 
 def test_another_template_is_another_run(tmp_path):
@@ -239,3 +262,165 @@ def test_another_template_is_another_run(tmp_path):
         convert("chatml with tools")
     with pytest.raises(jf.InputError, match="bos_id has no use"):
         convert("turns of a model", bos_id="auto")
+
+
+def test_the_token_that_ends_an_answer_is_learnt_whatever_the_marks_say(chat, tmp_path):
+    source = LOOP.replace(
+        "{{ m.content }}",
+        "{% if m.role == 'user' %}{{ m.content }}{% else %}BEGIN{{ m.content }}END{% endif %}",
+    )
+    [row] = chat([{"messages": talk("a", "b")}], source, marks=True)
+    assert answers(row, tmp_path / "tokenizer") == ["b<|im_end|>"]
+
+
+def with_call(arguments, **more):
+    call = {"type": "function", "function": {"name": "add", "arguments": arguments}}
+    asked, answered = talk("Add", "Three")
+    calling = {"role": "assistant", "content": "", "tool_calls": [call]}
+    return [asked | more, calling, {"role": "tool", "content": "3"}, answered]
+
+
+def test_each_dialect_gives_the_tokens_of_the_clean_form(chat):
+    spec = {"name": "add", "parameters": {"properties": {"a": {"type": "integer"}}}}
+    clean = {"messages": with_call({"a": 1}), "tools": [{"type": "function", "function": spec}]}
+    said = {"human": "Add", "function_call": '{"name": "add", "arguments": {"a": 1}}'}
+    said |= {"observation": "3", "gpt": "Three"}
+    with_nulls = json.loads(json.dumps(clean["tools"]).replace('{"a":', '{"b": null, "a":'))
+    for dialect in (
+        {"messages": with_call('{"a":1}')},
+        {"messages": with_call({"a": 1, "b": None}, tool_calls=None), "tools": with_nulls},
+        {
+            "messages": with_call(
+                {"a": 1}, content=[{"type": "text", "text": t} for t in ("A", "dd")]
+            )
+        },
+        {
+            "messages": with_call(
+                {"a": 1}, content=[{"type": "text", "value": "Add"}], loss_weight=0
+            )
+        },
+        {
+            "messages": [{"from": k, "value": v} for k, v in said.items()],
+            "tools": json.dumps([spec]),
+        },
+    ):
+        assert chat([clean | dialect]).fingerprint == chat([clean]).fingerprint, dialect
+    meant = chat([clean | {"messages": with_call({"a": 1, "b": None})}])
+    assert meant.fingerprint != chat([clean]).fingerprint
+
+
+@pytest.mark.parametrize("marks", [False, True])
+def test_weights_and_learn_choose_the_answers(chat, tmp_path, marks):
+    def learnt(weights, **options):
+        messages = talk(*"?a?b?c")
+        for message, weight in zip(messages[1::2], weights, strict=True):
+            message["weight"] = weight
+        [row] = chat([{"messages": messages}], marks=marks, **options)
+        return "".join(answer[0] for answer in answers(row, tmp_path / "tokenizer"))
+
+    assert (learnt([1, 0, None]), learnt([1, 1, 1], learn="last")) == ("ac", "c")
+
+
+def test_options_go_to_the_template_and_pairs_take_one_conversion(chat, tmp_path, capsys):
+    source = "{{ style }}" + TEMPLATES["chatml with tools"]
+    rows = [
+        {"messages": talk("a")},
+        {"messages": talk("a"), "chat_template_kwargs": {"style": "Y"}},
+    ]
+    data = chat(rows, source, chat_options={"style": "X", "add_generation_prompt": True})
+    decode = TokenizerFiles(tmp_path / "tokenizer").model().decode
+    prompt = "<|im_start|>user\na<|im_end|>\n<|im_start|>assistant\n"
+    assert [decode(row["tokens"].tolist()) for row in data] == ["X" + prompt, "Y" + prompt]
+    with pytest.raises(jf.InputError, match="takes no 'styles'. Did you mean 'style'"):
+        chat(rows, source, chat_options={"styles": "X"})
+
+    pair = {"prompt": talk("q"), "chosen": talk("q", "yes")[1:], "rejected": talk("q", "never")}
+    (tmp_path / "pairs.jsonl").write_text(json.dumps(pair))
+    flags = ["--chat", "chosen,rejected", "--learn", "last", "--chat-options", "style=X"]
+    paths = [
+        f"{tmp_path}/pairs.jsonl",
+        "-o",
+        f"{tmp_path}/out",
+        f"--tokenizer={tmp_path}/tokenizer",
+    ]
+    assert main(["convert", *paths, *flags]) == 0
+    capsys.readouterr()
+    assert main(["head", f"{tmp_path}/out", "--full"]) == 0
+    shown, page = json.loads(capsys.readouterr().out), str(jf.preview(jf.load(tmp_path / "out")))
+    for field, answer in (("chosen", "yes"), ("rejected", "never")):
+        assert (
+            f"user\nq<|im_end|>\n<|im_start|>assistant\n[[{answer}<|im_end|>]]"
+            in shown[f"{field}_text"]
+        )
+        assert f"[[{answer}<|im_end|>]]" in page
+
+
+@pytest.mark.parametrize("change", ["trim", "e", "tojson(ensure_ascii=True)", "indent(2)"])
+def test_a_template_may_trim_and_escape_but_not_cut(chat, change):
+    rows = [{"messages": talk(' "Täglich" <b> & \\ \n mehr\n', "a", "中文\n字", "b")}]
+    source = LOOP.replace("m.content", "m.content | CHANGE if m.role == 'user' else m.content")
+    assert len(chat(rows, source.replace("CHANGE", change))) == 1
+    with pytest.raises(jf.InputError, match="lose the text of message 0"):
+        chat(rows, source.replace("CHANGE", "truncate(12)"))
+
+
+def test_a_token_that_only_the_settings_add_is_one_id(store, tmp_path):
+    size = TokenizerFiles(folder := write_tokenizer(tmp_path / "tokenizer", "")).model().size
+    settings = {"eos_token": "</s>", "added_tokens_decoder": {size: {"content": "<new>"}}}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    assert store([{"text": "<new>"}], tokenizer=folder)[0]["tokens"][:-1].tolist() == [size]
+
+
+SHOW_CALLS = {"glm4moe", "gptoss", "llama3_1", "qwen2_5", "qwen3"}
+
+
+def real_tokenizer(shared, folder, name):
+    source = (shared / f"chat/templates/{name}.jinja").read_text()
+    return write_tokenizer(folder, source, more=re.findall(r"<\|\w+\|>|<\w+_of_\w+>", source))
+
+
+@pytest.mark.parametrize(
+    "name", sorted(SHOW_CALLS | {"gemma3", "idefics3", "phi3_5", "qwen2_5_vl"})
+)
+def test_real_files_under_real_templates(shared, store, tmp_path, caplog, name):
+    folder = real_tokenizer(shared, tmp_path / "tokenizer", name)
+    data = store(shared / "chat/content_parts.jsonl", tokenizer=folder, chat="messages")
+    [answer] = answers(data[0], folder)
+    assert len(data) == 40 and "I assist you today?" in answer and "'type'" not in answer
+    sides = ["chosen_messages", "rejected_messages"]
+    assert len(store(shared / "chat/pairs.jsonl", tokenizer=folder, chat=sides)) == 10
+    options = {"tokenizer": folder, "chat": "conversations"}
+    if name in SHOW_CALLS:
+        data = store(shared / "chat/sharegpt_tools.json", **options)
+        _, call, final, *_ = answers(data[0], folder)
+        assert "search_recipes" in call and "bell peppers" in call and "Casserole" not in call
+        assert "I found two recipes" in final and len(data) == 40 and not caplog.text
+    else:
+        with pytest.raises(jf.InputError, match=r"lose the call of message 3 "):
+            store(shared / "chat/sharegpt_tools.json", **options)
+
+
+@pytest.mark.parametrize("name", ["glm4moe", "gptoss", "qwen3"])
+def test_reasoning_on_calls_under_real_templates(shared, store, tmp_path, transformers, name):
+    folder = real_tokenizer(shared, tmp_path / "tokenizer", name)
+    oracle = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
+    call, result, final = WITH_A_CALL[1:]
+    told = {"role": "assistant", "content": "Let me see", "tool_calls": [CALL]}
+    for messages in (
+        WITH_A_CALL[:2],
+        WITH_A_CALL,
+        WITH_A_CALL + talk("Thanks", "Welcome"),
+        [WITH_A_CALL[0], told, result, call, result, final],
+    ):
+        messages = [{k: v for k, v in each.items() if v is not None} for each in messages]
+        messages = [
+            each | dict.fromkeys(["thinking", "reasoning_content"], why)
+            if (why := each.get("reasoning_content") or each.get("reasoning"))
+            else each
+            for each in messages
+        ]
+        [row] = store([{"messages": messages}], tokenizer=folder, chat="messages")
+        assert row["tokens"].tolist() == oracle.apply_chat_template(messages)["input_ids"]
+        learnt = answers(row, folder)
+        assert len(learnt) == sum(each["role"] == "assistant" for each in messages)
+        assert "<é>" in learnt[0] and not re.search("Add them|Thanks|tool_response", str(learnt))

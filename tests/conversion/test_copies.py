@@ -19,17 +19,17 @@ from tests.conversion.trees import advice, content, converted, write
         "Data/a.csv",
     ],
 )
-def test_a_copy_beside_its_original_is_named(tmp_path, caplog, copy, pattern):
+def test_a_copy_beside_its_original_is_refused(tmp_path, copy, pattern):
     write(tmp_path, {"data/a.csv": None, copy: content("data/a.csv")})
-    assert converted(tmp_path / pattern) == {"train": "data/a.csv data/a.csv"}
-    assert "look like copies" in caplog.text and copy in caplog.text
+    one, both = advice(tmp_path / pattern, "may be copies")
+    assert converted(tmp_path / pattern, **one) == {"train": "data/a.csv"}
+    assert converted(tmp_path / pattern, **both) == {"train": "data/a.csv data/a.csv"}
 
 
-def test_a_copied_folder_of_photos_is_named(tmp_path, caplog):
+def test_a_copied_folder_of_photos_is_refused(tmp_path):
     for top in ("Flowers", "flowers"):
-        write(tmp_path / top, "rose/0.png tulip/0.png")
-    converted(tmp_path)
-    assert "1 more files may be copies" in caplog.text and "read as the classes" in caplog.text
+        write(tmp_path / top, "0.png 1.png")
+    assert advice(tmp_path, "So may 1 more files")[0] == {"splits": {"train": "Flowers"}}
 
 
 def test_files_that_are_only_numbered_like_copies_are_none(tmp_path, caplog):
@@ -37,11 +37,10 @@ def test_files_that_are_only_numbered_like_copies_are_none(tmp_path, caplog):
     assert converted(tmp_path) == {"train": "a (1).csv a (2).csv"} and not caplog.text
 
 
-def test_classes_with_the_same_subfolders_get_a_warning(tmp_path, caplog):
+def test_classes_with_the_same_subfolders_are_refused(tmp_path, caplog):
     write(tmp_path, "color/rose/0.png color/tulip/0.png grey/rose/0.png grey/tulip/0.png")
-    assert converted(tmp_path)["train"].startswith("color/rose/0.png:color")
-    assert "give one folder such as 'color'" in caplog.text
-    caplog.clear()
+    [outer] = advice(tmp_path, "give one folder such as 'color'")
+    assert converted(tmp_path, **outer)["train"].startswith("color/rose/0.png:color")
     assert converted(tmp_path / "color")["train"] == "color/rose/0.png:rose color/tulip/0.png:tulip"
     assert not caplog.text
 
@@ -54,7 +53,7 @@ def test_classes_with_the_same_subfolders_get_a_warning(tmp_path, caplog):
         "cat/train/0.png cat/test/0.png dog/train/0.png dog/test/0.png",
     ],
 )
-def test_other_subfolders_of_classes_get_none(tmp_path, caplog, files):
+def test_other_subfolders_of_classes_are_no_classes(tmp_path, caplog, files):
     assert converted(write(tmp_path, files))["train"].endswith(":dog") and not caplog.text
 
 

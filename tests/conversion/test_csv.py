@@ -17,7 +17,7 @@ from jaxfeed.conversion.formats import csv_numbers, csv_rows, lines
 from jaxfeed.conversion.formats.csv_cells import read_cells
 from jaxfeed.conversion.formats.csv_layout import Layout, Position
 from jaxfeed.conversion.formats.files import File
-from tests.conversion.advice import pieces_of, refused
+from tests.conversion.advice import refused
 from tests.helpers import assert_same
 
 
@@ -116,9 +116,8 @@ def test_a_late_cell_counts_as_much_as_an_early_one(read, monkeypatch, late, kin
     assert tuple(str(getattr(rows[0][name], "dtype", "text")) for name in "nx") == kinds
 
 
-def test_numbers_with_marks_between_thousands_stay_text_with_a_warning(read, caplog):
+def test_numbers_with_marks_between_thousands_stay_text(read):
     assert read("n;x\n1;1.222,25\n2;1 000\n")[0]["x"] == "1.222,25"
-    assert "line 2: '1.222,25' is not a plain number" in caplog.text
 
 
 def test_a_transform_gets_pythons_own_values(read):
@@ -162,7 +161,7 @@ def test_a_tsv_with_both_quoted_cells_and_bare_quotes(read):
 def test_stray_quotes_in_a_csv(read, caplog):
     joining = 'n,text\n1,"Wait\n2,plain\n3,ends"\n'
     assert len(read(joining)) == 1
-    assert len(read(joining, **pieces_of(caplog.messages[-1])[0])) == 3
+    assert len(read(joining, format_options={"quoting": False})) == 3 and not caplog.text
     for text in ('n,text\n1,"never closed\n2,b\n', 'n,text\n1,"a"b\n2,b\n'):
         (plain,) = refused(lambda text=text: read(text), "line 2: the quotes are wrong")
         assert [row["n"] for row in read(text, **plain)] == [1, 2]
@@ -189,7 +188,7 @@ def test_headers_that_need_no_question(read, caplog):
     assert len(read("nan,0.5\n1.5,nan\n2,1\n")) == 3
     sentences = "This is the first of two sentences\nAnd here is the other\n"
     assert len(read(sentences)) == 1
-    assert len(read(sentences, **pieces_of(caplog.messages[-1])[0])) == 2
+    assert len(read(sentences, format_options={"header": False})) == 2 and not caplog.text
 
 
 def test_a_header_that_comes_again(read):
@@ -210,9 +209,9 @@ def test_other_advice_on_headers(read):
     assert read(latin, **refused(lambda: read(latin), "line 1.*not UTF-8")[0])[0]["größe"] == 1
 
 
-def test_empty_rows_between_others_are_mentioned(read, caplog):
+def test_empty_rows_between_others_are_left_out(read, caplog):
     assert len(read("a,b\n1,2\n,\n,\n")) == 1 and not caplog.messages
-    assert len(read("a,b\n1,2\n,\n3,4\n")) == 2 and "from line 3 on" in caplog.text
+    assert len(read("a,b\n1,2\n,\n3,4\n")) == 2 and not caplog.text
 
 
 def test_too_many_columns_are_refused_unless_a_transform_joins_them(read):
@@ -244,3 +243,17 @@ def test_the_given_encoding_wins_over_a_mark(read):
     assert read("ÿþab\n".encode("latin-1"), "a.txt", **latin) == [{"text": "ÿþab"}]
     (advice,) = refused(lambda: read("ÿþabc".encode("cp1252"), "a.txt"), "not utf-16 text")
     assert read("ÿþabc".encode("cp1252"), "a.txt", **advice) == [{"text": "ÿþabc"}]
+
+
+def test_words_for_a_missing_value(read):
+    text = "town,beds\nAsh,12\nNA,NA\nOak,?\n"
+    named = read(text, format_options={"missing": ["NA", "?"]})
+    assert [list(row.values()) for row in named] == [["Ash", 12], [None, None], ["Oak", None]]
+    declared = read(text.replace("?", "N/A"), schema={"beds": jf.fields.Array("float32", fill=-1)})
+    assert [list(row.values()) for row in declared] == [["Ash", 12], ["NA", -1], ["Oak", -1]]
+
+
+def test_a_long_cell_leaves_the_csv_module_as_it_is(read):
+    limit = csv.field_size_limit()
+    assert len(read(f'n,text\n1,"{"x" * 2 * limit}"\n')[0]["text"]) == 2 * limit
+    assert csv.field_size_limit() == limit

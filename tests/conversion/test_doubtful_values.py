@@ -1,4 +1,4 @@
-"""Values that can be read in two ways are read as the input declares, or the user is told."""
+"""Values that can be read in two ways are read as the input declares, or are refused."""
 
 import io
 import json
@@ -13,7 +13,7 @@ import pytest
 from PIL import Image, ImageSequence
 
 import jaxfeed as jf
-from tests.conversion.advice import arguments_in, pieces_of, refused
+from tests.conversion.advice import arguments_in, refused
 from tests.conversion.trees import write
 
 
@@ -28,8 +28,7 @@ def read(store, tmp_path):
 def test_a_point_between_thousands_is_no_decimal_point(read, caplog, beside):
     text = f"people;share\n330.000;{beside}\n950;2\n"
     assert [row["people"] for row in read(text)] == ["330.000", "950"]
-    [warning] = [message for message in caplog.messages if "between thousands" in message]
-    comma, schema, point = pieces_of(warning)
+    comma, schema, point = refused(lambda: read("people;town\n330.000;x\n"), "thousands")
     assert [row["people"] for row in read(text, **comma, **schema)] == [330_000, 950]
     assert [row["people"] for row in read(text, **point)] == [330, 950]
     assert refused(lambda: read(text, **schema), "thousands")[0] == comma
@@ -38,16 +37,14 @@ def test_a_point_between_thousands_is_no_decimal_point(read, caplog, beside):
 def test_points_that_nothing_speaks_against_stay_decimal(read, caplog):
     assert read("a,b\n330.000,x\n")[0]["a"] == read("a;b\n330.000;1.5\n")[0]["a"] == 330
     assert not caplog.text
-    assert read("a;b\n330.000;x\n")[0]["a"] == 330 and "thousands" in caplog.text
 
 
 @pytest.mark.parametrize("cells", [["250.10", "401.9"], ["1234", "12E3"]])
-def test_a_code_that_reads_as_a_number_gets_a_warning(read, caplog, cells):
+def test_a_code_that_reads_as_a_number_is_text_if_declared(read, caplog, cells):
     text = "code,name\n" + "".join(f"{cell},x{n}\n" for n, cell in enumerate(cells))
     assert [row["code"] for row in read(text)] == list(map(float, cells))
-    [advice] = pieces_of(caplog.messages[0])
-    assert [row["code"] for row in read(text, **advice)] == cells
-    assert len(caplog.messages) == 1
+    assert [row["code"] for row in read(text, schema={"code": jf.fields.Text()})] == cells
+    assert not caplog.text
 
 
 def test_numbers_as_programs_write_them_get_no_warning(read, caplog):
@@ -70,12 +67,6 @@ def test_a_period_is_the_same_in_a_process_without_pandas(store, tmp_path):
     data = store(tmp_path / "a.arrow")
     assert subprocess.check_output(command, text=True).strip() == data.fingerprint
     assert data[0]["when"] == np.datetime64("2024-08-01")
-
-
-def test_a_period_of_a_fiscal_year_gets_a_warning(store, tmp_path, caplog):
-    pd.DataFrame({"when": pd.PeriodIndex(["2024Q1"], freq="Q-MAR")}).to_parquet(tmp_path / "a.pq")
-    store(tmp_path / "a.pq")
-    assert "period[Q-MAR]" in caplog.text
 
 
 CONFIGS = "configs:\n- config_name: default\n  data_files:\n  - split: train\n    path: train.*\n"

@@ -98,7 +98,9 @@ def test_files_that_number_their_classes_differently(store, tmp_path, many):
 def test_json_that_is_stored_as_text_stays_so_in_an_append(tmp_path):
     theirs = dataset(tool=(JSON, [[1]]))
     jf.convert(theirs, tmp_path, schema={"tool": jf.fields.Text()})
-    assert jf.convert(theirs, tmp_path, mode="append").column("tool").tolist() == ["[1]", "[1]"]
+    assert jf.convert(dataset(tool=(JSON, [[2]])), tmp_path, mode="append").column(
+        "tool"
+    ).tolist() == ["[1]", "[2]"]
 
 
 def test_audio_gets_its_features_rate_and_channels(store):
@@ -114,7 +116,7 @@ def test_audio_gets_its_features_rate_and_channels(store):
     assert jf.load(f"{same}/..", decode=False)[0]["audio"] == file.getvalue()
 
 
-def test_what_is_not_decoded_keeps_its_bytes_and_is_named(store, tmp_path, caplog):
+def test_what_is_not_decoded_keeps_its_bytes(store, tmp_path):
     (tmp_path / "a.mp4").write_bytes(b"a film")
     theirs = dataset(
         video=(datasets.Value("string"), [str(tmp_path / "a.mp4")]),
@@ -123,8 +125,6 @@ def test_what_is_not_decoded_keeps_its_bytes_and_is_named(store, tmp_path, caplo
     ).cast_column("video", datasets.Video())
     row = store(theirs)[0]
     assert (row["video"]["bytes"], row["pages"]) == (b"a film", [png(PIXELS)["bytes"]])
-    for words in ('"video" is a Video', '"pages" has an Image within', '"objects/tag" has labels'):
-        assert words in caplog.text
     apart = store(theirs, transform=lambda row: [{"page": page} for page in row["pages"]])
     assert_same(apart[0]["page"], PIXELS)
     (tmp_path / "a.mp4").unlink()

@@ -6,7 +6,7 @@ import pandas
 import pytest
 
 import jaxfeed as jf
-from tests.conversion.advice import pieces_of, refused
+from tests.conversion.advice import refused
 from tests.conversion.test_real_files import plain
 
 ROWS = [{"text": "a", "y": 1}, {"text": "b", "y": 2}, {"text": None, "y": 3}]
@@ -62,10 +62,10 @@ def test_among_many_files_an_object_is_a_record_unless_it_has_row_numbers(store,
     assert plain(list(store(tmp_path / "*.json", **advice[0]))) == ROWS * 2
 
 
-def test_a_transform_gets_a_lone_object_whole(read, caplog):
+def test_a_transform_gets_a_lone_object_whole(read):
     text = pandas.DataFrame(ROWS).to_json()
     assert len(read(text, transform=dict)) == 1
-    assert read(text, transform=dict, **pieces_of(caplog.messages[-1])[0]) == ROWS
+    assert read(text, transform=dict, format_options={"orient": "columns"}) == ROWS
 
 
 def test_rows_that_are_not_objects(read):

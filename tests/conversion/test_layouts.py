@@ -2,7 +2,6 @@
 
 import io
 import json
-import re
 import shutil
 
 import numpy as np
@@ -11,9 +10,6 @@ import pyarrow.parquet as pq
 import pytest
 
 import jaxfeed as jf
-from jaxfeed.conversion import layouts
-from jaxfeed.conversion.formats import detection
-from jaxfeed.conversion.layouts.base import Layout, Reading
 from tests.conversion.trees import advice, content, converted, write
 
 SHARD = "-00000-of-00001.parquet"
@@ -36,7 +32,10 @@ TABLES = [
     ({name: f"data/{name}{SHARD}" for name in ("train", "test", "unsupervised")}, "README.md"),
     ({name: f"data/{name}{SHARD}" for name in ("en", "fr")}, ""),
     ({"train": f"books{SHARD} wiki{SHARD}"}, ""),
-    ({"train": "test.csv"}, ""),
+    ({"test": "test.csv"}, ""),
+    ({"test": f"test{SHARD}"}, ""),
+    ({"train": "citation-needed.md license-plates.md notice-period.md"}, "README.md LICENSE-MIT"),
+    ({"train": "a.csv"}, "a.xlsx requirements.txt params.yaml"),
     ({"train": "train.csv", "holdout": "holdout.csv"}, ""),
     ({"train": "dev/a.md index.md testing.md"}, ""),
     ({"train": "a.txt part-00000"}, "_logs/history.txt"),
@@ -49,13 +48,12 @@ TABLES = [
     ({"train": "a.parquet"}, "_metadata _committed_12 _tmp.b.parquet _spark_metadata/0 info.json"),
 ]
 MEDIA = [
-    ({"train": "cat/0.png:cat dog/0.png:dog"}, "classes.csv words.txt cover.png"),
+    ({"train": "cat/0.png:cat dog/0.png:dog"}, "words.txt cover.png"),
     ({"train": "a/b/cat/0.png:cat a/b/dog/x/0.png:dog"}, ""),
     ({"train": "bus/0.png:bus train/0.png:train"}, ""),
     ({"train": "bullet_train/0.png:bullet_train test_tube/0.png:test_tube"}, ""),
     ({"train": "invalid/0.png:invalid valid/0.png:valid"}, ""),
-    ({"train": "images/0.png images/1.png"}, "images/0.txt images/1.txt"),
-    ({"train": "talk.png"}, "talk.txt"),
+    ({"train": "a.png test_1.png"}, ""),
     ({"train": "images_001/0.png images_002/0.png"}, ""),
     (
         {"train": "p/train/a/0.png:a p/train/b/0.png:b", "test": "p/test/b/0.png:b"},
@@ -63,7 +61,7 @@ MEDIA = [
     ),
     (
         {"train": "train/a/images/0.png:a train/b/images/0.png:b", "val": "val/images/0.png"},
-        "wnids.txt val/val_annotations.txt",
+        "wnids.txt",
     ),
     (
         {
@@ -90,8 +88,8 @@ def names_in(splits):
 
 
 @pytest.mark.parametrize(("splits", "others"), TABLES + MEDIA, ids=lambda each: str(each)[:50])
-def test_splits_and_classes(tmp_path, splits, others):
-    assert converted(write(tmp_path, names_in(splits), others)) == splits
+def test_splits_and_classes(tmp_path, caplog, splits, others):
+    assert converted(write(tmp_path, names_in(splits), others)) == splits and not caplog.text
 
 
 # The files, words of the refusal, and what each piece of its advice gives.
@@ -116,9 +114,9 @@ REFUSED = [
     (
         "train/val.csv test/0.csv",
         "different splits",
-        [{"validation": "train/val.csv", "test": "test/0.csv"}],
+        [{"val": "train/val.csv", "test": "test/0.csv"}],
     ),
-    ("a.json a.jsonl", "copies", [{"train": "a.json a.jsonl"}]),
+    ("a.json a.jsonl", "copies", [{"train": "a.json"}, {"train": "a.json a.jsonl"}]),
     ("0.png 0.txt 1.txt", "several", [{"train": "0.png"}, {"train": "0.txt 1.txt"}]),
     (
         {"0.png": None, "1.png": None, "metadata.csv": None},
@@ -127,7 +125,7 @@ REFUSED = [
     ),
     (
         "train/train/a/0.png train/val/a/0.png test/a/0.png",
-        "inside those of splits",
+        "different splits",
         [
             {
                 "train": "train/train/a/0.png:a",
@@ -139,7 +137,7 @@ REFUSED = [
     (
         "train/train.csv train/val.csv",
         "named as different splits",
-        [{"train": "train/train.csv", "validation": "train/val.csv"}],
+        [{"train": "train/train.csv", "val": "train/val.csv"}],
     ),
     (
         "train.csv dev_matched.csv dev_other.csv",
@@ -169,7 +167,7 @@ REFUSED = [
     ("0.m4a 1.m4a", "m4a is audio.*FLAC", []),
     (
         "cat/0.png dog/0.png test/0.png",
-        "a split or a class",
+        "not which one holds",
         [
             {"test": "test/0.png", "train": "cat/0.png:cat dog/0.png:dog"},
             {"train": "cat/0.png:cat dog/0.png:dog test/0.png:test"},
@@ -178,11 +176,36 @@ REFUSED = [
     ("a/0.png b/0.png 1.png 2.png", "have no class", [{"train": "a/0.png:a b/0.png:b"}]),
     (
         "train/0.png test/0.png 1.png 2.png",
-        "outside the folders",
+        "not which one holds",
         [{"train": "train/0.png", "test": "test/0.png"}],
     ),
     ("images/0.png masks/0.png", "not like a class", [{"train": "images/0.png"}]),
     ("k=1/0.csv k=2/0.csv all.csv", "not partitioned", [{"train": "k=1/0.csv k=2/0.csv"}]),
+    ("talk.png talk.txt", "file_name", [{"train": "talk.png"}]),
+    (
+        "images/a.png images/b.png labels/a.txt",
+        "file_name",
+        [{"train": "images/a.png images/b.png"}],
+    ),
+    ("a/0.png b/0.png boxes.csv", "metadata.csv", [{"train": "a/0.png:a b/0.png:b"}]),
+    (
+        {"0.png": None, "1.png": None, "all.txt": "1.png a cat"},
+        "captions",
+        [{"train": "0.png 1.png"}],
+    ),
+    ("a.csv b.xlsx", "b.xlsx", [{"train": "a.csv"}]),
+    ({"users.csv": None, "z.csv": "id,sum\n1,2\n"}, "different columns", [{"train": "users.csv"}]),
+    (
+        "a-0-of-3.csv a-2-of-3.csv",
+        "1 of 3 shards.*a-1-of-3.csv",
+        [{"train": "a-0-of-3.csv a-2-of-3.csv"}],
+    ),
+    ("a-000.csv a-001.csv a-003.csv", "a-002.csv", [{"train": "a-000.csv a-001.csv a-003.csv"}]),
+    (
+        "a-0-of-999999999.csv a-1-of-999999999.csv",
+        "and 999,999,992 more",
+        [{"train": "a-0-of-999999999.csv a-1-of-999999999.csv"}],
+    ),
     ("_temporary/0/a.csv", "what a writer left", []),
     (f"a{SHARD} a-00000-of-00002.parquet", "two different writes", []),
     ("data/0.parquet metadata/v1.metadata.json", "Iceberg", []),
@@ -192,7 +215,8 @@ REFUSED = [
 @pytest.mark.parametrize(("files", "words", "results"), REFUSED, ids=lambda each: str(each)[:40])
 def test_a_refusal_gives_advice_that_works(tmp_path, files, words, results):
     suggested = advice(write(tmp_path, files), words)
-    assert [converted(tmp_path, **arguments) for arguments in suggested] == results
+    found = [converted(tmp_path, **arguments) for arguments in suggested]
+    assert found[: len(results)] == results and bool(found) == bool(results)
 
 
 def test_advice_stays_short_for_many_classes(tmp_path):
@@ -233,19 +257,6 @@ def test_advice_that_names_another_input_works(tmp_path):
     assert converted(tmp_path / "b/**") == {"train": "1.png 2.png a/0.png"}
 
 
-def test_what_is_left_out_or_joined_gets_a_warning(tmp_path, caplog):
-    converted(write(tmp_path / "quiet", "a.csv README.md _SUCCESS"))
-    assert not caplog.text
-    converted(write(tmp_path / "a", "a.csv b.xlsx c.csv.crdownload"))
-    assert "'b.xlsx'" in caplog.text and "'c.csv.crdownload'" in caplog.text
-    converted(write(tmp_path / "b", "de/train.csv de/test.csv en/train.csv en/test.csv"))
-    assert "'de', 'en'" in caplog.text
-    converted(write(tmp_path / "c", {"users.csv": None, "orders.csv": "id,sum\n1,2\n"}))
-    assert "different columns" in caplog.text
-    converted(write(tmp_path / "d", "reviews.csv reviews2_final_test.csv"))
-    assert "'reviews2_final_test.csv' may be a split" in caplog.text
-
-
 def test_content_decides_what_a_json_file_or_one_without_a_suffix_is(tmp_path):
     files = {"a.jsonl": None, "config.json": '{"rows": 3}', "part-1": content("part-1.jsonl")}
     files["metadata.json"] = '[{"origin": "metadata.json"}]'
@@ -258,22 +269,6 @@ def test_arrays_of_one_split_are_its_fields(tmp_path):
         np.save(tmp_path / f"in/{name}.npy", np.arange(rows))
     assert len(jf.convert(tmp_path / "in", tmp_path / "out")) == 3
     assert len(jf.load(tmp_path / "out", "test").schema) == 2
-
-
-@pytest.mark.parametrize(
-    ("files", "missing"),
-    [
-        ("a-00000-of-00003.csv a-00002-of-00003.csv", "1 of 3 shards.*a-00001-of-00003.csv"),
-        ("a-1-of-2.csv a-2-of-2.csv", None),
-        ("a-000.csv a-001.csv a-003.csv", "a-002.csv"),
-        ("a-2019.csv a-2021.csv", None),
-        ("a-00000-of-999999999.csv", "and 999,999,993 more"),
-    ],
-)
-def test_a_missing_shard_is_named(tmp_path, caplog, files, missing):
-    converted(write(tmp_path, files))
-    assert bool(missing) == bool(caplog.text)
-    assert not missing or re.search(missing, caplog.text)
 
 
 def test_splits_say_outright_which_files_are_which(tmp_path):
@@ -323,13 +318,14 @@ configs:
 """
 
 
-def test_a_card_declares_subsets_and_splits(tmp_path, caplog):
+def test_a_card_declares_subsets_and_splits(tmp_path):
     root = write(tmp_path / "repository", "no/fit-0.csv no/a.csv no/b.csv more/train.csv")
     write(root, "no/fit-old/0.csv")  # on the hub, a wildcard matches no folder
     write(root, {"more/test.csv": None, "bars.csv": "origin!n\nbars!1\n", "README.md": CARD})
     [chosen] = advice(tmp_path, "subsets 'no', 'folder', 'bars'")
-    assert converted(root, **chosen) == {"train": "no/fit-0.csv", "few_shot": "no/a.csv no/b.csv"}
-    assert "no/absent.csv" in caplog.text
+    [present] = advice(root, "lists 'no/absent.csv'", **chosen)
+    assert converted(root, **present)["few_shot"] == "no/a.csv no/b.csv"
+    assert converted(root, split="train", **chosen) == {"train": "no/fit-0.csv"}
     in_folder = {"train": "more/train.csv", "test": "more/test.csv"}
     assert converted(root, format_options={"subset": "folder"}) == in_folder
     assert converted(root, format_options={"subset": "bars"}) == {"train": "bars"}
@@ -346,12 +342,13 @@ def test_a_card_declares_subsets_and_splits(tmp_path, caplog):
     assert converted(root, splits={"train": "no/a.csv"}) == {"train": "no/a.csv"}
 
 
-def test_metadata_is_found_whatever_its_size_and_keeps_splits_apart(tmp_path, caplog):
+def test_metadata_is_found_whatever_its_size_and_keeps_splits_apart(tmp_path):
     rows = [{"file_name": f"{split}/0.png", "note": "word " * 99} for split in ("train", "test")]
     write(tmp_path / "a", "train/0.png test/0.png test/unnamed.png")
     write(tmp_path / "a", {"metadata.jsonl": "\n".join(map(json.dumps, rows))})
-    assert converted(tmp_path / "a") == {"train": "train/0.png", "test": "test/0.png"}
-    assert "test/unnamed.png" in caplog.text
+    [named] = advice(tmp_path / "a", "No row.*test/unnamed.png")
+    assert converted(tmp_path / "a", **named) == {"train": "train/0.png", "test": "test/0.png"}
+    (tmp_path / "a/test/unnamed.png").unlink()
     write(tmp_path / "a", {"1.png": None, "metadata.csv": "file_name\n1.png\n"})
     [joined] = advice(tmp_path / "a", "'1.png' outside them")
     assert converted(tmp_path / "a", **joined) == {"train": "1.png train/0.png test/0.png"}
@@ -362,7 +359,7 @@ def test_metadata_is_found_whatever_its_size_and_keeps_splits_apart(tmp_path, ca
 
 
 def test_metadata_as_a_spreadsheet_saves_it_or_broken(tmp_path):
-    write(tmp_path, "a/0.png b/0.png", {"metadata.csv": "File Name;n\r\nb\\0.png;1\r\n"})
+    write(tmp_path, "b/0.png", {"metadata.csv": "File Name;n\r\nb\\0.png;1\r\n"})
     assert converted(tmp_path) == {"train": "b/0.png"}
     (tmp_path / "metadata.csv").unlink()
     with pytest.raises(jf.InputError, match="metadata.jsonl, line 1"):
@@ -375,17 +372,16 @@ def test_metadata_pairs_images_with_masks(store, tmp_path):
     assert data.schema == {"image": jf.fields.Image(), "mask": jf.fields.Image()}
 
 
-def test_metadata_names_files_from_its_own_folder_only(tmp_path, monkeypatch, caplog):
+def test_metadata_names_files_from_its_own_folder_only(tmp_path, monkeypatch):
     monkeypatch.chdir(write(tmp_path, "0.png in/1.png"))
     write(tmp_path, {"in/metadata.csv": "file_name\n1.png\n0.png\n"})
     with pytest.raises(jf.InputError, match="line 3.*no file .*in/0.png"):
         converted("in")
     assert converted("in", on_error="skip") == {"train": "in/1.png"}
     for path in ("../0.png", tmp_path / "0.png"):
-        caplog.clear()
         write(tmp_path, {"in/metadata.csv": f"file_name\n1.png\n{path}\n"})
-        assert converted("in") == {"train": "in/1.png 0.png"}
-        assert "outside its folder" in caplog.text
+        [named] = advice("in", "outside that folder")
+        assert converted("in", **named) == {"train": "in/1.png 0.png"}
 
 
 def test_audio_that_cannot_be_decoded_is_refused_as_audio(tmp_path):
@@ -475,21 +471,40 @@ def test_a_git_lfs_pointer_is_refused(tmp_path, name):
         assert list(converted(tmp_path, split="train")) == ["train"]
 
 
-def test_a_new_layout_is_one_function_and_one_line(tmp_path, monkeypatch):
-    def read(folder):
-        if "fit.csv" not in folder.files:
-            return None
-        files = {"train": folder.files["fit.csv"], "test": folder.files["score.csv"]}
-        return Reading("ours", {s: detection.of_files([f], None, {}) for s, f in files.items()})
-
-    monkeypatch.setattr(layouts, "DECLARED", [*layouts.DECLARED, Layout("ours", read)])
-    write(tmp_path, "fit.csv score.csv")
-    assert converted(tmp_path) == {"train": "fit.csv", "test": "score.csv"}
-    with pytest.raises(jf.InputError, match="ours.*does not account for 'more.csv'"):
-        converted(write(tmp_path, "more.csv"))
-
-
 def test_partitions_that_spell_one_number_stay_apart(tmp_path, store):
     write(tmp_path, "s=1.1/0.csv s=1.10/0.csv")
     assert list(store(tmp_path).column("s")) == ["1.1", "1.10"]
     assert store(tmp_path, schema={"s": jf.fields.Array("float64")}).column("s")[1] == 1.1
+
+
+def test_a_glob_may_choose_shards_but_not_miss_one(tmp_path):
+    write(tmp_path, "a-0-of-3.csv a-1-of-3.csv a-2-of-3.csv")
+    assert converted(tmp_path / "a-[02]*") == {"train": "a-0-of-3.csv a-2-of-3.csv"}
+    (tmp_path / "a-2-of-3.csv").unlink()
+    [others] = advice(tmp_path / "*.csv", "a-2-of-3.csv")
+    assert converted(tmp_path / "*.csv", **others) == {"train": "a-0-of-3.csv a-1-of-3.csv"}
+
+
+def test_media_rows_get_their_file_name_for_a_transform(tmp_path, store):
+    write(tmp_path, "images/train/a.png images/val/b.png labels/train/a.txt labels/val/b.txt")
+
+    def with_boxes(row):
+        path = row["file_name"].replace("images", "labels").replace("png", "txt")
+        return row | {"boxes": (tmp_path / path).read_text()}
+
+    options = {"format": "image", "format_options": {"file_name": True}}
+    assert store(tmp_path, transform=with_boxes, **options)[0]["boxes"] == "labels/train/a.txt"
+    write(tmp_path / "x", "in/a/0.png", {"in/metadata.csv": "file_name,n\na/0.png,1\n"})
+    assert store(tmp_path / "x", **options)[0]["file_name"] == "in/a/0.png"
+
+
+def test_a_table_that_deltalake_has_written_and_changed(tmp_path, store):
+    deltalake = pytest.importorskip("deltalake")
+    for first in (0, 4):
+        rows = pa.table({"x": range(first, first + 4), "k": ["a b", "c"] * 2})
+        deltalake.write_deltalake(tmp_path, rows, mode="append", partition_by=["k"])
+        deltalake.DeltaTable(tmp_path).delete(f"x = {first + 1}")
+        deltalake.DeltaTable(tmp_path).create_checkpoint()
+    deltalake.DeltaTable(tmp_path).delete("x = 0")
+    found = sorted((row["x"], row["k"]) for row in store(tmp_path))
+    assert found == [(2, "a b"), (3, "c"), (4, "a b"), (6, "a b"), (7, "c")]

@@ -80,7 +80,7 @@ def test_a_column_is_numeric_only_if_every_cell_is_a_plain_number(read, caplog):
     rows = read("rows.csv", "zip,note,size\n" + "10115,1,1\n" * 9000 + "01067,NA,\n")
     assert rows[0] == {"zip": "10115", "note": "1", "size": 1}
     assert rows[-1] == {"zip": "01067", "note": "NA", "size": None}
-    assert "line 9002: 'NA' is not a plain number" in caplog.text
+    assert not caplog.text
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import os
 import subprocess
 import sys
 
@@ -23,7 +22,8 @@ HELD = """
             time.sleep(0.05)
         return row
 
-    jf.convert("rows.jsonl", "out", transform=transform, shard_records=int(sys.argv[1]), workers=0)
+    jf.convert("rows.jsonl", "out", transform=transform, transform_version="1",
+               shard_records=int(sys.argv[1]), workers=0)
 """
 
 
@@ -39,24 +39,6 @@ def rows(tmp_path):
 
 def stamps(folder):
     return {path: path.stat().st_mtime_ns for path in folder.rglob("*.array_record")}
-
-
-def test_create_is_a_no_op_only_for_an_identical_run(rows, tmp_path):
-    def run(offset, **options):
-        return jf.convert(
-            rows, tmp_path / "out", transform=lambda row: {"id": row["id"] + offset}, **options
-        )
-
-    run(1)
-    before = stamps(tmp_path)
-    assert run(1).version == 1 and stamps(tmp_path) == before
-    for other in (
-        lambda: run(2),
-        lambda: run(1, compression="zstd"),
-        lambda: os.utime(rows) or run(1),
-    ):
-        with pytest.raises(jf.InputError, match='mode="overwrite"'):
-            other()
 
 
 def test_append_keeps_older_versions_and_may_widen(rows, tmp_path, store):

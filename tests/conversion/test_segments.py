@@ -1,6 +1,4 @@
 import json
-import logging
-import os
 
 import numpy as np
 import pytest
@@ -107,24 +105,6 @@ def test_a_bad_row_is_named(tmp_path, row, message):
     assert len(jf.convert(table, tmp_path / "out", segments=True, on_error="skip")) == 1
 
 
-def test_another_recording_is_another_input_and_uncut_rows_get_a_warning(tmp_path, caplog):
-    recording(tmp_path / "a.wav")
-    table = manifest(tmp_path / "m.jsonl", nemo_rows("a.wav"))
-    for _ in range(2):
-        assert jf.convert(table, tmp_path / "out", segments=True).version == 1
-    with pytest.raises(jf.InputError, match="what differs: .*segments"):
-        jf.convert(table, tmp_path / "out")
-    os.utime(tmp_path / "a.wav", (0, 0))
-    with pytest.raises(jf.InputError, match="the files that the input names"):
-        jf.convert(table, tmp_path / "out", segments=True)
-    schema = {"audio_filepath": jf.fields.Audio()}
-    with caplog.at_level(logging.WARNING, "jaxfeed"):
-        cut = jf.convert(table, tmp_path / "cut", schema=schema, segments=True)
-        assert cut.lengths("audio_filepath")[0] == 5334 and not caplog.text
-        jf.convert(table, tmp_path / "uncut", schema=schema)
-    assert "convert with segments=True" in caplog.text
-
-
 def test_times_may_be_durations(tmp_path, store):
     samples = recording(tmp_path / "a.wav")
     times = {"start": np.timedelta64(500, "ms"), "end": np.timedelta64(1, "s")}
@@ -140,3 +120,36 @@ def test_an_archived_table_never_reads_the_working_folder(tmp_path, store, monke
     write(tmp_path, {"corpus.zip": zipped({"rows.jsonl": row, "a.wav": None})})
     with pytest.raises(jf.InputError, match="inside an archive"):
         store(tmp_path / "corpus.zip", format="jsonl", **options)
+
+
+def test_another_recording_is_another_input_and_uncut_rows_are_refused(tmp_path, store):
+    recording(tmp_path / "a.wav")
+    table = manifest(tmp_path / "m.jsonl", nemo_rows("a.wav"))
+    for _ in range(2):
+        assert jf.convert(table, tmp_path / "out", segments=True).version == 1
+    samples, rate = soundfile.read(tmp_path / "a.wav")
+    soundfile.write(tmp_path / "a.wav", -samples, rate)
+    with pytest.raises(jf.InputError, match="the files that the input names"):
+        jf.convert(table, tmp_path / "out", segments=True)
+    schema = {"audio_filepath": jf.fields.Audio()}
+    with pytest.raises(jf.InputError, match="segments=True.*segments=False"):
+        store(table, schema=schema, on_error="skip")
+    cut, whole = (store(table, schema=schema, segments=each) for each in (True, False))
+    assert [each.lengths("audio_filepath")[0] for each in (cut, whole)] == [5334, len(samples)]
+
+
+def test_an_end_of_minus_one_or_a_little_late_is_the_end_of_the_recording(tmp_path, store):
+    soundfile.write(tmp_path / "a.wav", np.zeros(8000), 8000)
+    (tmp_path / "cuts.csv").write_text("path,start,end\na.wav,0.25,-1\na.wav,0.5,1.4\n")
+    assert store(tmp_path / "cuts.csv", segments=True).lengths("audio").tolist() == [6000, 4000]
+
+
+def test_an_mp3_that_would_decode_only_in_part_is_refused(tmp_path, store):
+    sound = np.r_[np.random.default_rng(0).normal(0, 0.2, 44_100), np.zeros(3 * 44_100)]
+    soundfile.write(
+        tmp_path / "a.mp3", sound, 44_100, bitrate_mode="VARIABLE", compression_level=0.3
+    )
+    whole = (tmp_path / "a.mp3").read_bytes()
+    (tmp_path / "a.mp3").write_bytes(whole[whole.index(b"\xff\xfb", 4) :])
+    with pytest.raises(jf.InputError, match="variable rate without a header"):
+        store(tmp_path / "a.mp3")

@@ -8,25 +8,22 @@ import numpy as np
 import pytest
 
 import jaxfeed as jf
-from jaxfeed.conversion.layouts import split_names
+from jaxfeed.conversion.finding import splits as split_names
 from tests.conversion.advice import arguments_in
-from tests.conversion.trees import advice, content, converted, tarred, write
+from tests.conversion.trees import advice, content, contents, converted, tarred, write
 
 
 @pytest.mark.parametrize(
-    ("records", "warning"),
+    "records",
     [
-        ("team=dev/0.csv team=test/0.csv", ""),
-        ("env=dev/0.csv env=prod/0.csv env=test/0.csv", ""),
-        ("anna/0.png:anna bob/0.png:bob dev/0.png:dev val/0.png:val", "'val' is read as a class"),
-        ("repo/dev/a.txt repo/src/b.txt repo/test/test_b.txt", "may be a split"),
-        ("mytest.csv mytrain.csv", "'mytest.csv' may be a split"),
-        ("cat/0.png:cat cat/x/0.png:cat dog/0.png:dog", ""),
+        "team=dev/0.csv team=test/0.csv",
+        "env=dev/0.csv env=prod/0.csv env=test/0.csv",
+        "cat/0.png:cat cat/x/0.png:cat dog/0.png:dog",
     ],
 )
-def test_these_stay_one_split(tmp_path, caplog, records, warning):
+def test_these_stay_one_split(tmp_path, caplog, records):
     assert converted(write(tmp_path, re.sub(r":\w+", "", records))) == {"train": records}
-    assert warning in caplog.text and bool(warning) == bool(caplog.text)
+    assert not caplog.text
 
 
 @pytest.mark.parametrize(
@@ -50,6 +47,22 @@ OTHER_COLUMNS = "y,z\n1,2\n"
 # The files, words of the refusal, and what its first piece of advice gives.
 REFUSED = [
     (
+        "reviews.csv reviews_test.csv",
+        "reviews.csv",
+        {"train": "reviews.csv", "test": "reviews_test.csv"},
+    ),
+    ("imdb.txt imdb_heldout.txt", "imdb.txt", {"train": "imdb.txt", "heldout": "imdb_heldout.txt"}),
+    ("a/0.csv b_dev/0.csv", "a/0.csv", {"train": "a/0.csv", "dev": "b_dev/0.csv"}),
+    ("cat_1.png cat_1_test.png", "cat_1.png", {"train": "cat_1.png", "test": "cat_1_test.png"}),
+    ("mytest.csv mytrain.csv", "held out", {"train": "mytrain.csv", "test": "mytest.csv"}),
+    ("src/a.txt test/b.txt", "src/a.txt", {"train": "src/a.txt", "test": "test/b.txt"}),
+    ("a/0.png b/0.png val/0.png", "a/0.png", {"train": "a/0.png:a b/0.png:b", "val": "val/0.png"}),
+    (
+        "train/a.csv train/a_val.csv test/a.csv",
+        "different splits",
+        {"train": "train/a.csv", "val": "train/a_val.csv", "test": "test/a.csv"},
+    ),
+    (
         "eng.train.txt eng.testa.txt eng.testb.txt",
         "one test split or several",
         {"train": "eng.train.txt", "test_a": "eng.testa.txt", "test_b": "eng.testb.txt"},
@@ -62,7 +75,7 @@ REFUSED = [
     ("data.csv test.csv", "data.csv", {"train": "data.csv", "test": "test.csv"}),
     (
         "1.png 2.png test/0.png val/0.png",
-        "outside the folders",
+        "not which one holds",
         {"train": "1.png 2.png", "test": "test/0.png", "val": "val/0.png"},
     ),
     (
@@ -73,7 +86,7 @@ REFUSED = [
     (
         "train.csv test.csv test.csv.gz",
         "copies of each other",
-        {"train": "train.csv", "test": "test.csv test.csv"},
+        {"train": "train.csv", "test": "test.csv"},
     ),
     (
         "train/k=1/0.csv test/k=1/0.csv test/all.csv",
@@ -101,7 +114,9 @@ def test_advice_keeps_all_splits(tmp_path, files, words, result):
     first, *others = advice(tmp_path, words)
     assert converted(tmp_path, **first) == result
     for joining in others:
-        assert len(converted(tmp_path, **joining)["train"].split()) == len(files.split())
+        assert len(" ".join(converted(tmp_path, **joining).values()).split()) == len(
+            contents(files)
+        )
 
 
 @pytest.mark.parametrize(
@@ -123,16 +138,13 @@ def test_a_nested_copy_is_refused(tmp_path, files, outer, copy):
     assert converted(re.search(r"give (\S+) as the input", str(caught.value))[1]) == expected
 
 
-def test_a_tar_of_a_corpus_is_not_one_sample(tmp_path, caplog):
+def test_a_tar_of_a_corpus_is_not_one_sample(tmp_path):
     for name in ("ptb", "wikitext-103"):
         splits = {split: f"data/{name}.{split}.txt" for split in ("train", "valid", "test")}
         write(tmp_path, {"a.tar": tarred(" ".join(splits.values()))})
         assert converted(tmp_path / "a.tar") == splits
     write(tmp_path, {"b.tar": tarred("news.de.jsonl news.en.jsonl")})
     assert converted(tmp_path / "b.tar") == {"train": "news.de.jsonl news.en.jsonl"}
-    names = "ptb.train.txt ptb.test.txt ptb.char.train.txt ptb.char.test.txt"
-    converted(write(tmp_path, {"c.tar": tarred(names)}) / "c.tar")
-    assert "'ptb/char' each have all splits" in caplog.text
 
 
 @pytest.mark.parametrize("tars", [["train test"], ["train", "test"]])
@@ -166,5 +178,5 @@ def test_arrays_have_the_same_fields_in_all_splits(tmp_path, store):
 def test_the_manual_names_every_word_for_a_split():
     manual = (pathlib.Path(__file__).parents[2] / "docs/inputs.md").read_text()
     section = manual.partition("### Names of splits")[2].partition("\n#")[0]
-    words = {*split_names._MEANINGS, *split_names._OTHER_SPLITS}
+    words = {*split_names.MEANINGS, *split_names.OTHER_SPLITS}
     assert words <= set(re.findall("[a-z]+", section))

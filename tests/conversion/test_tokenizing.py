@@ -1,5 +1,8 @@
+import contextlib
 import io
+import types
 
+import huggingface_hub
 import numpy as np
 import pytest
 import sentencepiece
@@ -13,9 +16,9 @@ ROWS = [{"text": text, "n": n} for n, text in enumerate(["Hello world", "", "Hel
 
 @pytest.fixture(scope="module")
 def pieces_file(tmp_path_factory):
-    lines = iter(jf.convert.__doc__.splitlines())
+    lines = iter(jf.Feed.__doc__.lower().splitlines())
     sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=lines, model_writer=(model := io.BytesIO()), vocab_size=60, minloglevel=2
+        sentence_iterator=lines, model_writer=(model := io.BytesIO()), vocab_size=80, minloglevel=2
     )
     path = tmp_path_factory.mktemp("tokenizer") / "tiny.model"
     path.write_bytes(model.getvalue())
@@ -45,16 +48,59 @@ def test_sources_from_different_tokenizers_do_not_mix(store, gpt2_file, pieces_f
         jf.convert(ROWS, f"{sources['a']}/..", tokenizer=pieces_file, mode="append")
 
 
-def test_a_copy_keeps_its_tokenizer(store, gpt2_file, pieces_file, caplog):
+def test_a_copy_keeps_its_tokenizer(store, gpt2_file, pieces_file):
     gpt2, copy = store(ROWS, tokenizer=gpt2_file), store(store(ROWS, tokenizer=pieces_file)[1:])
     with pytest.raises(jf.InputError, match="ids mean different things"):
         jf.mix({"a": gpt2, "b": copy})
     with pytest.raises(jf.InputError, match="cannot be appended"):
         jf.convert(copy, f"{gpt2}/..", mode="append")
-    grown = jf.convert(ROWS[:1], f"{gpt2}/..", tokenizer=gpt2_file, bos_id=5, mode="append")
-    assert "have bos_id=None, but those that are appended have 5" in caplog.text
-    grown.pack(4, bos_id=5)
-    assert "has it twice" in caplog.text
+    with pytest.raises(jf.InputError, match="Pass bos_id=None"):
+        jf.convert(ROWS[:1], f"{gpt2}/..", tokenizer=gpt2_file, bos_id=5, mode="append")
+    with pytest.raises(jf.InputError, match="would have it twice"):
+        store(ROWS, tokenizer=gpt2_file, bos_id=5).pack(4, bos_id=5)
+
+
+@pytest.mark.parametrize(
+    ("change", "keeps"),
+    [
+        (lambda row: row | {"score": 1.0}, True),
+        (lambda row: [{"tokens": row["tokens"][:2]}, {"tokens": row["tokens"][2:].tolist()}], True),
+        (lambda row: {"tokens": row["tokens"] + 1}, False),
+        (lambda row: {"n": row["n"]}, False),
+    ],
+)
+def test_a_transform_keeps_the_tokenizer_with_the_tokens(
+    store, gpt2_file, pieces_file, change, keeps
+):
+    changed = store(store(ROWS, tokenizer=pieces_file), transform=change)
+    with pytest.raises(jf.InputError, match="ids mean") if keeps else contextlib.nullcontext():
+        jf.mix({"a": changed, "b": store(ROWS, tokenizer=gpt2_file)})
+
+
+def test_several_fields_each_keep_their_name(store, gpt2_file, tmp_path):
+    rows = [{"inputs": "Hello", "n": 1, "targets": "world \ud83d"}]
+    [row] = store(rows, tokenizer=gpt2_file, text_field=["inputs", "targets"])
+    [whole] = store([{"text": "world \ufffd"}], tokenizer=gpt2_file)
+    assert list(row) == ["inputs", "n", "targets"] and row["inputs"].tolist() == [15496, 50256]
+    assert_same(row["targets"], whole["tokens"])
+
+
+@pytest.mark.parametrize("status", [404, 503])
+def test_only_not_found_means_that_a_tokenizer_lacks_a_file(store, gpt2_file, monkeypatch, status):
+    def download(name, file):
+        if file == "tokenizer.json":
+            return gpt2_file
+        cause = OSError(f"status {status}")
+        cause.response = types.SimpleNamespace(status_code=status)
+        raise huggingface_hub.errors.LocalEntryNotFoundError("It cannot be found.") from cause
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    with (
+        pytest.raises(jf.InputError, match="Try again")
+        if status == 503
+        else contextlib.nullcontext()
+    ):
+        assert store(ROWS, tokenizer="some/model")[1]["tokens"].tolist() == [50256]
 
 
 def test_a_row_without_the_text_field_is_named(store, pieces_file):
@@ -78,24 +124,25 @@ def test_ids_before_and_after_each_document(store, gpt2_file, pieces_file):
 def test_no_end_id_is_another_run_than_id_0(tmp_path, pieces_file):
     (tmp_path / "a.txt").write_text("some text\n")
     jf.convert(tmp_path / "a.txt", tmp_path / "out", tokenizer=pieces_file, eos_id=False)
-    for other in ({"eos_id": 0}, {"bos_id": 0}, {"special_tokens": "plain"}):
+    for other in ({"eos_id": 0}, {"bos_id": 0}):
         options = {"tokenizer": pieces_file, "eos_id": False} | other
         with pytest.raises(jf.InputError, match="tokenizer|bos_id|special_tokens"):
             jf.convert(tmp_path / "a.txt", tmp_path / "out", **options)
 
 
-def test_special_tokens_in_documents_are_counted_or_plain(store, gpt2_file, caplog):
+def test_special_tokens_in_documents_are_refused_until_told(store, gpt2_file, caplog):
     rows = [{"text": "a<|endoftext|>b<|endoftext|>"}, {"text": "c"}] * 5
     plain = store(rows, tokenizer=gpt2_file, special_tokens="plain")[0]["tokens"].tolist()
     assert plain.index(50256) == len(plain) - 1 and not caplog.text
-    parsed = store(rows, tokenizer=gpt2_file, shard_records=3)[0]["tokens"].tolist()
+    parsed = store(rows, tokenizer=gpt2_file, special_tokens="parse")[0]["tokens"].tolist()
     assert parsed == [64, 50256, 65, 50256, 50256]
-    assert caplog.text.count("In 5 of the documents") == 1
+    with pytest.raises(jf.InputError, match=r"row 0.*<\|endoftext\|>.*plain.*parse"):
+        store(rows, tokenizer=gpt2_file)
+    assert len(store(rows, tokenizer=gpt2_file, on_error="skip")) == 5
 
 
-def test_an_end_of_turn_id_after_plain_documents_gets_a_warning(store, gpt2_file, caplog):
+def test_an_end_of_turn_id_after_plain_documents_must_be_asked_for(store, gpt2_file):
     smol = "HuggingFaceTB/SmolLM2-135M-Instruct"
     store(ROWS, tokenizer=smol, eos_id=2)
-    assert not caplog.text
-    store(ROWS, tokenizer=smol)
-    assert "<|im_end|>" in caplog.text and "eos_id=0 for <|endoftext|>" in caplog.text
+    with pytest.raises(jf.InputError, match=r"<\|im_end\|>.*eos_id=0 for <\|endoftext\|>"):
+        store(ROWS, tokenizer=smol)

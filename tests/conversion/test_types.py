@@ -15,7 +15,7 @@ from PIL import Image
 
 import jaxfeed as jf
 from jaxfeed import fields
-from jaxfeed.conversion import engines, receipts
+from jaxfeed.conversion.running import engines, receipts
 from jaxfeed.storage import framing
 from tests.conversion.advice import refused
 from tests.conversion.test_real_files import plain
@@ -152,10 +152,10 @@ def test_a_named_range_index_of_pandas_is_a_column(store, tmp_path, suffix):
     assert data.column("id").tolist() == list(frame.index)
 
 
-def test_an_index_that_does_not_fit_the_file_is_mentioned(store, tmp_path, caplog):
+def test_an_index_that_does_not_fit_the_file_is_left_out(store, tmp_path):
     frame = pandas.DataFrame({"x": range(4)}, index=pandas.RangeIndex(4, 8, name="id"))
     pq.write_table(pa.Table.from_pandas(frame)[2:], tmp_path / "a.parquet")
-    assert "id" not in store(tmp_path / "a.parquet").schema and "index=True" in caplog.text
+    assert "id" not in store(tmp_path / "a.parquet").schema
     frame[2:].to_parquet(tmp_path / "a.parquet", index=True)
     assert store(tmp_path / "a.parquet").column("id").tolist() == [6, 7]
 
@@ -193,7 +193,9 @@ def test_one_row_group_is_shared_by_this_process_and_a_worker(store, tmp_path, m
     pq.write_table(pa.table({"n": numbers}), path := tmp_path / "a.parquet")
     monkeypatch.setattr(engines, "_WORTH_WORKERS_BYTES", 0)
     monkeypatch.setattr(engines, "cores", lambda: 2)
-    monkeypatch.setattr("jaxfeed.conversion.plan.task_bytes", lambda total, shard: total // 5)
+    monkeypatch.setattr(
+        "jaxfeed.conversion.running.plan.task_bytes", lambda total, shard: total // 5
+    )
     data = store(path)
     assert len(shards_of(data)) > 4
     assert_same(data.column("n"), numbers)
@@ -208,7 +210,9 @@ def test_a_worker_that_started_early_serves_an_input_that_cannot_be_split(
     (path := tmp_path / "a.jsonl.gz").write_bytes(gzip.compress(lines.encode()))
     monkeypatch.setattr(engines, "_WORTH_WORKERS_BYTES", 0)
     monkeypatch.setattr(engines, "cores", lambda: 2)
-    monkeypatch.setattr("jaxfeed.conversion.plan.task_bytes", lambda total, shard: total // 5)
+    monkeypatch.setattr(
+        "jaxfeed.conversion.running.plan.task_bytes", lambda total, shard: total // 5
+    )
     started, popen = [], subprocess.Popen
     monkeypatch.setattr(
         subprocess, "Popen", lambda *a, **k: started.append(popen(*a, **k)) or started[-1]
@@ -230,7 +234,7 @@ def test_work_that_was_cut_in_another_way_is_not_resumed(tmp_path, monkeypatch):
     options = {"shard_records": 2, "workers": 0}
     with monkeypatch.context() as patch:
         patch.setattr(receipts, "_CUTTING", None)
-        patch.setattr("jaxfeed.conversion.tasks._CHUNK_ROWS", 1)
+        patch.setattr("jaxfeed.conversion.running.tasks._CHUNK_ROWS", 1)
         jf.convert(path, tmp_path / "out", engine="part:0/1", **options)
     with pytest.raises(jf.InputError, match="have not finished"):
         jf.convert(path, tmp_path / "out", engine="commit", **options)

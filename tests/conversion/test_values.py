@@ -13,7 +13,7 @@ import jaxfeed as jf
 from jaxfeed import fields
 from jaxfeed.conversion.formats.base import Lines
 from jaxfeed.conversion.formats.json_parsing import parse_quickly
-from jaxfeed.conversion.tasks import _bunches
+from jaxfeed.conversion.running.tasks import _bunches
 from tests.conversion.test_real_files import plain
 from tests.helpers import assert_same
 

@@ -1,6 +1,5 @@
 """Joining datasets whose fields do not agree."""
 
-import numpy as np
 import pytest
 
 import jaxfeed as jf
@@ -93,13 +92,6 @@ def test_a_restore_never_gives_a_class_another_number(labelled):
     ]:
         with pytest.raises(jf.StateMismatchError, match="field 'label'.*other numbers"):
             restore(before, after)
-
-
-@pytest.mark.parametrize(("dtype", "warns"), [("int64", True), ("int32", False)])
-def test_numbers_that_fit_no_one_dtype_get_a_warning(store, caplog, dtype, warns):
-    parts = [store([{"in": {"v": np.ones(2, each)}}]) for each in (dtype, "float32")]
-    jf.concat(parts)
-    assert ("'in/v' is int64 or float32" in caplog.text) == warns
 
 
 def test_a_concat_in_a_loop_is_fed_or_refused(hundred):

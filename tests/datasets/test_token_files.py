@@ -193,7 +193,7 @@ def test_what_cannot_be_read_for_certain_is_refused(tmp_path, name, options, mes
     write_llm_c(tmp_path / "cut.bin", np.arange(5, dtype="u2"))
     for each in ("short", "sound", "lone", "half"):
         write_megatron(tmp_path / each, [[1, 2], [3]])
-    for each, size in (("cut.bin", 1030), ("short.bin", 4), ("half.idx", 50)):
+    for each, size in (("cut.bin", 1030), ("short.bin", 4), ("half.idx", 52)):
         os.truncate(tmp_path / each, size)
     (tmp_path / "lone.bin").unlink()
     arrays = {"floats": np.ones(2), "objects": [None], "columns": np.ones((2, 3), int).T}
@@ -213,16 +213,6 @@ def test_damage_to_any_entry_of_an_index_is_noticed(tmp_path, monkeypatch, liste
         (tmp_path / "a.idx").write_bytes(sound[:at] + bytes([sound[at] ^ 8]) + sound[at + 1 :])
         with pytest.raises(jf.InputError, match="Copy or write it again"):
             list(jf.load_tokens(tmp_path / "a").pack(4))
-
-
-@pytest.mark.parametrize(
-    ("written", "given", "warns"),
-    [("u4", "u2", True), ("u2", "u4", True), ("u2", "i2", True), ("u2", "u2", False)],
-)
-def test_an_unlikely_dtype_gets_a_warning(tmp_path, caplog, written, given, warns):
-    np.random.default_rng(0).integers(50_000, size=9000).astype(written).tofile(tmp_path / "a.bin")
-    jf.load_tokens(tmp_path / "a.bin", dtype=given)
-    assert ("Check dtype" in caplog.text) == warns
 
 
 def test_a_copy_of_a_flat_file_keeps_its_documents_apart(tmp_path):
@@ -246,3 +236,43 @@ def test_a_glob_joins_held_out_files_only_if_it_names_them(tmp_path):
         jf.load_tokens(f"{folder}/*.bin", dtype="uint16")
     for pattern, count in (("*{train,val}*", 3), ("*val*", 1), ("*{train,contest}*", 3)):
         assert len(jf.load_tokens(f"{folder}/{pattern}.bin", dtype="uint16")) == count
+
+
+@pytest.mark.parametrize(("written", "given"), [("u4", "u2"), ("u2", "u4"), ("u2", "i2")])
+def test_an_unlikely_dtype_is_refused(tmp_path, written, given):
+    np.random.default_rng(0).integers(50_000, size=9000).astype(written).tofile(tmp_path / "a.bin")
+    with pytest.raises(jf.InputError, match="does not seem to hold.*dtype"):
+        jf.load_tokens(tmp_path / "a.bin", dtype=given)
+    assert jf.load_tokens(tmp_path / "a.bin", dtype=written).lengths("tokens") == [9000]
+
+
+def test_a_separator_that_never_occurs_is_refused(tmp_path):
+    tokens = np.full(500_000, 9, "u2")
+    tokens[123_457] = 1
+    np.save(tmp_path / "a.npy", tokens)
+    assert len(jf.load_tokens(tmp_path / "a.npy", eos_id=1)) == 1
+    for option in ("eos_id", "bos_id"):
+        with pytest.raises(jf.InputError, match=f"{option}=2 is not among"):
+            jf.load_tokens(tmp_path / "a.npy", **{option: 2})
+
+
+@pytest.mark.parametrize("length", [1, 3, 4, 7, 64])
+def test_a_bos_starts_a_segment_as_a_stored_document_does(tmp_path, store, length):
+    documents = [[7, *range(10, 10 + size)] for size in (3, 0, 0, 6, 2, 11, 1)]
+    np.save(tmp_path / "a.npy", np.concatenate(documents).astype("u2"))
+    flat = jf.load_tokens(tmp_path / "a.npy", bos_id=7)
+    assert [row["tokens"].tolist() for row in store(flat)] == documents
+    flat.pack(length, targets=True).save_view(tmp_path / "view")
+    expected = list(store(flat).pack(length, targets=True))
+    for found in (flat.pack(length, targets=True), jf.load(tmp_path / "view")):
+        assert_same(list(found), expected)
+    assert_same(list(flat.pack(length)), list(store(flat).pack(length)))
+
+
+def test_indexes_of_fairseq_and_of_several_modes_are_refused(tmp_path):
+    write_megatron(tmp_path / "a", [[1, 2], [3]])
+    index = (tmp_path / "a.idx").read_bytes()
+    for content, words in [(index + b"\0\1", "multimodal"), (index[:26] + index[34:58], "fairseq")]:
+        (tmp_path / "a.idx").write_bytes(content)
+        with pytest.raises(jf.InputError, match=words):
+            jf.load_tokens(tmp_path / "a")

@@ -78,18 +78,12 @@ def test_masks_and_boxes_change_neither_pixels_nor_draws():
         assert_same(moved["image"], plain["image"])
 
 
-def test_a_turned_photo_never_takes_its_mask_silently(store, caplog, monkeypatch):
-    monkeypatch.setattr(jf.image, "_warned_of", {})
+def test_a_turned_photo_never_takes_its_mask_silently(store):
     row = scene(20, 30)
     row["image"] = file_of(row["image"], "JPEG", 6)
     data = store([row] * 3 + [row | {"mask": row["mask"].T}], schema=SCHEMA)
-    list(data.map(jf.image.resize(8)))
-    assert not caplog.records
     small = data.map(jf.image.resize(8, **BOTH))
     list(small[:3])
-    list(data[:3].map(jf.image.center_crop(8, **BOTH)))
-    (warning,) = caplog.records
-    assert "'mask', 'boxes' must be those of the upright image" in warning.getMessage()
     with pytest.raises(jf.RecordError, match=r"record 3.*\(30, 20, 1\).*\(20, 30\).*EXIF"):
         small[3]
 

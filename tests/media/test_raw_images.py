@@ -1,5 +1,4 @@
 import json
-import logging
 import pathlib
 import pickle
 import struct
@@ -11,7 +10,6 @@ import pytest
 from PIL import Image, ImageOps
 
 import jaxfeed as jf
-from jaxfeed.cli.main import main
 from tests.helpers import assert_same, feed
 from tests.media.pictures import file_of, noise, with_palette
 
@@ -119,35 +117,6 @@ def test_raw_is_part_of_the_type_and_of_the_fingerprint(store):
         store([{"mask": IDS}], schema=RAW)
 
 
-def test_conversion_warns_once_for_each_field_that_loses_values(tmp_path, caplog):
-    for split in ("train", "test"):
-        (tmp_path / "in" / split).mkdir(parents=True)
-        row = {"photo": "photo.png", "depth": "depth.png", "mask": "mask.png"}
-        (tmp_path / "in" / split / "rows.jsonl").write_text(f"{json.dumps(row)}\n" * 3)
-        files = [noise(2, 3, 3), IDS.astype("u2"), with_palette(IDS)]
-        for name, image in zip(row.values(), files, strict=True):
-            (tmp_path / "in" / split / name).write_bytes(file_of(image))
-
-    def warnings(kind):
-        caplog.clear()
-        schema = ["photo=image", f"depth={kind}", f"mask={kind}"]
-        options = [f"--splits={split}={split}/rows.jsonl" for split in ("train", "test")]
-        options += [f"--schema={each}" for each in schema]
-        assert main(["convert", f"{tmp_path}/in", "-o", f"{tmp_path}/{kind}", *options]) == 0
-        return [r.getMessage() for r in caplog.records if "raw=True" in r.getMessage()]
-
-    caplog.set_level(logging.WARNING)
-    assert [message.split('"')[1] for message in warnings("image")] == ["depth", "mask"]
-    assert warnings("raw_image") == []
-    assert jf.load(tmp_path / "raw_image", "test")[0]["mask"][..., 0].tolist() == IDS.tolist()
-
-
-def test_frames_that_lose_values_are_warned_of_too(store, caplog):
-    clip = [file_of(IDS.astype(dtype)) for dtype in ("u1", "u2")]
-    store([{"a": clip[:1], "b": clip}], schema=dict.fromkeys("ab", jf.fields.Frames()))
-    assert [record.getMessage()[:20] for record in caplog.records] == ['Field "b" has images']
-
-
 def test_raw_masks_keep_their_values_through_zip_windows_and_a_crop(store):
     rows = [{"mask": (IDS * factor).astype(dtype)} for factor, dtype in ((1, "u1"), (200, "u2"))]
     images = store([{"image": noise(2, 3, 3)}] * 2, schema={"image": jf.fields.Image()})
@@ -173,3 +142,25 @@ def test_image_sizes_decode_nothing(store, monkeypatch):
     assert data[:0].image_sizes("left/image").shape == (0, 2)
     with pytest.raises(jf.InputError, match="'title' is Text"):
         data.image_sizes("title")
+
+
+@pytest.mark.parametrize("image", [IDS.astype("u2"), with_palette(IDS)], ids=["wide", "palette"])
+def test_a_field_whose_files_all_lose_their_values_must_be_declared(store, tmp_path, image):
+    for name in ("0.png", "1.png"):
+        (tmp_path / name).write_bytes(file_of(image))
+    with pytest.raises(jf.InputError, match=r"Image\(raw=True\).*Image\(\)"):
+        store(tmp_path)
+    assert store(tmp_path, schema={"image": jf.fields.Image()})[0]["image"].dtype == np.uint8
+    raw = store(tmp_path, schema={"image": jf.fields.Image(raw=True)})
+    assert raw[0]["image"][..., 0].tolist() == IDS.tolist()
+    (tmp_path / "2.png").write_bytes(file_of(noise(2, 3, 3)))
+    assert len(store(tmp_path)) == 3
+
+
+def test_a_stack_of_pages_is_not_cut_to_its_first(store, tmp_path):
+    pages = [Image.new("L", (4, 4), n) for n in range(3)]
+    pages[0].save(tmp_path / "a.tif", save_all=True, append_images=pages[1:])
+    with pytest.raises(jf.InputError, match="a.tif.*3 pages"):
+        store(tmp_path / "a.tif")
+    pages[0].save(tmp_path / "a.tif", save_all=True, append_images=[pages[1].resize((2, 2))])
+    assert store(tmp_path / "a.tif")[0]["image"].shape == (4, 4, 1)

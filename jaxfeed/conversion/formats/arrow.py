@@ -14,10 +14,9 @@ from jaxfeed.conversion.formats.base import (
     Options,
     Piece,
     Report,
-    read_errors,
 )
 from jaxfeed.conversion.formats.files import File
-from jaxfeed.conversion.formats.huggingface_features import Feature, warn_of_differences
+from jaxfeed.conversion.formats.huggingface_features import Feature
 
 if TYPE_CHECKING:
     from jaxfeed.conversion.formats.arrow_columns import RangeIndex
@@ -48,7 +47,7 @@ class _Batches(FilePiece):
         with _opened(self.file, report) as (schema, batches):
             if index := RangeIndex.of(schema):
                 with _opened(self.file, None) as (_, again):
-                    index = index.checked(sum(batch.num_rows for batch in again), self.name)
+                    index = index.checked(sum(batch.num_rows for batch in again))
             yield from items(map(_validated, batches), self._rows.for_schema(schema), index)
 
 
@@ -71,12 +70,6 @@ def _validated(batch: Any) -> Any:
 
 
 def _pieces(files: Sequence[File], options: Options, context: Context) -> Sequence[Piece]:
-    from jaxfeed.conversion.formats.periods import warn_of_periods
-
-    for file in files[:1]:
-        with read_errors(file.url), _opened(file, None) as (schema, _):
-            warn_of_differences(Feature.of_rows(context, "").for_schema(schema), file.url)
-            warn_of_periods(schema, file.url)
     return [_Batches(file, Feature.of_rows(context, file.folder)) for file in files]
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import logging
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -16,8 +15,6 @@ from jaxfeed.conversion.formats.base import Table
 from jaxfeed.conversion.formats.huggingface_features import Feature
 from jaxfeed.conversion.formats.periods import with_times
 from jaxfeed.storage.arrow_column import ArrowColumn, dtype_of, to_numpy
-
-_log = logging.getLogger("jaxfeed")
 
 _PLAIN_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 _TEXT = (pa.string(), pa.large_string())
@@ -39,15 +36,9 @@ class RangeIndex(NamedTuple):
                 return cls(str(index["name"]), range(index["start"], index["stop"], index["step"]))
         return None
 
-    def checked(self, rows: int, where: str) -> RangeIndex | None:
+    def checked(self, rows: int) -> RangeIndex | None:
         """None if the file has other rows than the frame had, as one part of a table does."""
-        if len(self.values) == rows:
-            return self
-        _log.warning(
-            f'{where} has {rows:,} rows, but pandas wrote its index "{self.name}" for '
-            f"{len(self.values):,}, so that is left out. To keep it, write with index=True."
-        )
-        return None
+        return self if len(self.values) == rows else None
 
 
 def to_table(batch: Any, rows: Feature, index: RangeIndex | None = None, first: int = 0) -> Table:

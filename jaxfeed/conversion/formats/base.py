@@ -8,11 +8,12 @@ import lzma
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from jaxfeed.conversion.formats.files import File
+from jaxfeed.datasets.batches import each
 from jaxfeed.errors import InputError, JaxfeedError, StorageError
 from jaxfeed.storage.codec import row_of
 from jaxfeed.storage.columns import Columns
@@ -81,8 +82,9 @@ class Context(NamedTuple):
     known_classes: Callable[[], list[str]]  # of the splits that the output holds already
     stored: Columns  # of the dataset that these rows are appended to, unless a transform is between
     has_transform: bool
-    classes: tuple[str, ...] = ()  # of all splits of the input, so that their labels agree
+    classes: Collection[str] = ()  # of all splits of the input, so that their labels agree
     field_name: Callable[[str], str] = str  # for a field that is named after its file
+    root: str = ""  # the input folder, from which files are named
 
     @classmethod
     def for_a_look(cls, file: File) -> Context:
@@ -109,7 +111,9 @@ class Input:
     @classmethod
     def of_files(cls, files: Sequence[File], pieces: Callable[[Context], Sequence[Piece]]) -> Input:
         size = sum(file.size for file in files)
-        return cls(pieces, size, [list(file) for file in files], files=files)
+        # A server that sends neither an ETag nor a date does not tell when a file changes.
+        is_known = all(file.stamp for file in files)
+        return cls(pieces, size, [list(file) for file in files] if is_known else None, files=files)
 
 
 class Format(NamedTuple):
@@ -146,3 +150,23 @@ def read_errors(name: str, kind: type[InputError] = InputError) -> Iterator[None
             f"{name} is damaged, cut short or of another format: {str(error).strip().rstrip('.')}. "
             "Get the file again, or name its format."
         ) from error
+
+
+def parsed_rows(piece: Piece) -> Iterator[Item]:
+    """The rows of any piece, one at a time and parsed. One that cannot be read is a `BadRow`."""
+    for first, item, size in piece.read(int):
+        if isinstance(item, Table):
+            for number, row in enumerate(each(item.columns, item.rows), first):
+                yield number, row, size // item.rows
+        elif isinstance(item, Lines):
+            for number, line in zip(item.numbers, item.items, strict=True):
+                yield number, _parsed(piece, line), len(line)
+        else:
+            yield first, _parsed(piece, item), size
+
+
+def _parsed(piece: Piece, item: Any) -> Any:
+    try:
+        return piece.parse(item) if piece.parse and not isinstance(item, BadRow) else item
+    except BadRow as error:
+        return error

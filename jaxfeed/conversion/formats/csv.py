@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from jaxfeed.conversion.formats import csv_doubts
 from jaxfeed.conversion.formats.base import (
     BadRow,
     Context,
@@ -23,11 +22,10 @@ from jaxfeed.conversion.formats.base import (
     read_errors,
 )
 from jaxfeed.conversion.formats.csv_cells import read_cells
-from jaxfeed.conversion.formats.csv_layout import Layout, Position
 from jaxfeed.conversion.formats.csv_numbers import Evidence
-from jaxfeed.conversion.formats.csv_rows import read_rows
+from jaxfeed.conversion.formats.csv_rows import Layout, Position, read_rows
 from jaxfeed.conversion.formats.csv_survey import settled_layout, survey
-from jaxfeed.conversion.formats.csv_values import Reader, reader_for
+from jaxfeed.conversion.formats.csv_values import Reader, reader_for, settle_thousands
 from jaxfeed.conversion.formats.files import File
 from jaxfeed.conversion.formats.lines import TextFile
 from jaxfeed.errors import InputError
@@ -139,8 +137,7 @@ def _pieces(
                     (text, layout, survey(text, layout, own, context.piece_bytes, bar.update))
                 )
     if not decimal and any(layout.delimiter == ";" for _, layout, _ in tables):
-        csv_doubts.settle_thousands(evidence, context)
-    csv_doubts.warn(evidence, context, decimal)
+        settle_thousands(evidence, context)
     pieces: list[Piece] = []
     for text, layout, starts in tables:
         readers = {
@@ -156,6 +153,6 @@ def _pieces(
     return pieces
 
 
-_OPTIONS = ("delimiter", "header", "skip_rows", "decimal", "quoting", "encoding")
+_OPTIONS = ("delimiter", "header", "skip_rows", "decimal", "quoting", "missing", "encoding")
 CSV = Format("csv", frozenset({"csv", "psv"}), _OPTIONS, functools.partial(_pieces, ","))
 TSV = Format("tsv", frozenset({"tsv", "tab"}), _OPTIONS, functools.partial(_pieces, "\t"))

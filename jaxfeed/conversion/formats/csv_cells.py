@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxfeed.conversion.formats.base import BadRow
-from jaxfeed.conversion.formats.csv_layout import Layout
 from jaxfeed.conversion.formats.csv_rows import (
     STAND_IN,
     WRONG_QUOTES,
     Flags,
+    Layout,
     Rows,
     delimiter_of,
     without_leading_spaces,
@@ -31,7 +31,6 @@ class Cells(NamedTuple):
     columns: list[Any]  # Arrow arrays, with a null for each empty cell that is not quoted
     lines: Ints  # on which each of their rows starts
     bad: dict[int, BadRow]  # the rows that cannot be read, by line
-    blank: Ints  # the lines of rows that were left out because their cells are all empty
 
 
 def read_cells(rows: Rows, layout: Layout, name: str, types: Sequence[Any] = ()) -> Cells:
@@ -63,9 +62,8 @@ def read_cells(rows: Rows, layout: Layout, name: str, types: Sequence[Any] = ())
                 )
         numbers = np.fromiter(texts, np.int64, len(texts))
         columns, _ = _parse(b"\n".join(texts.values()), layout, types)
-    with_cells = [number for number in blank if delimiter_of(layout) in rows.row(number)]
     by_line = {int(rows.lines[number]): bad[number] for number in sorted(bad)}
-    return Cells(columns, rows.lines[numbers], by_line, rows.lines[with_cells])
+    return Cells(columns, rows.lines[numbers], by_line)
 
 
 def _parse(data: bytes, layout: Layout, types: Sequence[Any]) -> tuple[list[Any], dict[int, int]]:
@@ -98,7 +96,7 @@ def _parse(data: bytes, layout: Layout, types: Sequence[Any]) -> tuple[list[Any]
         ),
         csv.ConvertOptions(
             column_types=dict(zip(names, types or [pa.large_string()] * len(names), strict=True)),
-            null_values=[""],
+            null_values=["", *layout.missing],
             strings_can_be_null=True,
             quoted_strings_can_be_null=False,
             check_utf8=False,

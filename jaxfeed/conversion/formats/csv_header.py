@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-import logging
 import re
 from collections.abc import Sequence
 
 from jaxfeed.errors import InputError
 from jaxfeed.support import checks
 
-_log = logging.getLogger("jaxfeed")
-
 _NUMBER = re.compile(r"\s*[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?\s*")
 # What stands in a column of numbers where there is none.
 _NO_NUMBER = re.compile(r"\s*(?i:[-+]?(nan|inf|infinity)|n/?a|null|none|\\N|\?|)\s*")
 _FILE_OR_URL = re.compile(r"(?P<scheme>\w+://).*|.*(?P<suffix>\.[a-z][a-z0-9]{1,3})", re.I)
-_SENTENCE_WORDS = 6
 
 
 def looks_numeric(cell: str) -> bool:
@@ -44,9 +40,6 @@ def has_header(rows: Sequence[list[str]], name: str, line: int) -> bool:
     if above_numbers:
         repeats = len(set(above_numbers)) < len(above_numbers)
         if repeats or not all(cell.strip().isdigit() for cell in above_numbers):
-            _log.warning(
-                f"{name} has no header, so its columns are named column_0, column_1 and so on."
-            )
             return False
         reason = f"it holds numbers ({checks.listing(above_numbers, 3)})"
     else:
@@ -55,11 +48,6 @@ def has_header(rows: Sequence[list[str]], name: str, line: int) -> bool:
         raise InputError(
             f"{name}, line {line} could be a header or a record: {reason}. "
             'Pass format_options={"header": True} or {"header": False}.'
-        )
-    if sentence := next((cell for cell in first if len(cell.split()) >= _SENTENCE_WORDS), None):
-        _log.warning(
-            f"{name}, line {line} is taken as the header, so a field is named {sentence[:60]!r}. "
-            'If that line is a record, pass format_options={"header": False}.'
         )
     return True
 

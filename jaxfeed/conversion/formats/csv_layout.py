@@ -4,40 +4,24 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import csv
+import itertools
 import json
-import logging
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jaxfeed.conversion.formats.base import BadRow, Options, read_errors
 from jaxfeed.conversion.formats.csv_header import has_header, looks_numeric, numeric_columns
+from jaxfeed.conversion.formats.csv_rows import Layout, Position, first_rows
 from jaxfeed.conversion.formats.lines import TextFile, decode
 from jaxfeed.errors import InputError
 from jaxfeed.storage.codec import MAX_RECORD_BYTES
 from jaxfeed.support import checks
-
-_log = logging.getLogger("jaxfeed")
 
 _DELIMITERS = ",;\t|"
 _QUOTED_AND_SPACED = re.compile(r'"[^"]*"(?: "[^"]*")+')  # the header of R's write.table
 _SAMPLE_ROWS = 200
 _SAMPLE_LINES = 20_000
 _LINE_END = re.compile(rb"\r?\r?\n|\r")
-
-
-class Position(NamedTuple):
-    offset: int
-    line: int  # counted from 1
-
-
-class Layout(NamedTuple):
-    delimiter: str
-    quoting: bool
-    spaced: bool  # whether the spaces before a cell belong to the delimiter
-    start: Position  # of the first record
-    names: list[str]  # "" where the header has none
-    header_line: bytes = b""  # if the header was found and not stated
 
 
 class _Row(NamedTuple):
@@ -63,26 +47,24 @@ def find_layout(text: TextFile, options: Options, usual: str) -> Layout:
     if delimiter is None and any(map(_QUOTED_AND_SPACED.fullmatch, lines[: skip + 1][-2:])):
         delimiter = " "
     if delimiter is None:
-        delimiter = max(
-            usual + _DELIMITERS, key=lambda mark: _score(_sample(lines, skip, {"delimiter": mark}))
-        )
+        delimiter = max(usual + _DELIMITERS, key=lambda mark: _score(_sample(lines, skip, mark)))
     if not isinstance(delimiter, str) or len(delimiter) != 1 or delimiter in '"\r\n\0':
         raise InputError(f'delimiter must be one character, such as ";", not {delimiter!r}.')
     quoting, spaced = checks.flag("quoting", options.get("quoting", True)), False
-    dialect = {"delimiter": delimiter, "quoting": csv.QUOTE_MINIMAL if quoting else csv.QUOTE_NONE}
+    missing = checks.names("missing", options.get("missing", ()))
 
     def layout(line: int, names: list[str]) -> Layout:
         start = Position(sum(map(len, raw[:line])), line + 1)
-        return Layout(delimiter, quoting, spaced, start, _distinct(names, name))
+        return Layout(delimiter, quoting, spaced, start, _distinct(names, name), missing=missing)
 
-    rows = _sample(lines, skip, dialect)
+    rows = _sample(lines, skip, delimiter, quoting)
     if not rows:
         return layout(len(lines), [])
     header = options.get("header")
     if "skip_rows" not in options and header in (None, True):
         rows = _without_title(rows, name, delimiter, header is True)
     if spaced := _is_spaced(lines[rows[0].start : rows[-1].end], delimiter):
-        rows = _sample(lines, rows[0].start, dialect | {"skipinitialspace": True})
+        rows = _sample(lines, rows[0].start, delimiter, quoting, spaced)
     first = rows[0]
     if header is None:
         header = has_header([row.cells for row in rows], name, first.start + 1)
@@ -127,18 +109,16 @@ def _check_header(line: bytes, name: str, number: int) -> None:
         raise InputError(f"{name}, line {number}: {error}.") from None
 
 
-def _sample(lines: list[str], skip: int, dialect: dict[str, Any]) -> list[_Row]:
-    """Unlike Arrow's reader, Python's takes rows of any width, which a wrong delimiter gives."""
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_BYTES))
-    reader, rows, start = csv.reader((line + "\n" for line in lines[skip:]), **dialect), [], skip
-    with contextlib.suppress(csv.Error):
-        for cells in reader:
-            row = _Row(start, start := skip + reader.line_num, cells)
-            if row.filled:
-                rows.append(row)
-            if len(rows) == _SAMPLE_ROWS:
-                break
-    return rows
+def _sample(
+    lines: list[str], skip: int, delimiter: str, quoting: bool = True, spaced: bool = False
+) -> list[_Row]:
+    """The first rows that are not empty. A wrong delimiter gives them any width."""
+    dialect = Layout(delimiter, quoting, spaced, Position(0, 0), [])
+    data = "".join(line + "\n" for line in lines[skip:]).encode()
+    rows = (
+        _Row(skip + a, skip + b, cells) for a, b, cells in first_rows(data, dialect, len(lines))
+    )
+    return list(itertools.islice((row for row in rows if row.filled), _SAMPLE_ROWS))
 
 
 def _is_spaced(lines: list[str], delimiter: str) -> bool:
@@ -185,10 +165,6 @@ def _without_title(rows: list[_Row], name: str, delimiter: str, is_stated: bool)
     lone = all(row.filled == 1 for row in rows[:at]) and width > 2
     below = [row.cells for row in rows[at + 1 :]]
     if worded and (set_apart or lone or numeric_columns(below, width)):
-        _log.warning(
-            f"{name}: line {header.start + 1} is the header. "
-            f"The title {title!r} above it is left out."
-        )
         return rows[at:]
     first = rows[0]
     is_padded = len(first.cells) >= width

@@ -29,10 +29,6 @@ _IS_NOT_FINITE = re.compile(NOT_FINITE, re.ASCII).fullmatch
 _THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2},[0-9]{3}")
 _WHOLE_WITH_POINTS = r"^(?:-?[0-9]*|-?[1-9][0-9]{0,2}\.[0-9]{3})$"
 WITH_THOUSANDS_POINTS = re.compile(r"-?[1-9][0-9]{0,2}(?:\.[0-9]{3})+(,[0-9]+)?")
-# No program writes a number as 12E3.
-_CODE_WITH_E = r"^[1-9][0-9]+[eE][0-9]+$"
-_MOST_CELLS_SEARCHED_FOR_CODES = 20_000
-_GROUPED = re.compile(r"-?[1-9][0-9]{0,2}(?:[,.'\s][0-9]{3})+(?:[.,][0-9]+)?")
 
 # Cells that are sure to leave a column's notations as they are. Arrow finds the few others.
 _SHORT = r"(?:0|[1-9][0-9]{0,14})"
@@ -74,9 +70,7 @@ class Evidence:
     plainly_decimal: bool = False  # a cell has a comma that cannot be one between thousands
     has_plain_point: bool = False  # a cell has a point that cannot be one between thousands
     has_grouped_comma: bool = False  # it is text because of a cell such as 1.234,5
-    first_code: str = ""  # a place and a cell that may be a code, which a number would change
     first_comma: str = ""  # a place and a cell, for messages
-    first_text: str = ""  # the same, if the column seems meant to hold numbers
 
     def notation(self, name: str, decimal: str | None, delimiter: str) -> str | None:
         """How the numbers of this column are written, or None if it is text."""
@@ -103,19 +97,14 @@ class Evidence:
 
     def add(self, column: Any, is_usual: bool, where: Callable[[int], str]) -> None:
         """Adds an Arrow array of cells. `is_usual` if none of them can change the notations."""
-        filled_before, notations_before = self.filled, self.notations
         if self.notations:
             filled = int(np.count_nonzero(np.diff(offsets_of(column))))
             self.has_quoted_empty |= filled + column.null_count < len(column)
             self.filled += filled
             if not is_usual:
-                self._narrow(column, where)
+                self._narrow(column)
         if self.notations and not self.has_digits:
             self.has_digits = bool(_matches(column, "[0-9]").any())
-        if POINT in self.notations and INTEGER not in self.notations and not self.first_code:
-            if filled_before < _MOST_CELLS_SEARCHED_FOR_CODES or INTEGER in notations_before:
-                if rows := _codes(column):
-                    self.first_code = f"{where(rows[0])}: {column[rows[0]].as_py()[:40]!r}"
         if self.may_be_thousands:
             self.has_plain_point = bool(_matches(column, _WHOLE_WITH_POINTS, invert=True).any())
         if self.notations == {COMMA} and not self.plainly_decimal:
@@ -124,7 +113,7 @@ class Evidence:
                     self.first_comma = self.first_comma or f"{where(row)}: {cell!r}"
                     self.plainly_decimal |= not _THOUSANDS.fullmatch(cell)
 
-    def _narrow(self, column: Any, where: Callable[[int], str]) -> None:
+    def _narrow(self, column: Any) -> None:
         start = 0
         while self.notations:
             before = self.notations
@@ -136,24 +125,9 @@ class Evidence:
                     break
             else:
                 return
-        usual = "|".join([pattern.pattern for pattern in _PATTERNS.values()] + [NOT_FINITE, ""])
-        others = np.flatnonzero(_matches(column, f"^(?:{usual})$", invert=True)).tolist()
-        cell = column[others[0]].as_py() if others else ""
-        grouped = WITH_THOUSANDS_POINTS.fullmatch(cell)
-        self.has_grouped_comma = bool(grouped and grouped[1])
-        if others and (2 * len(others) <= self.filled or _GROUPED.fullmatch(cell)):
-            self.first_text = f"{where(others[0])}: {cell[:40]!r}"
-
-
-def _codes(column: Any) -> list[int]:
-    """The rows of cells such as 12E3, or 250.10 in a column without a fixed number of places."""
-    if rows := np.flatnonzero(_matches(column, _CODE_WITH_E)).tolist():
-        return list(rows)
-    if not (rows := np.flatnonzero(_matches(column, r"^[0-9]+\.[0-9]{1,3}0$")).tolist()):
-        return []
-    places = len(column[rows[0]].as_py().partition(".")[2])
-    has_other_places = _matches(column, r"\.") & ~_matches(column, rf"\.[0-9]{{{places}}}$")
-    return list(rows) if has_other_places.any() else []
+        self.has_grouped_comma = bool(
+            _matches(column, r"^-?[1-9][0-9]{0,2}(?:\.[0-9]{3})+,[0-9]+$").any()
+        )
 
 
 def usual_columns(columns: Sequence[Any], notations: Sequence[frozenset[str]]) -> list[bool]:

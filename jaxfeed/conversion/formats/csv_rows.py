@@ -7,6 +7,8 @@ lets one that is never closed swallow the rest of the file.
 from __future__ import annotations
 
 import contextlib
+import itertools
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -14,7 +16,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxfeed.conversion.formats.base import Report
-from jaxfeed.conversion.formats.csv_layout import Layout, Position
 from jaxfeed.conversion.formats.lines import TextFile
 from jaxfeed.errors import InputError
 from jaxfeed.storage.codec import MAX_RECORD_BYTES, Buffer
@@ -29,7 +30,23 @@ WRONG_QUOTES = (
     'plain text here, pass format_options={"quoting": False}'
 )
 _LF, _CR, _QUOTE, _SPACE = b'\n\r" '
+_QUOTED = re.compile(rb'\A"((?:[^"]|"")*+)"?')
 _BYTES_PER_COLUMN = 2048  # a wide table needs larger blocks, since each column has a fixed cost
+
+
+class Position(NamedTuple):
+    offset: int
+    line: int  # counted from 1
+
+
+class Layout(NamedTuple):
+    delimiter: str
+    quoting: bool
+    spaced: bool  # whether the spaces before a cell belong to the delimiter
+    start: Position  # of the first record
+    names: list[str]  # "" where the header has none
+    header_line: bytes = b""  # if the header was found and not stated
+    missing: tuple[str, ...] = ()  # the words for a missing value
 
 
 class Rows(NamedTuple):
@@ -110,6 +127,21 @@ def read_rows(
         wanted = min(max(least, 2 * held), MAX_RECORD_BYTES + 1)
     if held:
         yield _find_rows(b"".join(parts), layout, start, text.file.url, final=True)
+
+
+def first_rows(data: bytes, layout: Layout, count: int) -> Iterator[tuple[int, int, list[str]]]:
+    """Up to `count` rows of any width, each with the lines that it spans, counted from 0."""
+    rows = _find_rows(data, layout, Position(0, 0), "The table", final=True)
+    for number in range(min(count, len(rows.bounds) - 1)):
+        row = rows.row(number)
+        row = without_leading_spaces(row, layout) if layout.spaced else row
+        marks = np.flatnonzero(np.frombuffer(row, np.uint8) == ord(delimiter_of(layout)))
+        edges = [-1, *marks[~_quotes(row, layout).cover(marks)].tolist(), len(row)]
+        cells = [row[start + 1 : end] for start, end in itertools.pairwise(edges)]
+        if layout.quoting:
+            cells = [_QUOTED.sub(lambda found: found[1].replace(b'""', b'"'), c) for c in cells]
+        texts = [cell.decode(errors="replace").replace("\x1f", layout.delimiter) for cell in cells]
+        yield int(rows.lines[number]), int(rows.lines[number + 1]), texts
 
 
 def without_leading_spaces(data: bytes, layout: Layout) -> bytes:

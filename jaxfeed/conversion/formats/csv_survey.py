@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import functools
-import logging
 import math
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -14,20 +13,18 @@ import numpy as np
 
 from jaxfeed.conversion.formats.base import Options, Report
 from jaxfeed.conversion.formats.csv_cells import Cells, read_cells
-from jaxfeed.conversion.formats.csv_layout import Layout, Position, find_layout
+from jaxfeed.conversion.formats.csv_layout import find_layout
 from jaxfeed.conversion.formats.csv_numbers import (
     Evidence,
     matches_whole,
     settled_rows,
     usual_columns,
 )
-from jaxfeed.conversion.formats.csv_rows import Rows, delimiter_of, read_rows
+from jaxfeed.conversion.formats.csv_rows import Layout, Position, Rows, delimiter_of, read_rows
 from jaxfeed.conversion.formats.lines import TextFile
 from jaxfeed.errors import InputError
 from jaxfeed.support.hashing import Ints
 from jaxfeed.workers.threads import cores
-
-_log = logging.getLogger("jaxfeed")
 
 _MOST_THREADS = 8
 
@@ -65,7 +62,7 @@ def _reading(text: TextFile, layout: Layout) -> _Reading:
             faults += len(read_cells(rows, layout, text.file.url).bad)
         except InputError:
             return _Reading(math.inf, "")
-        doubt = doubt or next(filter(None, _joined_lines(rows, layout)), "")
+        doubt = doubt or next(_joined_lines(rows, layout), "")
         has_quoted_cells |= rows.has_quoted_cells
         has_bare_quotes |= rows.has_bare_quotes
     if has_quoted_cells and has_bare_quotes and not doubt:
@@ -74,7 +71,7 @@ def _reading(text: TextFile, layout: Layout) -> _Reading:
 
 
 def _joined_lines(rows: Rows, layout: Layout) -> Iterator[str]:
-    """For each row of several lines: a remark if each line could be a row, and otherwise ""."""
+    """A remark for each row of several lines that could each be a row."""
     delimiter, width = delimiter_of(layout), len(layout.names)
     for number in np.flatnonzero(np.diff(rows.lines) > 1).tolist():
         first, last = rows.lines[number], rows.lines[number + 1] - 1
@@ -82,8 +79,6 @@ def _joined_lines(rows: Rows, layout: Layout) -> Iterator[str]:
         fits = width > 1 and row.count(delimiter) >= 2 * (width - 1)
         if fits and all(line.count(delimiter) == width - 1 for line in row.splitlines() if line):
             yield f", lines {first} to {last} are one row if quoted, but each could be a row"
-        else:
-            yield ""
 
 
 def survey(
@@ -92,34 +87,16 @@ def survey(
     """Adds the cells of each column to its evidence, and returns where pieces can start."""
     name, starts = text.file.url, [layout.start]
     blocks = read_rows(text, layout, layout.start, None, report)
-    last_filled, blank_lines, joined, has_long_cells = 0, list[int](), "", False
     for rows, cells, usual in _parsed(blocks, layout, evidence, name):
         if cells is None:
-            last_filled = rows.lines[-2]
             for seen in evidence:
                 seen.filled += len(rows.lines) - 1 if seen.notations else 0
         elif len(cells.lines):
-            last_filled = cells.lines[-1]
             where = functools.partial(_where, name, cells.lines)
             for seen, column, is_usual in zip(evidence, cells.columns, usual, strict=True):
                 seen.add(column, is_usual, where)
-        if cells is not None:
-            blank_lines = blank_lines or cells.blank[:1].tolist()
-        for remark in () if has_long_cells else _joined_lines(rows, layout):
-            joined, has_long_cells = joined or remark, not remark
-            if has_long_cells:
-                break
         if text.splittable:
             starts += _starts_in(rows, layout, starts[-1].offset, piece_bytes)
-    if blank_lines and blank_lines[0] < last_filled:
-        _log.warning(
-            f"{name}: rows whose cells are all empty are left out, from line {blank_lines[0]} on."
-        )
-    if joined and not has_long_cells and layout.delimiter != "\t":
-        _log.warning(
-            f"{name}{joined}. They are read as one. If quotation marks are plain text in this "
-            'file, pass format_options={"quoting": False}.'
-        )
     return starts
 
 
@@ -160,7 +137,9 @@ def _parsed(
     with ThreadPoolExecutor(threads) as pool:
         for number, rows in enumerate(blocks):
             notations = [seen.notations for seen in evidence]
-            settled = settled_rows(evidence, layout.delimiter) if number else None
+            settled = (
+                settled_rows(evidence, layout.delimiter) if number and not layout.missing else None
+            )
             running.append(pool.submit(parse, rows, notations, settled))
             # The first block settles most columns, which makes the test of the others cheap.
             if number == 0 or len(running) > threads:

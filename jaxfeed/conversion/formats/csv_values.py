@@ -19,10 +19,13 @@ from jaxfeed.conversion.formats.csv_numbers import (
     notations_of,
 )
 from jaxfeed.conversion.formats.json_parsing import parse_json
-from jaxfeed.conversion.widening import NULL
+from jaxfeed.conversion.typing.widening import NULL, declaration
+from jaxfeed.errors import InputError
 from jaxfeed.storage.arrow_column import ArrowColumn
 
 Read = tuple[Any, dict[int, BadRow]]  # a column's values, and the rows that have none
+
+_NO_NUMBER = ("NA", "N/A", "null", "NULL")
 
 
 class Reader(abc.ABC):
@@ -34,6 +37,28 @@ class Reader(abc.ABC):
 
     @abc.abstractmethod
     def read(self, cells: Any) -> Read: ...
+
+
+def settle_thousands(evidence: dict[str, Evidence], context: Context) -> None:
+    """In a table with semicolons, 330.000 may be a whole number. Beside 1,5 it is not 330."""
+    columns = evidence.values()
+    has_commas = any(
+        s.has_grouped_comma or (COMMA in s.notations and s.plainly_decimal) for s in columns
+    )
+    has_points = any(s.notations == {POINT} and s.has_plain_point for s in columns)
+    for name, seen in evidence.items():
+        known = context.declared.get(name) or context.stored.get(name)
+        if not seen.may_be_thousands or (known and not isinstance(known.type, fields.Array)):
+            continue
+        if has_commas and not known:
+            seen.notations = frozenset()
+        elif has_commas or not has_points:
+            numbers = declaration((name,), 'Array("float64")')
+            raise InputError(
+                f'In column "{name}", each point may stand between thousands, as in 330.000. If '
+                f'so, pass format_options={{"decimal": ","}} and {numbers}. If they are decimal '
+                'points, pass format_options={"decimal": "."}.'
+            )
 
 
 def reader_for(
@@ -138,6 +163,8 @@ class _Declared(Reader):
         return cell
 
     def _number(self, cell: str) -> Any:
+        if cell.strip() in _NO_NUMBER:
+            return None
         if self.decimal == "," and WITH_THOUSANDS_POINTS.fullmatch(cell):
             cell = cell.replace(".", "")
         with contextlib.suppress(ValueError):

@@ -72,6 +72,12 @@ def of_files(files: Sequence[File], format: Format | None, options: Options) -> 
     return dataclasses.replace(Input.of_files(files, pieces), format=names)
 
 
+def common_format(files: Iterable[File], chosen: Format | None) -> str:
+    """The name of the format that all these files have by their names, or ""."""
+    found = {(chosen or by_suffix(file) or FORMATS["text"]).name for file in files}
+    return min(found) if len(found) == 1 or found <= set(MEDIA) else ""
+
+
 def refuse_pointers(files: Iterable[File]) -> None:
     """A clone without Git LFS holds a short text in place of each large file."""
     suspects = [file for file in files if file.size in _POINTER_BYTES]

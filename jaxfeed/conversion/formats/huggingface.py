@@ -18,7 +18,7 @@ from jaxfeed.conversion.formats.base import (
     read_errors,
 )
 from jaxfeed.conversion.formats.files import File
-from jaxfeed.conversion.formats.huggingface_features import Feature, warn_of_differences
+from jaxfeed.conversion.formats.huggingface_features import Feature
 from jaxfeed.conversion.formats.iterable import from_iterable
 from jaxfeed.errors import InputError
 from jaxfeed.support import checks
@@ -70,7 +70,6 @@ def _input(data: Any) -> Input:
 
 def _pieces(data: Any, context: Context) -> list[Piece]:
     rows = Feature.of_rows(context, "")._replace(spec=data.features.to_dict())
-    warn_of_differences(rows, "The dataset")
     return [_Tables(data, rows)]
 
 

@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import json
-import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from jaxfeed import fields
-from jaxfeed.conversion.declared import read_named
 from jaxfeed.conversion.formats.base import Context
+from jaxfeed.conversion.typing.declared import read_named
 from jaxfeed.errors import InputError
 from jaxfeed.media import images, sounds
 from jaxfeed.media.errors import DecodeError
 from jaxfeed.storage.columns import Column, Columns
 from jaxfeed.storage.json_values import JsonObject, JsonValue
-
-_log = logging.getLogger("jaxfeed")
 
 _MEDIA = ("Image", "Audio")
 # Stored as a file's bytes and its path, or as the path alone.
@@ -112,35 +109,3 @@ class Feature(NamedTuple):
                 f"A row in {self.folder or 'the dataset'} names a file instead of holding it, "
                 f"and {error}."
             ) from None
-
-
-def warn_of_differences(rows: Feature, name: str) -> None:
-    """Names each feature that will not come out as the library gives it."""
-    for difference in _differences(rows, (), ""):
-        _log.warning(f"{name}: {difference}")
-
-
-def _differences(feature: Feature, path: tuple[str, ...], within: str) -> Iterator[str]:
-    """`within` is "", "list", or "objects" for a dict within a list."""
-    field, kind = f'field "{"/".join(path)}"', feature.kind
-    if kind in _OTHER_FILES:
-        yield f'{field} is a {kind}, which jaxfeed does not decode. Its file is under "bytes".'
-    elif kind in _MEDIA and within:
-        yield (
-            f"{field} has an {kind} within a list, which is stored and read as the bytes of its "
-            "file. Decode it in a map, or give each a record of its own in a transform."
-        )
-    elif kind == "Image" and feature.spec.get("mode") not in (None, "L", "LA", "RGB", "RGBA"):
-        yield f"{field} has the mode {feature.spec['mode']}, but is read as 8-bit grey or RGB."
-    elif feature.class_names and within == "objects":
-        yield f"{field} has labels within a list of dicts. Their numbers are kept, not their names."
-    elif isinstance(feature.spec, list) or (kind and "feature" in feature.spec):
-        item = feature.item()
-        if kind == "Sequence" and isinstance(item.spec, dict) and not item.kind:
-            for key in item.spec:
-                yield from _differences(feature.field(key), (*path, key), within)
-        else:
-            yield from _differences(item, path, within or "list")
-    elif isinstance(feature.spec, dict) and not kind:
-        for key in feature.spec:
-            yield from _differences(feature.field(key), (*path, key), "objects" if within else "")

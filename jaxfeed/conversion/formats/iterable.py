@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from jaxfeed import fields
-from jaxfeed.conversion.formats import mapped
-from jaxfeed.conversion.formats.base import Context, Input, Item, Piece, Report
+from jaxfeed.conversion.formats.base import BadRow, Context, Input, Item, Piece, Report
 from jaxfeed.conversion.formats.files import File
-from jaxfeed.conversion.snapshots import snapshot_and_size
+from jaxfeed.conversion.typing.snapshots import TOO_LARGE, snapshot_and_size
 from jaxfeed.datasets import exclusions, scanning, tracing
 from jaxfeed.datasets.dataset import Dataset, node_of
 from jaxfeed.datasets.nodes import Node
@@ -26,6 +25,7 @@ from jaxfeed.media.images import ImageFile
 from jaxfeed.media.raw_images import RawImageFile
 from jaxfeed.media.sounds import AudioFile
 from jaxfeed.storage import field_paths
+from jaxfeed.storage.codec import MAX_RECORD_BYTES
 from jaxfeed.storage.columns import Column, Columns
 from jaxfeed.storage.frames import FrameFile
 from jaxfeed.storage.json_values import JsonObject
@@ -35,14 +35,15 @@ from jaxfeed.storage.labels import ClassId, ClassIds
 class _Iterable(Piece):
     name, size, portable = "the input", 0, False
 
-    def __init__(self, rows: Iterable[Any]) -> None:
-        self._rows = rows
+    def __init__(self, rows: Iterable[Any], has_transform: bool) -> None:
+        self._rows, self._has_transform = rows, has_transform
 
     def read(self, report: Report) -> Iterator[Item]:
         unreported = 0
         for number, row in enumerate(self._rows):
             row, size = snapshot_and_size(row)
-            yield number, row, size
+            is_too_large = size > MAX_RECORD_BYTES and not self._has_transform
+            yield number, BadRow(TOO_LARGE) if is_too_large else row, size
             unreported += size
             if number % 64 == 0:
                 report(unreported)
@@ -50,7 +51,7 @@ class _Iterable(Piece):
 
 
 def from_iterable(rows: Iterable[Any]) -> Input:
-    return Input(lambda context: [_Iterable(rows)])
+    return Input(lambda context: [_Iterable(rows, context.has_transform)])
 
 
 def typed(row: dict[str, Any], columns: Columns) -> dict[str, Any]:
@@ -83,10 +84,10 @@ def _types(columns: Columns) -> Columns:
 
 
 class DatasetRows(Piece):
-    def __init__(self, data: Dataset, start: int, stop: int, declared: Columns) -> None:
+    def __init__(self, data: Dataset, start: int, stop: int) -> None:
         node = node_of(data)
         self._node = node.with_files(list(node.spec.columns or ()))
-        self._start, self._stop, self._declared = start, stop, declared
+        self._start, self._stop = start, stop
         self.name, self.size = "the dataset", (stop - start) * node.spec.row_bytes
         self.portable = not node.spec.runs_user_code
 
@@ -96,8 +97,6 @@ class DatasetRows(Piece):
             for row in read_rows(self._node, request):
                 for document in _documents_in(row, spec):
                     document, size = snapshot_and_size(document)
-                    if number == 0 and spec.runs_user_code:
-                        mapped.warn_of_losses(self._node, document, self._declared)
                     yield number, typed(document, spec.columns or {}), size
                 number += 1
             report(len(request.keys) * spec.row_bytes)
@@ -113,7 +112,8 @@ def _documents_in(row: dict[str, Any], spec: Spec) -> Iterator[dict[str, Any]]:
         yield row
         return
     (separator,), tokens = spec.document_separators, row["tokens"]
-    ends = np.flatnonzero(tokens[:-1] == separator) + 1
+    assert separator is not None
+    ends = np.flatnonzero((tokens[1:] if separator.starts else tokens[:-1]) == separator.id) + 1
     for start, end in itertools.pairwise([0, *ends.tolist(), len(tokens)]):
         yield {"tokens": tokens[start:end]}
 
@@ -137,16 +137,13 @@ def from_dataset(data: Dataset) -> Input:
     is_tokens_alone = is_plain and list(spec.columns or ()) == ["tokens"]
     if _has_separators(spec) and not (is_tokens_alone and len(spec.document_separators) == 1):
         raise InputError(
-            "Converting this would lose the ends of documents that eos_id marks. Convert each set "
-            "of token files alone, which stores its documents apart, and go on from that."
+            "Converting this would lose the ends of documents that eos_id or bos_id marks. Convert "
+            "each set of token files alone, which stores its documents apart, and go on from that."
         )
 
     def pieces(context: Context) -> list[Piece]:
         step = max(1, context.piece_bytes // max(1, spec.row_bytes) if is_plain else length)
-        return [
-            DatasetRows(data, at, min(at + step, length), context.declared)
-            for at in range(0, length, step)
-        ]
+        return [DatasetRows(data, at, min(at + step, length)) for at in range(0, length, step)]
 
     identity = [data.fingerprint, list(spec.columns)] if is_plain and spec.columns else None
     if identity and (excluded := exclusions.fingerprint_of_exclusions(node_of(data))):
@@ -157,9 +154,11 @@ def from_dataset(data: Dataset) -> Input:
     foreign = [each for each in tracing.sources_in(node_of(data)) if isinstance(each, Foreign)]
     in_place = [File(*file) for each in foreign for file in each.records.files]
     types = _types(spec.columns or {})
-    tokenizer = (
-        spec.tokenizer if "tokens" in (spec.columns or ()) and not spec.runs_user_code else None
-    )
+    tokenizer = None if spec.runs_user_code else spec.tokenizer
+    if tokenizer:
+        names = [n for n in tokenizer.get("fields", ["tokens"]) if n in (spec.columns or ())]
+        tokenizer = tokenizer | {"fields": names} if "fields" in tokenizer else tokenizer
+        tokenizer = tokenizer if names else None
     return Input(
         pieces, length * spec.row_bytes, identity, types, in_place=in_place, tokenizer=tokenizer
     )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import logging
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -29,7 +28,6 @@ from jaxfeed.support import checks
 
 __all__ = ["JSON", "JSONL", "parse_json"]
 
-_log = logging.getLogger("jaxfeed")
 
 _NOT_BLANK = re.compile(rb"[^ \t\r\x1a]")
 
@@ -127,11 +125,6 @@ class _Document(FilePiece):
             return json_tables.orient_of(value, self._is_only)
         # The transform may be there to take this very object apart.
         json_tables.check_not_a_wrapper(value)
-        if self._is_only:
-            _log.warning(
-                f"{self.name} is one object, and the transform gets it whole. If it is a table, "
-                'say how it is laid out, as with format_options={"orient": "columns"}.'
-            )
         return "object"
 
     def _under_key(self, scanner: Scanner) -> Iterator[Item]:

@@ -7,37 +7,23 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from jaxfeed.conversion.declared import read_named
-from jaxfeed.conversion.formats.base import BadRow, Item, Lines, Piece, Report, Table, read_errors
+from jaxfeed.conversion.formats import media
+from jaxfeed.conversion.formats.base import (
+    BadRow,
+    Item,
+    Piece,
+    Report,
+    parsed_rows,
+    read_errors,
+)
 from jaxfeed.conversion.formats.files import File
-from jaxfeed.conversion.formats.media import UNREADABLE
-from jaxfeed.datasets.batches import each
-from jaxfeed.media import images, sounds
+from jaxfeed.conversion.typing.declared import read_named
+from jaxfeed.media import images
 from jaxfeed.storage.codec import MAX_RECORD_BYTES
 from jaxfeed.support.paths import is_url
 
 _MAIN_COLUMNS = ("file_name", "filename", "file", "path")
 _SPELLED_OUT = re.compile(r"\s*file[ _-]?name\s*", re.IGNORECASE)
-
-
-def parsed_rows(piece: Piece) -> Iterator[Item]:
-    """The rows of any piece, one at a time and parsed. One that cannot be read is a `BadRow`."""
-    for first, item, size in piece.read(int):
-        if isinstance(item, Table):
-            for number, row in enumerate(each(item.columns, item.rows), first):
-                yield number, row, size // item.rows
-        elif isinstance(item, Lines):
-            for number, line in zip(item.numbers, item.items, strict=True):
-                yield number, _parsed(piece, line), len(line)
-        else:
-            yield first, _parsed(piece, item), size
-
-
-def _parsed(piece: Piece, item: Any) -> Any:
-    try:
-        return piece.parse(item) if piece.parse and not isinstance(item, BadRow) else item
-    except BadRow as error:
-        return error
 
 
 def main_column(row: Mapping[str, Any]) -> str | None:
@@ -71,6 +57,7 @@ class _Row(NamedTuple):
     folder: str
     main_field: str
     members: dict[str, File]  # those of its files that lie in an archive, by URL
+    root: str | None  # the input folder, if the row is to have its "file_name"
 
 
 def _with_files(item: _Row) -> dict[str, Any]:
@@ -92,6 +79,9 @@ def _with_files(item: _Row) -> dict[str, Any]:
             except ValueError as error:
                 raise BadRow(f'field "{key}": {error}') from None
         result[names.get(key, key)] = value
+    if item.root is not None:
+        url = first_url(item.folder, row)
+        result["file_name"] = url and url.removeprefix(f"{item.root}/")
     return result
 
 
@@ -99,9 +89,8 @@ def _media(item: _Row, value: Any) -> Any:
     if is_url(str(value)):
         raise ValueError("URLs in rows are not fetched; download the files, or use a transform")
     file = File(named_url(item.folder, value), 0, "")
-    for kind, suffixes in UNREADABLE.items():
-        if file.suffix in suffixes:
-            raise ValueError(unreadable(str(value), kind))
+    if kind := media.unreadable_kind(file):
+        raise ValueError(media.unreadable(str(value), kind))
     if member := item.members.get(file.url):
         if member.size > MAX_RECORD_BYTES:
             raise ValueError(f"the file is over the limit of {MAX_RECORD_BYTES:,} bytes")
@@ -109,12 +98,9 @@ def _media(item: _Row, value: Any) -> Any:
             data = member.read()
     else:
         data = read_named(file.name if is_url(file.url) else file.url, file.folder)
-    return sounds.AudioFile(data) if file.suffix in sounds.SUFFIXES else images.ImageFile(data)
-
-
-def unreadable(name: str, kind: str) -> str:
-    remedy = {"image": "PNG or JPEG", "audio": "FLAC or WAV", "video": "frames or audio"}[kind]
-    return f"{name} is {kind} of a kind that jaxfeed cannot decode. Save it as {remedy} first"
+    return (
+        images.ImageFile(data) if (typed := media.typed_file(file.suffix, data)) is None else typed
+    )
 
 
 def first_url(folder: str, row: Any) -> str | None:
@@ -133,6 +119,7 @@ class Described(Piece):
         mean_file: The mean size of a file.
         members: The files that lie in an archive, by URL.
         wanted: Tells from the URL of a row's first file whether the row belongs to this split.
+        root: The input folder, if rows are to have their path from it as "file_name".
     """
 
     parse = staticmethod(_with_files)
@@ -145,9 +132,10 @@ class Described(Piece):
         mean_file: int,
         members: Mapping[str, File],
         wanted: Callable[[str | None], bool] | None,
+        root: str | None,
     ) -> None:
         self._rows, self._main_field, self._mean_file = rows, main_field, mean_file
-        self._members, self._wanted = members, wanted
+        self._members, self._wanted, self._root = members, wanted, root
         self.name, self.folder, self.size = rows.name, rows.folder, size
 
     def read(self, report: Report) -> Iterator[Item]:
@@ -157,7 +145,7 @@ class Described(Piece):
             if not isinstance(row, BadRow):
                 urls = [named_url(self.folder, row[key]) for key in file_columns(row)]
                 members = {url: self._members[url] for url in urls if url in self._members}
-                row = _Row(row, self.folder, self._main_field, members)
+                row = _Row(row, self.folder, self._main_field, members, self._root)
             report(self._mean_file)
             yield number, row, self._mean_file + size
 

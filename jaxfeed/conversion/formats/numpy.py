@@ -24,7 +24,7 @@ from jaxfeed.conversion.formats.base import (
     read_errors,
 )
 from jaxfeed.conversion.formats.files import File
-from jaxfeed.conversion.widening import declaration
+from jaxfeed.conversion.typing.widening import declaration
 from jaxfeed.errors import InputError
 from jaxfeed.storage.codec import MAX_RECORD_BYTES
 from jaxfeed.support import checks

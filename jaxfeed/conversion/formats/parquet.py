@@ -19,7 +19,7 @@ from jaxfeed.conversion.formats.base import (
     read_errors,
 )
 from jaxfeed.conversion.formats.files import File
-from jaxfeed.conversion.formats.huggingface_features import Feature, warn_of_differences
+from jaxfeed.conversion.formats.huggingface_features import Feature
 
 if TYPE_CHECKING:
     from jaxfeed.conversion.formats.arrow_columns import RangeIndex
@@ -138,17 +138,13 @@ def _pieces(files: Sequence[File], options: Options, context: Context) -> Sequen
     import pyarrow.parquet as pq
 
     from jaxfeed.conversion.formats.arrow_columns import RangeIndex
-    from jaxfeed.conversion.formats.periods import warn_of_periods
 
     found: list[tuple[File, Feature, RangeIndex | None, list[_Part]]] = []
     for file in files:
         with read_errors(file.url), file.stream(buffer=1 << 16) as content:
             reader = pq.ParquetFile(content)
             rows, index = Feature.of_rows(context, file.folder), RangeIndex.of(reader.schema_arrow)
-            if not found:
-                warn_of_differences(rows.for_schema(reader.schema_arrow), file.url)
-                warn_of_periods(reader.schema_arrow, file.url)
-            index = index and index.checked(reader.metadata.num_rows, file.url)
+            index = index and index.checked(reader.metadata.num_rows)
             found.append((file, rows, index, list(_groups(reader.metadata))))
     most_parts = -(-_FEWEST_PARTS // max(1, sum(len(groups) for *_, groups in found)))
     pieces, idle = list[_Parts](), _Idle()

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import json
-import logging
 import re
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-
-_log = logging.getLogger("jaxfeed")
 
 _EXTENSION = "pandas.period"
 # For each frequency: NumPy's unit, how many of them a period has, and where period 0 starts.
@@ -35,15 +32,6 @@ def _frequency(field: Any) -> str | None:
     else:
         return None
     return re.sub(r"^[0-9]+", "", str(json.loads(stated).get("freq")))
-
-
-def warn_of_periods(schema: Any, where: str) -> None:
-    for field in schema:
-        if (frequency := _frequency(field)) and frequency not in _FREQUENCIES:
-            _log.warning(
-                f'Field "{field.name}" of {where} is a pandas period[{frequency}], and is stored '
-                "as the number of periods since 1970. For dates, save it after to_timestamp()."
-            )
 
 
 def with_times(field: Any, array: Any) -> Any:

@@ -7,13 +7,14 @@ import io
 import itertools
 import sys
 import tarfile
+import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from jaxfeed.conversion.formats import archives
+from jaxfeed.conversion.formats import archives, media
 from jaxfeed.conversion.formats.base import (
     BadRow,
     Context,
@@ -28,7 +29,6 @@ from jaxfeed.conversion.formats.files import File
 from jaxfeed.conversion.formats.json import parse_json
 from jaxfeed.conversion.formats.lines import decode
 from jaxfeed.errors import InputError
-from jaxfeed.media import images, sounds
 from jaxfeed.storage.codec import MAX_RECORD_BYTES
 from jaxfeed.storage.json_values import JsonObject
 from jaxfeed.storage.listing import is_hidden
@@ -54,9 +54,13 @@ def _value(name: str, data: bytes) -> Any:
         return JsonObject(value) if isinstance(value, dict) else value
     if suffix == "npy":
         return np.load(io.BytesIO(data), allow_pickle=False)
-    if suffix in images.SUFFIXES:
-        return images.ImageFile(data)
-    return sounds.AudioFile(data) if suffix in sounds.SUFFIXES else data
+    if suffix == "npz":
+        with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
+            if sum(entry.file_size for entry in arrays.zip.infolist()) > MAX_RECORD_BYTES:
+                raise ValueError(f"it is over the limit of {MAX_RECORD_BYTES:,} bytes")
+            return dict(arrays)
+    typed = media.typed_file(suffix, data)
+    return data if typed is None else typed
 
 
 def _record(sample: tuple[str, list[tuple[str, bytes]]]) -> dict[str, Any]:
@@ -67,7 +71,7 @@ def _record(sample: tuple[str, list[tuple[str, bytes]]]) -> dict[str, Any]:
             if name in row:
                 raise BadRow("the archive has it twice")
             row[name] = _value(name, data)
-        except (BadRow, ValueError, OSError, EOFError, zlib.error) as error:
+        except (BadRow, ValueError, OSError, EOFError, zlib.error, zipfile.BadZipFile) as error:
             raise BadRow(f'field "{name}" of sample {key!r} cannot be read: {error}') from None
     return row
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,8 +12,10 @@ from jaxfeed import fields
 from jaxfeed.datasets.batches import Batch
 from jaxfeed.datasets.nodes import Node, Source
 from jaxfeed.datasets.request import Request
-from jaxfeed.datasets.spec import Spec
+from jaxfeed.datasets.spec import Separator, Spec
+from jaxfeed.errors import InputError
 from jaxfeed.order.extents import Extents
+from jaxfeed.storage import listing
 from jaxfeed.storage.columns import Column
 from jaxfeed.storage.foreign.token_documents import TokenDocuments
 from jaxfeed.storage.foreign.token_files import TokenFile
@@ -25,35 +26,46 @@ from jaxfeed.support.hashing import Ints, digest
 from jaxfeed.support.paths import is_url
 from jaxfeed.workers.threads import concurrently
 
-_log = logging.getLogger("jaxfeed")
-
 _FIELD = "tokens"
 _BEYOND_ANY_VOCABULARY = 1 << 24
+_MOST_TOKENS_SEARCHED = 1 << 22
 
 
 class Tokens(Source):
     def __init__(
-        self, location: str, files: Sequence[TokenFile], eos_id: int | None, cache: Cache
+        self,
+        location: str,
+        files: Sequence[TokenFile],
+        eos_id: int | None,
+        bos_id: int | None,
+        cache: Cache,
     ) -> None:
         dtype = np.dtype(files[0].dtype.name)
-        if eos_id is not None:
-            eos_id = checks.integer(f"For {dtype} tokens, eos_id", eos_id, 0, np.iinfo(dtype).max)
+        if eos_id is not None and bos_id is not None:
+            raise InputError("One token is enough to part documents. Pass eos_id or bos_id.")
+        option, given = ("eos_id", eos_id) if bos_id is None else ("bos_id", bos_id)
+        separator = None
+        if given is not None:
+            given = checks.integer(f"For {dtype} tokens, {option}", given, 0, np.iinfo(dtype).max)
+            separator = Separator(given, bos_id is not None)
         samples = concurrently(lambda file: sample_of(file, len(files)), files, 16)
         if files[0].is_bare:
-            _warn_if_dtype_is_unlikely(files[0], samples[0])
+            _check_dtype_is_likely(files[0], samples[0])
+        if given is not None and not any(given in sample for sample in samples):
+            _check_occurs(files, option, given)
         hashes = [digest(sample) for sample in samples]
         shapes = [[f.tokens, f.documents, f.index and f.index.sample] for f in files]
-        self._fingerprint = digest("tokens", shapes, hashes, eos_id)
+        self._fingerprint = digest("tokens", shapes, hashes, given if bos_id is None else [given])
         self._documents = TokenDocuments(files, cache)
         self._reader = TokenReader(files, hashes, cache)
         self._width = _common_width(files)
-        self._eos_id, self.location = eos_id, location
+        self._option, self.location = f"{option}={given}", location
         self.spec = Spec(
             rows=self._documents.count,
             columns={_FIELD: Column(fields.Array(dtype, (self._width,)))},
             row_bytes=self._documents.total * dtype.itemsize // self._documents.count,
             is_remote=is_url(location),
-            document_separators=frozenset({eos_id}),
+            document_separators=frozenset({separator}),
         )
 
     @property
@@ -62,7 +74,7 @@ class Tokens(Source):
 
     @property
     def summary(self) -> str:
-        return f"load_tokens of {self._documents.total} tokens, with eos_id={self._eos_id}"
+        return f"load_tokens of {self._documents.total} tokens, with {self._option}"
 
     def with_only(self, names: tuple[str, ...]) -> Node | None:
         return self if names == (_FIELD,) else None
@@ -105,7 +117,22 @@ def _common_width(files: Sequence[TokenFile]) -> int | None:
     return widths.pop() if len(widths) == 1 else None
 
 
-def _warn_if_dtype_is_unlikely(file: TokenFile, sample: NDArray[Any]) -> None:
+def _check_occurs(files: Sequence[TokenFile], option: str, token: int) -> None:
+    """With an id of another tokenizer, all documents would silently be one."""
+    searched = 0
+    for file in files:
+        count = min(file.tokens, _MOST_TOKENS_SEARCHED - searched)
+        data = listing.read_bytes(file.data, file.offset, count * file.dtype.itemsize)
+        if token in np.frombuffer(data, file.dtype):
+            return
+        searched += count
+    raise InputError(
+        f"{option}={token} is not among the first {searched:,} tokens of {files[0].data.url}. Pass "
+        "the id that parts its documents, or none."
+    )
+
+
+def _check_dtype_is_likely(file: TokenFile, sample: NDArray[Any]) -> None:
     """A bare file reads without any error in the wrong dtype."""
     if len(sample) < 32:
         return
@@ -113,8 +140,11 @@ def _warn_if_dtype_is_unlikely(file: TokenFile, sample: NDArray[Any]) -> None:
         sign = "every second id is close to 0, as when wider tokens are cut in two"
     elif np.median(np.abs(sample)) >= _BEYOND_ANY_VOCABULARY:
         sign = "most ids are beyond any vocabulary, as when narrower tokens are joined"
-    elif sample.min() < 0:
+    elif file.dtype.itemsize <= 2 and sample.min() < 0:
         sign = "some ids are negative"
     else:
         return
-    _log.warning(f"{file.data.url} may not hold {file.dtype}: {sign}. Check dtype.")
+    raise InputError(
+        f"{file.data.url} does not seem to hold {file.dtype}: {sign}. Pass the dtype that it was "
+        "written in. If this is it, save the tokens with np.save, which records it."
+    )

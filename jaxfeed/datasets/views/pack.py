@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import functools
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,15 +19,13 @@ from jaxfeed.datasets.spec import Spec, spec_over
 from jaxfeed.datasets.views.keep import keep
 from jaxfeed.datasets.views.pack_layouts import FittedLayout, JoinedLayout
 from jaxfeed.datasets.views.pack_options import INT32, PackOptions
-from jaxfeed.datasets.views.packed_rows import PackedRows, split_after
+from jaxfeed.datasets.views.packed_rows import PackedRows, ends_documents, split_after
 from jaxfeed.errors import InputError
 from jaxfeed.order.dealing import Slots
 from jaxfeed.order.packing import Pieces
 from jaxfeed.storage import field_paths
 from jaxfeed.support.arrays import starts_of
 from jaxfeed.support.hashing import Ints
-
-_log = logging.getLogger("jaxfeed")
 
 
 @dataclass(slots=True, kw_only=True)
@@ -147,7 +144,9 @@ class Pack(View):
             values = self._with_unread_tokens(values, read)
         (separator,), pieces = self.spec.document_separators, read.pieces
         if separator is not None:
-            pieces, values = split_after(values[options.field] == separator, pieces, values)
+            pieces, values = split_after(
+                ends_documents(values[options.field], separator, pieces), pieces, values
+            )
         rows, tokens = PackedRows(pieces, len(request.keys), options.length), values[options.field]
         batch = {
             options.field: rows.spread(tokens, options.pad_id, np.int32),
@@ -224,8 +223,9 @@ def _check_bos(spec: Spec, bos_id: int | None) -> None:
             "tokens are read. jaxfeed.convert of these token files stores each document apart."
         )
     if bos_id is not None and (spec.tokenizer or {}).get("bos_id") == bos_id:
-        _log.warning(
-            f"The documents were converted with bos_id={bos_id}, so each now has it twice."
+        raise InputError(
+            f"The documents were converted with bos_id={bos_id}, so each would have it twice. "
+            "Leave bos_id out of pack."
         )
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxfeed.datasets.spec import Separator
 from jaxfeed.order.packing import Pieces
 from jaxfeed.support.arrays import starts_of
 
@@ -71,6 +72,18 @@ class PackedRows:
             padding = self._padding.reshape(self._shape + (1,) * (rows.ndim - 2))
             np.copyto(rows, np.full((), pad, rows.dtype), where=padding)
         return rows
+
+
+def ends_documents(tokens: NDArray[Any], separator: Separator, pieces: Pieces) -> NDArray[np.bool_]:
+    """Which of the pieces' tokens are the last of a document. `tokens` are as in `shifted`."""
+    is_separator = np.asarray(tokens == separator.id)
+    if not separator.starts:
+        return is_separator
+    is_end, piece_ends = np.append(is_separator[1:], False), pieces.size.cumsum()
+    is_end[piece_ends - 1] = False
+    if len(following := is_separator[pieces.size.sum() :]):
+        is_end[piece_ends[pieces.start + pieces.size < pieces.length] - 1] = following
+    return is_end
 
 
 def split_after(

@@ -132,7 +132,7 @@ def _checked_indices(chosen: ArrayLike | range, length: int) -> Ints:
     return indices.astype(np.int64) % max(1, length)
 
 
-def filter_rows(node: Node, fn: object) -> Subset:
+def filter_rows(node: Node, fn: object, workers: int) -> Subset:
     length_for_subsets(node)
     # Exclusions must change neither the rows nor the fingerprint.
-    return select(node, passing_rows(exclusions.without_exclusions(node), fn))
+    return select(node, passing_rows(exclusions.without_exclusions(node), fn, workers))

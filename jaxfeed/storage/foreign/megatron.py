@@ -60,6 +60,16 @@ def read_header(file: Found) -> IndexHeader:
             "integer tokens can be read. Write it again with Megatron's own tools."
         )
     end = _HEADER.size + 12 * sequences + 8 * marks
+    if file.size == _HEADER.size - 8 + 12 * sequences:
+        raise InputError(
+            f"{file.url} is an index of fairseq, which lists no documents. Move it away, and pass "
+            "dtype and eos_id to read the .bin as a flat file."
+        )
+    if file.size == end + sequences and read_bytes(file, end, sequences).strip(b"\0"):
+        raise InputError(
+            f"{file.url} is a multimodal index, so some of its sequences are not text. Write the "
+            "text alone with Megatron's own tools."
+        )
     if file.size < end:
         raise _damaged(file, f"it has {file.size:,} bytes instead of {end:,}")
 

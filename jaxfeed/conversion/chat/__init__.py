@@ -1,1 +1,0 @@
-"""Conversations to tokens, with a mask of what the assistant says."""

@@ -1,0 +1,1 @@
+"""Finds which files an input stands for, and which split and class each belongs to."""

@@ -1,0 +1,80 @@
+"""Refuses files and folders that repeat others, as downloads and file managers leave them."""
+
+from __future__ import annotations
+
+import re
+
+from jaxfeed.conversion.finding.advice import JOIN_ALL, splits_for
+from jaxfeed.conversion.finding.base import Folder, Reading
+from jaxfeed.conversion.finding.splits import is_split
+from jaxfeed.conversion.formats.base import read_errors
+from jaxfeed.conversion.formats.detection import MEDIA
+from jaxfeed.conversion.formats.files import File
+from jaxfeed.errors import InputError
+
+_COMPARED_BYTES = 64 << 10
+# As in "a (1).csv", "a(1).csv", "a copy 2.csv", "a - copy (2).csv" and "copy of a.csv".
+_COPY_MARK = re.compile(r"(?: ?\(\d+\)| (?:- )?copy(?: \d+)?)(?=[ ./]|$)|(?<=/)copy of ")
+_SAVED_AS = re.compile(r"(\.(csv|tsv|jsonl?|ndjson|txt))?(\.(gz|bz2|xz|zstd?))?$")
+
+
+def refuse_named_copies(reading: Reading) -> None:
+    """Of files whose paths differ only in case, in the mark of a copy, or in how they are saved.
+
+    Such a table beside its original may be another download of it, so it need not be equal.
+    """
+    copies: dict[str, str] = {}
+    for source in reading.splits.values():
+        originals: dict[str, File] = {}
+        for file in sorted(source.files, key=lambda file: len(file.url)):
+            key = _SAVED_AS.sub("", _COPY_MARK.sub("", file.url.lower()))
+            first = originals.setdefault(key, file)
+            if first.url == file.url or not file.size:
+                continue
+            is_original = not _COPY_MARK.search(first.url.lower())
+            is_table = (
+                source.format not in (*MEDIA, "text") and first.url.lower() != file.url.lower()
+            )
+            if (is_table and is_original) or _start_alike(first, file):
+                copies[file.url.removeprefix(f"{reading.root}/")] = first.url
+    if copies:
+        names, (copy, original) = reading.names(), next(iter(copies.items()))
+        unwanted = [url.removeprefix(f"{reading.root}/") for url in reading.left_out]
+        without = {split: [n for n in some if n not in copies] for split, some in names.items()}
+        more = f" So may {len(copies) - 1:,} more files." if len(copies) > 1 else ""
+        raise InputError(
+            f"{original} and {copy!r} may be copies of each other.{more} Move the copies away, or "
+            f"leave them out with {splits_for(without, [*copies, *unwanted])}. To read all, pass "
+            f"{splits_for(names, unwanted)}."
+        )
+
+
+def refuse_nested_copy(folder: Folder, names: list[str]) -> None:
+    """A subfolder that repeats what lies beside it would be read as a class or a split."""
+    inside: dict[tuple[str, ...], list[str]] = {}  # the files below each folder, were it not there
+    for name in names:
+        parts = name.split("/")
+        for depth in range(len(parts) - 1):
+            twin = "/".join(parts[:depth] + parts[depth + 1 :])
+            inside.setdefault(tuple(parts[: depth + 1]), []).append(twin)
+    for top, twins in inside.items():
+        # "test/cat" beside "cat" is a split, but "train/train/cat" beside "train/cat" is not.
+        if is_split(top[-1]) and top[-2:-1] != top[-1:]:
+            continue
+        path, start = "/".join(top), len("/".join([*top[:-1], ""]))
+        if all(twin in folder.files for twin in twins):
+            own = folder.files[f"{path}/{twins[0][start:]}"]
+            if _start_alike(own, folder.files[twins[0]]):
+                raise InputError(
+                    f"In {folder.root}, {path!r} repeats the files that lie beside it, so it may "
+                    f"be a copy of them. If it is, move it away, or give {folder.root}/{path} as "
+                    f"the input to read only that. If not, {JOIN_ALL} reads all as one split."
+                )
+
+
+def _start_alike(one: File, other: File) -> bool:
+    """Whether their sizes, where those can be compared, and their first bytes are the same."""
+    with read_errors(one.url):
+        if one.size != other.size and not (one.is_compressed() or other.is_compressed()):
+            return False
+        return one.head(_COMPARED_BYTES) == other.head(_COMPARED_BYTES)

@@ -1,0 +1,1 @@
+"""Running a conversion: plan tasks, run them anywhere, and commit their receipts."""

@@ -1,0 +1,1 @@
+"""Tokenizes documents and chats."""
