@@ -46,12 +46,34 @@ with jf.Feed(data, size, shuffle=True, repeat=True, host=(0, 1)) as feed:
             count += size
 print(count / spent)
 """
-WORK = re.findall(r'^    "(.*)": lambda', MEASURE, re.MULTILINE)
+MEASURE_CONVERTING = """
+import sys, tempfile, time
+import jaxfeed as jf
+
+work, folder, _ = sys.argv[1:]
+source = {
+    "Converting a CSV": lambda: "rows.csv",
+    "Converting 200 small CSVs": lambda: "tables",
+    "Converting JSON Lines": lambda: "rows.jsonl",
+    "Converting Parquet": lambda: "rows.parquet",
+    "Converting class folders": lambda: "classes",
+}[work]()
+for _ in range(2):  # the first is a warm-up
+    with tempfile.TemporaryDirectory() as output:
+        started = time.perf_counter()
+        rate = len(jf.convert(f"{folder}/{source}", output)) / (time.perf_counter() - started)
+print(rate)
+"""
+WORK = {
+    work: script
+    for script in (MEASURE, MEASURE_CONVERTING)
+    for work in re.findall(r'^    "(.*)": lambda', script, re.MULTILINE)
+}
 
 # Each version converts for itself, since an earlier one cannot read a later format.
 CONVERT = """
-import io, sys
-import numpy as np
+import io, os, sys
+import numpy as np, pandas
 from PIL import Image
 import jaxfeed as jf
 
@@ -73,6 +95,19 @@ def picture(size, kind):
 for name, size, kind in (("photos", (500, 375), "JPEG"), ("icons", (32, 32), "PNG")):
     rows = [picture(size, kind) for _ in range(512)]
     jf.convert(rows, f"{folder}/{name}", schema={"image": jf.fields.Image()})
+
+table = pandas.DataFrame({"id": range(500_000), "x": rng.random(500_000).round(5)})
+table["text"] = [f"note {n} of a row" for n in rng.integers(10**9, size=len(table))]
+table.to_csv(f"{folder}/rows.csv", index=False)
+table.to_json(f"{folder}/rows.jsonl", orient="records", lines=True)
+table.to_parquet(f"{folder}/rows.parquet")
+for n in range(4000):
+    os.makedirs(f"{folder}/classes/train/{n % 10}", exist_ok=True)
+    with open(f"{folder}/classes/train/{n % 10}/{n}.png", "wb") as file:
+        file.write(rows[n % 512]["image"])
+os.mkdir(f"{folder}/tables")
+for n in range(200):
+    table[500 * n : 500 * (n + 1)].to_csv(f"{folder}/tables/{n}.csv", index=False)
 """
 
 
@@ -91,7 +126,7 @@ def _run(code, script, *arguments):
 
 
 def _datasets(code, name):
-    return data.made(f"release-data-{name}", lambda folder: _run(code, CONVERT, folder))
+    return data.made(f"release-inputs-{name}", lambda folder: _run(code, CONVERT, folder))
 
 
 if __name__ == "__main__":
@@ -106,7 +141,7 @@ if __name__ == "__main__":
     for work in options.work or WORK:
         rates = [
             [
-                float(_run(code, MEASURE, work, folder, options.seconds))
+                float(_run(code, WORK[work], work, folder, options.seconds))
                 for code, folder in zip(versions, folders, strict=True)
             ]
             for _ in range(options.rounds)

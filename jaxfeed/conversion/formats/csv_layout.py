@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from jaxfeed.conversion.formats.base import BadRow, Options, read_errors
 from jaxfeed.conversion.formats.csv_header import has_header, looks_numeric, numeric_columns
-from jaxfeed.conversion.formats.csv_rows import Layout, Position, first_rows
+from jaxfeed.conversion.formats.csv_rows import Layout, Position, ragged_rows
 from jaxfeed.conversion.formats.lines import TextFile, decode
 from jaxfeed.errors import InputError
 from jaxfeed.storage.codec import MAX_RECORD_BYTES
@@ -47,7 +47,10 @@ def find_layout(text: TextFile, options: Options, usual: str) -> Layout:
     if delimiter is None and any(map(_QUOTED_AND_SPACED.fullmatch, lines[: skip + 1][-2:])):
         delimiter = " "
     if delimiter is None:
-        delimiter = max(usual + _DELIMITERS, key=lambda mark: _score(_sample(lines, skip, mark)))
+        start = "".join(lines[skip : skip + _SAMPLE_ROWS])
+        marks = [usual, *(mark for mark in _DELIMITERS if mark != usual)]
+        scores = [_score(_sample(lines, skip, mark) if mark in start else []) for mark in marks]
+        delimiter = marks[scores.index(max(scores))]
     if not isinstance(delimiter, str) or len(delimiter) != 1 or delimiter in '"\r\n\0':
         raise InputError(f'delimiter must be one character, such as ";", not {delimiter!r}.')
     quoting, spaced = checks.flag("quoting", options.get("quoting", True)), False
@@ -114,10 +117,8 @@ def _sample(
 ) -> list[_Row]:
     """The first rows that are not empty. A wrong delimiter gives them any width."""
     dialect = Layout(delimiter, quoting, spaced, Position(0, 0), [])
-    data = "".join(line + "\n" for line in lines[skip:]).encode()
-    rows = (
-        _Row(skip + a, skip + b, cells) for a, b, cells in first_rows(data, dialect, len(lines))
-    )
+    data = "\n".join([*lines[skip:], ""]).encode()
+    rows = (_Row(skip + a, skip + b, cells) for a, b, cells in ragged_rows(data, dialect))
     return list(itertools.islice((row for row in rows if row.filled), _SAMPLE_ROWS))
 
 

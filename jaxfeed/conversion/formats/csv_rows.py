@@ -7,7 +7,6 @@ lets one that is never closed swallow the rest of the file.
 from __future__ import annotations
 
 import contextlib
-import itertools
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -30,7 +29,7 @@ WRONG_QUOTES = (
     'plain text here, pass format_options={"quoting": False}'
 )
 _LF, _CR, _QUOTE, _SPACE = b'\n\r" '
-_QUOTED = re.compile(rb'\A"((?:[^"]|"")*+)"?')
+_QUOTED = re.compile(r'\A"((?:[^"]|"")*+)"?')
 _BYTES_PER_COLUMN = 2048  # a wide table needs larger blocks, since each column has a fixed cost
 
 
@@ -129,19 +128,22 @@ def read_rows(
         yield _find_rows(b"".join(parts), layout, start, text.file.url, final=True)
 
 
-def first_rows(data: bytes, layout: Layout, count: int) -> Iterator[tuple[int, int, list[str]]]:
-    """Up to `count` rows of any width, each with the lines that it spans, counted from 0."""
+def ragged_rows(data: bytes, layout: Layout) -> Iterator[tuple[int, int, list[str]]]:
+    """Rows of any width, each with the lines that it spans, counted from 0. `data` is UTF-8."""
+    if layout.spaced and layout.delimiter.isascii():
+        data = without_leading_spaces(data, layout)
     rows = _find_rows(data, layout, Position(0, 0), "The table", final=True)
-    for number in range(min(count, len(rows.bounds) - 1)):
-        row = rows.row(number)
-        row = without_leading_spaces(row, layout) if layout.spaced else row
-        marks = np.flatnonzero(np.frombuffer(row, np.uint8) == ord(delimiter_of(layout)))
-        edges = [-1, *marks[~_quotes(row, layout).cover(marks)].tolist(), len(row)]
-        cells = [row[start + 1 : end] for start, end in itertools.pairwise(edges)]
-        if layout.quoting:
-            cells = [_QUOTED.sub(lambda found: found[1].replace(b'""', b'"'), c) for c in cells]
-        texts = [cell.decode(errors="replace").replace("\x1f", layout.delimiter) for cell in cells]
-        yield int(rows.lines[number]), int(rows.lines[number + 1]), texts
+    codes = np.frombuffer(rows.data, np.uint8).copy()
+    marks = np.flatnonzero(codes == ord(delimiter_of(layout)))
+    codes[marks[~_quotes(rows.data, layout).cover(marks)]] = 0xFF  # which is in no UTF-8
+    marked, bounds, lines = codes.tobytes(), rows.bounds.tolist(), rows.lines.tolist()
+    for number in range(len(bounds) - 1):
+        row = marked[bounds[number] : bounds[number + 1]].rstrip(b"\r\n")
+        text = row.replace(delimiter_of(layout), layout.delimiter.encode())
+        cells = text.decode(errors="surrogateescape").split("\udcff")
+        if layout.quoting and b'"' in row:
+            cells = [_QUOTED.sub(lambda found: found[1].replace('""', '"'), c) for c in cells]
+        yield lines[number], lines[number + 1], cells
 
 
 def without_leading_spaces(data: bytes, layout: Layout) -> bytes:
