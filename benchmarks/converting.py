@@ -15,7 +15,7 @@ from array_record.python.array_record_module import ArrayRecordWriter
 import jaxfeed as jf
 from benchmarks import data
 from benchmarks.timing import in_turn, ratio, seconds_for, spread, table
-from jaxfeed.storage.framing import WRITER_OPTIONS
+from jaxfeed.storage.format.framing import WRITER_OPTIONS
 
 FLOAT_ROWS = 600_000
 

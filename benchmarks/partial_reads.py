@@ -16,7 +16,7 @@ from PIL import Image
 import jaxfeed as jf
 from benchmarks import data
 from benchmarks.timing import apart, in_turn, rate, ratio, short, spread, table
-from jaxfeed.storage.local.shards import LocalShards
+from jaxfeed.files.local.shards import LocalShards
 from tests.web_server import WebServer
 
 RATE, BATCH, COUNTED_STEPS = 16_000, 8, 40

@@ -29,8 +29,8 @@ if TYPE_CHECKING:
     from jaxfeed.datasets.dataset import Dataset
     from jaxfeed.datasets.loading import load, load_tokens
     from jaxfeed.feed.feed import Feed
+    from jaxfeed.feed.grain.sampler import Sampler
     from jaxfeed.previews.preview import preview
-    from jaxfeed.sampling.sampler import Sampler
 
 _terminal.escape_log("jaxfeed")
 
@@ -68,7 +68,7 @@ _MODULES = ("audio", "checkpoint", "fields", "image")
 _DEFINED_IN = {
     "Dataset": "jaxfeed.datasets.dataset",
     "Feed": "jaxfeed.feed.feed",
-    "Sampler": "jaxfeed.sampling.sampler",
+    "Sampler": "jaxfeed.feed.grain.sampler",
     "buckets": "jaxfeed.datasets.combining",
     "concat": "jaxfeed.datasets.combining",
     "convert": "jaxfeed.conversion.convert",

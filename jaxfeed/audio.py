@@ -18,9 +18,10 @@ import numpy as np
 
 from jaxfeed.errors import InputError
 from jaxfeed.media.sounds import Samples
-from jaxfeed.storage import clips, field_paths
+from jaxfeed.schema import field_paths
+from jaxfeed.schema.columns import Columns
+from jaxfeed.storage import clips
 from jaxfeed.storage.clips import Clip
-from jaxfeed.storage.columns import Columns
 from jaxfeed.support import checks
 from jaxfeed.support.padding import Padding, Paddings
 

@@ -193,7 +193,7 @@ def _check_is_stateful(feed: object) -> None:
         raise InputError(f"This takes a feed or its iterator, not {type(feed).__name__}.")
 
 
-class _Handler(ocp.AsyncCheckpointHandler):  # type: ignore[misc]
+class _FeedHandler(ocp.AsyncCheckpointHandler):  # type: ignore[misc]
     """A manager does not tell its handlers which host is the primary one.
 
     But it calls `finalize` on exactly the hosts that commit, just before they do. So the state is
@@ -234,7 +234,7 @@ class _Handler(ocp.AsyncCheckpointHandler):  # type: ignore[misc]
         return args.feed
 
 
-@ocp.args.register_with_handler(_Handler, for_save=True)
+@ocp.args.register_with_handler(_FeedHandler, for_save=True)
 @dataclasses.dataclass
 class Save(ocp.args.CheckpointArgs):  # type: ignore[misc]
     """Saves a feed with a `CheckpointManager`. The state is taken when `save` is called.
@@ -260,7 +260,7 @@ class Save(ocp.args.CheckpointArgs):  # type: ignore[misc]
         _check_is_stateful(self.feed)
 
 
-@ocp.args.register_with_handler(_Handler, for_restore=True)
+@ocp.args.register_with_handler(_FeedHandler, for_restore=True)
 @dataclasses.dataclass
 class Restore(ocp.args.CheckpointArgs):  # type: ignore[misc]
     """Restores a feed with a `CheckpointManager`.
@@ -276,7 +276,7 @@ class Restore(ocp.args.CheckpointArgs):  # type: ignore[misc]
             _check_is_stateful(self.feed)
 
 
-class _Format1Handler(_Handler):
+class _Format1Handler(_FeedHandler):
     """A manager that is given no arguments looks the handler up by its stored name."""
 
     @classmethod

@@ -18,7 +18,7 @@ from jaxfeed.errors import InputError
 from jaxfeed.media.annotations import moved_boxes, moved_mask
 from jaxfeed.media.geometry import Box, Geometry, Size
 from jaxfeed.media.resizing import INTERPOLATIONS, Pictures
-from jaxfeed.storage import field_paths
+from jaxfeed.schema import field_paths
 from jaxfeed.support import checks
 
 __all__ = ["center_crop", "random_resized_crop", "resize"]

@@ -5,6 +5,7 @@ import hypothesis
 import pytest
 
 from tests import helpers
+from tests.bucket_server import BucketServer
 
 # Set before any library reads them. Child processes inherit them.
 for name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_"))]:
@@ -58,3 +59,20 @@ def gpt2_file():
         return huggingface_hub.hf_hub_download("openai-community/gpt2", "tokenizer.json")
     except OSError:
         pytest.skip("the model hub cannot be reached")
+
+
+@pytest.fixture
+def no_copies(monkeypatch):
+    """No copy of a request is sent, however busy the machine, so that requests can be counted."""
+    from jaxfeed.files.remote import hedging
+
+    monkeypatch.setattr(hedging.Latencies, "patience", lambda self, size_class: 1000)
+
+
+@pytest.fixture
+def bucket(monkeypatch):
+    """What s3://bucket and gs://bucket lead to."""
+    with BucketServer() as server:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
+        monkeypatch.setenv("STORAGE_EMULATOR_HOST", server.url)
+        yield server

@@ -10,7 +10,7 @@ from jaxfeed.cli import common
 from jaxfeed.errors import InputError
 from jaxfeed.feed.feed import Feed
 from jaxfeed.support import checks
-from jaxfeed.workers.threads import cores
+from jaxfeed.support.machine import cores
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

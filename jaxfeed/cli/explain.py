@@ -7,9 +7,9 @@ import logging
 from typing import Any
 
 from jaxfeed.cli import common
-from jaxfeed.datasets import batches
+from jaxfeed.datasets.core import batches
+from jaxfeed.datasets.core.tracing import sources_in
 from jaxfeed.datasets.dataset import dataset_of
-from jaxfeed.datasets.tracing import sources_in
 from jaxfeed.errors import InputError, JaxfeedError
 from jaxfeed.feed.feed import Feed
 from jaxfeed.previews import token_text

@@ -10,8 +10,8 @@ from jaxfeed.cli import common
 from jaxfeed.datasets.dataset import Dataset, node_of
 from jaxfeed.datasets.sources.stored import Stored
 from jaxfeed.errors import InputError
-from jaxfeed.sampling.usage import usage
-from jaxfeed.storage.columns import Columns, leaves
+from jaxfeed.feed.sampling.usage import usage
+from jaxfeed.schema.columns import Columns, leaves
 from jaxfeed.support import checks
 
 

@@ -6,15 +6,15 @@ import argparse
 from collections.abc import Callable, Iterator
 
 from jaxfeed.cli import common
+from jaxfeed.datasets.core.nodes import Source
+from jaxfeed.datasets.core.tracing import sources_in
 from jaxfeed.datasets.dataset import node_of
-from jaxfeed.datasets.nodes import Source
 from jaxfeed.datasets.saved_views.opening import verify_arrays
 from jaxfeed.datasets.sources.foreign import Foreign
 from jaxfeed.datasets.sources.stored import Stored
-from jaxfeed.datasets.tracing import sources_in
 from jaxfeed.errors import InputError
-from jaxfeed.storage import manifest
-from jaxfeed.storage.stores import open_store
+from jaxfeed.files.stores import open_store
+from jaxfeed.storage.format import manifest
 from jaxfeed.storage.verify import Finding, verify_foreign, verify_stored
 from jaxfeed.support import checks
 from jaxfeed.support.paths import location

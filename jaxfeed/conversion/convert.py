@@ -13,16 +13,15 @@ from jaxfeed.conversion.formats.segments import SegmentColumns, with_segments
 from jaxfeed.conversion.running import plan, receipts
 from jaxfeed.conversion.running.encoding import Encoder
 from jaxfeed.conversion.running.engines import Engine
-from jaxfeed.conversion.running.identity import Identity
-from jaxfeed.conversion.running.job import Job
-from jaxfeed.conversion.running.named_media import with_named_media
+from jaxfeed.conversion.running.identity import Identity, with_named_media
+from jaxfeed.conversion.running.job import SplitConversion
 from jaxfeed.conversion.text.tokenizer_options import make_tokenizer
 from jaxfeed.datasets.dataset import Dataset
 from jaxfeed.datasets.loading import load, split_name, splits_at
 from jaxfeed.errors import InputError, StorageError
-from jaxfeed.storage import manifest
-from jaxfeed.storage.columns import from_schema, to_json
-from jaxfeed.storage.stores import open_store
+from jaxfeed.files.stores import open_store
+from jaxfeed.schema.columns import from_schema, to_json
+from jaxfeed.storage.format import manifest
 from jaxfeed.support import checks
 from jaxfeed.support.paths import location
 
@@ -161,7 +160,7 @@ def convert(
         identity = Identity.of(source, options, transform is not None)
         replaced = [*names, *outdated] if mode == "overwrite" else []
         jobs.append(
-            Job(
+            SplitConversion(
                 output,
                 name,
                 source,
@@ -202,7 +201,7 @@ def _check_output(output: str, mode: str, reading: Reading, split: str | None) -
     return []
 
 
-def _check_append(job: Job, reading: Reading) -> None:
+def _check_append(job: SplitConversion, reading: Reading) -> None:
     if reading.is_train_by_default and (stored_splits := splits_at(job.output)):
         appends.check_not_held_out(reading, stored_splits)
     if (versions := manifest.read(job.store)) and not (

@@ -7,17 +7,16 @@ from typing import Literal
 
 from numpy.typing import ArrayLike
 
+from jaxfeed.datasets.core.nodes import Node
 from jaxfeed.datasets.dataset import Dataset, dataset_of, node_of
-from jaxfeed.datasets.declared import declared_columns
-from jaxfeed.datasets.nodes import Node
 from jaxfeed.datasets.sources.objects import Indexable, Objects
 from jaxfeed.datasets.views.buckets import Buckets
 from jaxfeed.datasets.views.concat import Concat
-from jaxfeed.datasets.views.interleave import Interleave
-from jaxfeed.datasets.views.mix import Mix, Weights
+from jaxfeed.datasets.views.mix import Interleave, Mix, Weights
 from jaxfeed.datasets.views.relabel import with_joined_classes
 from jaxfeed.errors import InputError
-from jaxfeed.storage.columns import Schema
+from jaxfeed.schema.columns import Schema
+from jaxfeed.schema.fitting import declared_columns
 
 
 def concat(datasets: Iterable[Dataset]) -> Dataset:

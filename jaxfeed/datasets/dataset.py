@@ -13,32 +13,31 @@ from typing import Any, Literal, Protocol, SupportsIndex, overload
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from jaxfeed.datasets import exclusions, scanning
-from jaxfeed.datasets.batches import Row
-from jaxfeed.datasets.declared import declared_columns
+from jaxfeed.datasets.core import scanning, tracing
+from jaxfeed.datasets.core.batches import Row
+from jaxfeed.datasets.core.keep import keep
+from jaxfeed.datasets.core.nodes import Node, Source
+from jaxfeed.datasets.core.reader import read_rows
 from jaxfeed.datasets.html_summary import html_summary
 from jaxfeed.datasets.image_sizes import image_sizes
-from jaxfeed.datasets.nodes import Node, Source
-from jaxfeed.datasets.reader import read_rows
 from jaxfeed.datasets.saved_views import saving
 from jaxfeed.datasets.sources.objects import check_draws_are_not_frozen
+from jaxfeed.datasets.splitting import split
 from jaxfeed.datasets.views import select as subsets
-from jaxfeed.datasets.views.batch_map import BatchMap
-from jaxfeed.datasets.views.episode_windows import EpisodeWindows
-from jaxfeed.datasets.views.keep import keep
-from jaxfeed.datasets.views.length_buckets import by_length
-from jaxfeed.datasets.views.map import Map, RandomMap, UserFunction
+from jaxfeed.datasets.views.buckets import by_length
+from jaxfeed.datasets.views.map import BatchMap, Map, RandomMap, UserFunction
 from jaxfeed.datasets.views.mix import Mix, on_each_source
-from jaxfeed.datasets.views.pack import Pack
-from jaxfeed.datasets.views.pack_options import PackOptions
+from jaxfeed.datasets.views.packing.options import PackOptions
+from jaxfeed.datasets.views.packing.pack import Pack
 from jaxfeed.datasets.views.pad import Pad
 from jaxfeed.datasets.views.repeat import Repeat
-from jaxfeed.datasets.views.series_windows import SeriesWindows
-from jaxfeed.datasets.views.split import split
-from jaxfeed.datasets.views.window_options import WindowOptions
+from jaxfeed.datasets.views.windows.base import WindowOptions
+from jaxfeed.datasets.views.windows.episodes import EpisodeWindows
+from jaxfeed.datasets.views.windows.series import SeriesWindows
 from jaxfeed.datasets.views.zip import Zip
 from jaxfeed.errors import InputError, NoLengthError, printable
-from jaxfeed.storage.columns import Schema, to_schema
+from jaxfeed.schema.columns import Schema, to_schema
+from jaxfeed.schema.fitting import declared_columns
 from jaxfeed.support import checks
 from jaxfeed.support.machine import cores
 from jaxfeed.support.paths import location
@@ -131,7 +130,7 @@ class Dataset:
         if self._node.spec.random_maps:
             check_draws_are_not_frozen()
         request = scanning.request_for(self._node, np.array(wanted, np.int64) % length)
-        is_excluded = exclusions.excluded_rows(self._node, request)
+        is_excluded = tracing.excluded_rows(self._node, request)
         if is_excluded is not None:
             raise InputError(
                 f"Row {wanted[is_excluded.argmax()]} is of a record that has been excluded. "
@@ -321,7 +320,7 @@ class Dataset:
             >>> documents.exclude([0]).pack(5)[0]["tokens"].tolist()
             [0, 0, 0, 4, 5]
         """
-        return dataset_of(exclusions.exclude(self._node, records))
+        return dataset_of(tracing.exclude(self._node, records))
 
     def keep(self, *names: str) -> Dataset:
         """Only some fields. The others are not decoded.

@@ -6,14 +6,13 @@ import itertools
 import re
 from collections.abc import Iterator
 
-from jaxfeed.datasets import tracing
-from jaxfeed.datasets.nodes import Node, Source, Transform
-from jaxfeed.datasets.views.batch_map import BatchMap
-from jaxfeed.datasets.views.map import Map
-from jaxfeed.datasets.views.named import NamedSources
-from jaxfeed.storage.columns import Columns
+from jaxfeed.datasets.core import tracing
+from jaxfeed.datasets.core.nodes import Node, Source, Transform
+from jaxfeed.datasets.views.map import BatchMap, Map
+from jaxfeed.datasets.views.mix import NamedSources
+from jaxfeed.schema.columns import Columns
 from jaxfeed.support import checks
-from jaxfeed.support.html_text import escaped
+from jaxfeed.support.terminal import escaped
 
 _MOST_FIELDS, _MOST_STEPS, _MOST_SOURCES = 100, 60, 12
 _MOST_CHARACTERS = 300

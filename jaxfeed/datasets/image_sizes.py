@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from jaxfeed import fields
-from jaxfeed.datasets import scanning, tracing
-from jaxfeed.datasets.nodes import Node
-from jaxfeed.datasets.reader import read_rows
-from jaxfeed.datasets.views.keep import keep
+from jaxfeed.datasets.core import scanning, tracing
+from jaxfeed.datasets.core.keep import keep
+from jaxfeed.datasets.core.nodes import Node
+from jaxfeed.datasets.core.reader import read_rows
 from jaxfeed.errors import InputError
 from jaxfeed.media import images
-from jaxfeed.storage import field_paths
-from jaxfeed.storage.columns import Column
+from jaxfeed.schema import field_paths
+from jaxfeed.schema.columns import Column
 from jaxfeed.support.hashing import Ints
 
 

@@ -8,19 +8,19 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
+from jaxfeed.datasets.core.nodes import Opening, Source
 from jaxfeed.datasets.dataset import Dataset, dataset_of
-from jaxfeed.datasets.nodes import Opening, Source
 from jaxfeed.datasets.saved_views import description
 from jaxfeed.datasets.saved_views.opening import open_view
 from jaxfeed.datasets.sources import foreign
 from jaxfeed.datasets.sources.stored import Stored
 from jaxfeed.datasets.sources.tokens import Tokens
 from jaxfeed.errors import InputError
-from jaxfeed.storage import manifest
+from jaxfeed.files.remote.cache import Cache
+from jaxfeed.files.stores import open_store
 from jaxfeed.storage.foreign.tfds_folder import TfdsFolder
 from jaxfeed.storage.foreign.token_files import find_token_files
-from jaxfeed.storage.remote.cache import Cache
-from jaxfeed.storage.stores import open_store
+from jaxfeed.storage.format import manifest
 from jaxfeed.support import checks
 from jaxfeed.support.paths import is_pattern, is_url, location
 

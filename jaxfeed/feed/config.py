@@ -15,9 +15,9 @@ from jaxfeed.datasets.combining import buckets, concat, interleave, mix
 from jaxfeed.datasets.dataset import Dataset
 from jaxfeed.datasets.loading import load, load_tokens
 from jaxfeed.errors import InputError
+from jaxfeed.feed.yaml_files import read_yaml
 from jaxfeed.support import checks
 from jaxfeed.support.paths import is_url, location
-from jaxfeed.support.yaml_files import read_yaml
 
 _FEED_KEYS = (
     *("data", "batch_size", "shuffle", "seed", "repeat", "remainder", "workers", "threads"),
@@ -128,7 +128,7 @@ def feed_arguments(path: Any, overrides: Mapping[str, Any]) -> dict[str, Any]:
     file = location("The config", path)
     config = read_yaml(file)
     checks.known_keys("Feed.from_config", overrides, [*_FEED_KEYS, "sharding", "host"])
-    builder = _Builder(file, reads=False)
+    builder = _ConfigReader(file, reads=False)
     with builder.at(""):
         _check_keys(
             config, _FEED_KEYS, [key for key in ("data", "batch_size") if key not in overrides]
@@ -136,7 +136,7 @@ def feed_arguments(path: Any, overrides: Mapping[str, Any]) -> dict[str, Any]:
     if "data" not in overrides:
         # Every misspelling is found first, since reading can be slow.
         builder.dataset(config["data"], "data")
-        config["data"] = _Builder(file, reads=True).dataset(config["data"], "data")
+        config["data"] = _ConfigReader(file, reads=True).dataset(config["data"], "data")
     return dict(config) | dict(overrides)
 
 
@@ -148,7 +148,7 @@ def _check_keys(node: Any, allowed: Sequence[str], required: Sequence[str] = ())
         raise InputError(f"the key {missing[0]!r} is missing.")
 
 
-class _Builder:
+class _ConfigReader:
     """Without `reads`, it only checks the keys."""
 
     def __init__(self, file: str, reads: bool) -> None:

@@ -9,23 +9,21 @@ import os
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self
 
-from jaxfeed.building.builder import BuildOptions
-from jaxfeed.building.hosts import Host, NumpyHost
-from jaxfeed.building.threads import pick_threads
-from jaxfeed.datasets import batches
-from jaxfeed.datasets.batches import Batch
+from jaxfeed.datasets.core import batches
+from jaxfeed.datasets.core.batches import Batch
+from jaxfeed.datasets.core.nodes import Node
 from jaxfeed.datasets.dataset import Dataset
-from jaxfeed.datasets.nodes import Node
 from jaxfeed.datasets.views.mix import Weights, finite_sources
 from jaxfeed.errors import InputError, NoLengthError
+from jaxfeed.feed.building.builder import BuildOptions, pick_threads
+from jaxfeed.feed.building.plans import Host, NumpyHost
 from jaxfeed.feed.config import feed_arguments
-from jaxfeed.feed.cursor import Cursor, CursorOptions
-from jaxfeed.feed.prefetch import Parallelism
-from jaxfeed.sampling.agreement import HostGroup
-from jaxfeed.sampling.explain import Origin, explain
-from jaxfeed.sampling.find import find
-from jaxfeed.sampling.sampler import Sampler
-from jaxfeed.sampling.settings import OnChange, Settings, Shuffle, checked_node
+from jaxfeed.feed.grain.sampler import Sampler
+from jaxfeed.feed.runtime.cursor import Cursor, CursorOptions
+from jaxfeed.feed.runtime.prefetch import Parallelism
+from jaxfeed.feed.sampling.agreement import HostGroup
+from jaxfeed.feed.sampling.find import Origin, explain, find
+from jaxfeed.feed.sampling.stages import OnChange, Settings, Shuffle, checked_node
 from jaxfeed.support import checks
 from jaxfeed.support.machine import cores
 
@@ -289,7 +287,7 @@ class Feed:
             >>> [spec["x"].shape for spec in specs]
             [(2,), (4,)]
         """
-        from jaxfeed.feed.batch_specs import distinct_specs
+        from jaxfeed.feed.runtime.devices import distinct_specs
 
         steps = self.sampler.batching.examples_from(self.step)
         on_devices = not isinstance(self._cursor.options.host, NumpyHost)
@@ -445,7 +443,7 @@ def _checked_host(
         raise InputError(
             "Pass sharding or host, not both: the sharding says which rows a host reads."
         )
-    from jaxfeed.feed.devices import Devices
+    from jaxfeed.feed.runtime.devices import Devices
 
     devices = Devices(sharding, staying)
     for columns in [*known, *(part.spec.columns or {} for part in parts)]:

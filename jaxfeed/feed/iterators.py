@@ -11,10 +11,10 @@ from typing import Any
 
 import grain
 
-from jaxfeed.datasets.batches import Batch
-from jaxfeed.feed.cursor import Cursor
-from jaxfeed.sampling.grain_batches import BatchesByStep
-from jaxfeed.sampling.state import State
+from jaxfeed.datasets.core.batches import Batch
+from jaxfeed.feed.grain.data_loader import BatchesByStep
+from jaxfeed.feed.runtime.cursor import Cursor
+from jaxfeed.feed.sampling.state import State
 
 _log = logging.getLogger("jaxfeed")
 

@@ -31,7 +31,7 @@ class Excerpt(NamedTuple):
     skip: int
 
 
-class Stream:
+class FlacStream:
     """A file whose packets have one length, as encoders write them.
 
     It remembers what it has found at each place of the grid. The places that a search visits never
@@ -51,7 +51,7 @@ class Stream:
         self._at_grid: dict[int, _Packet | None] = {}
 
     @classmethod
-    def of(cls, read: ReadBytes, size: int) -> Stream | None:
+    def of(cls, read: ReadBytes, size: int) -> FlacStream | None:
         """None for any other file."""
         head, at, is_last = read(0, _STREAM_INFO.stop), 4, False
         info = head[_STREAM_INFO]

@@ -21,7 +21,7 @@ class RawImageFile(images.ImageFile):
     """The bytes of a field of the type `Image(raw=True)`."""
 
 
-class _Samples(NamedTuple):
+class _SampleFormat(NamedTuple):
     """How a file holds its numbers."""
 
     dtype: np.dtype[Any]
@@ -30,21 +30,21 @@ class _Samples(NamedTuple):
     highest: int | None = None
 
 
-def _samples(image: Any, data: bytes) -> _Samples:
+def _samples(image: Any, data: bytes) -> _SampleFormat:
     channels, bits = len(image.getbands()), _bits(image, data)
     is_signed = image.format == "TIFF" and _SIGNED in image.tag_v2.get(_SAMPLE_FORMAT, ())
     if image.mode == "F":
-        return _Samples(np.dtype(np.float32), 1)
+        return _SampleFormat(np.dtype(np.float32), 1)
     if image.mode in ("1", "P", "PA"):
-        return _Samples(np.dtype(np.uint8), channels)
+        return _SampleFormat(np.dtype(np.uint8), channels)
     if image.format == "PNG":
         channels = images.PNG_CHANNELS[data[25]]  # Pillow makes RGBA of 16-bit grey with alpha
     width = 1 if bits <= 8 else 2 if bits <= 16 else 4
     dtype = np.dtype(f"{'i' if is_signed else 'u'}{width}")
     if image.format == "PPM":
-        return _Samples(dtype, channels, _ppm_highest(image))
+        return _SampleFormat(dtype, channels, _ppm_highest(image))
     is_stretched = bits < 8 and image.format in ("PNG", "TIFF")
-    return _Samples(dtype, channels, 2**bits - 1 if is_stretched else None)
+    return _SampleFormat(dtype, channels, 2**bits - 1 if is_stretched else None)
 
 
 def _bits(image: Any, data: bytes) -> int:

@@ -32,7 +32,7 @@ class Notes:
     """What one crop has learned of a file, which saves the next one some reads."""
 
     head: bytes = b""
-    flac: flac_excerpts.Stream | None = None
+    flac: flac_excerpts.FlacStream | None = None
 
 
 class OpenFile(NamedTuple):
@@ -57,7 +57,7 @@ def opened(data: bytes | OpenFile) -> Iterator[Recording]:
             file, notes = _Buffered(stack.enter_context(data.file), data.notes.head), data.notes
             if not notes.head:
                 head = file.read_at(0, _LEAST_READ)
-                notes.flac, notes.head = flac_excerpts.Stream.of(file.read_at, file.size), head
+                notes.flac, notes.head = flac_excerpts.FlacStream.of(file.read_at, file.size), head
             if stream := notes.flac:
                 yield Recording(stream.frames, stream.rate, partial(_flac_stretch, file, stream))
                 return
@@ -84,7 +84,7 @@ def _stretch(file: bytes | _Buffered, sound: Any, start: int, frames: int) -> Sa
 
 
 def _flac_stretch(
-    file: _Buffered, stream: flac_excerpts.Stream, start: int, frames: int
+    file: _Buffered, stream: flac_excerpts.FlacStream, start: int, frames: int
 ) -> Samples:
     frames = min(frames, stream.frames - start)
     if excerpt := stream.excerpt(file.read_at, start, frames):

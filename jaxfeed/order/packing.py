@@ -45,7 +45,7 @@ def pieces_in(extents: Extents, ranges: TokenRanges) -> Pieces:
     return Pieces(ranges.row[of_range], document, start - low, count, high - low)
 
 
-class Parts(NamedTuple):
+class Chunks(NamedTuple):
     """The documents after the `overlong` policy: none is longer than a row."""
 
     lengths: Lookup  # of each document
@@ -54,7 +54,7 @@ class Parts(NamedTuple):
     start: Lookup | None = None  # of each part in its document; None if all start at 0
 
     @classmethod
-    def of(cls, lengths: Ints, width: int, overlong: str) -> Parts:
+    def of(cls, lengths: Ints, width: int, overlong: str) -> Chunks:
         if not (lengths > width).any() or overlong == "truncate":
             return cls(lengths, width)
         if overlong == "drop":
@@ -80,7 +80,7 @@ class Parts(NamedTuple):
 class SinglePlan:
     """Gives each document a row of its own."""
 
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: Chunks) -> None:
         self.parts, self.rows = parts, parts.total
 
     def pieces(self, rows: Ints, keys: Words | None) -> Pieces:
@@ -95,7 +95,7 @@ class WholePlan:
     length therefore regroups the rows and leaves their number as it is.
     """
 
-    def __init__(self, parts: Parts, histogram: Ints, by_length: Lookup) -> None:
+    def __init__(self, parts: Chunks, histogram: Ints, by_length: Lookup) -> None:
         self.parts, self.histogram, self.by_length = parts, histogram, by_length
         self._first_of_length = starts_of(histogram)
         patterns = best_fit(histogram, parts.width)
@@ -112,7 +112,7 @@ class WholePlan:
         self._runs = np.array(table, np.int64).reshape(-1, 3)
 
     @classmethod
-    def of(cls, parts: Parts, sizes: Ints) -> WholePlan:
+    def of(cls, parts: Chunks, sizes: Ints) -> WholePlan:
         by_length = np.argsort(sizes.astype(np.min_scalar_type(parts.width)), kind="stable")
         return cls(parts, np.bincount(sizes, minlength=1), by_length)
 

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from jaxfeed.datasets.core.nodes import Node
 from jaxfeed.datasets.dataset import node_of
-from jaxfeed.datasets.nodes import Node
+from jaxfeed.feed.sampling.find import Origin
 from jaxfeed.previews import roles, token_text
-from jaxfeed.previews.cards import Line, Run
+from jaxfeed.previews.cards import Line, TextRun
 from jaxfeed.previews.tiles import form_of
-from jaxfeed.sampling.explain import Origin
-from jaxfeed.storage import field_paths
-from jaxfeed.storage.columns import Columns
+from jaxfeed.schema import field_paths
+from jaxfeed.schema.columns import Columns
 
 _MOST_CHARACTERS, _MOST_NUMBERS, _MOST_FIELDS = 2000, 16, 40
 _TOKEN_NAMES = ("tokens", "input_ids")
@@ -44,13 +44,13 @@ class LineWriter:
         names = [name for name in row if name not in hidden]
         lines = []
         for name in names if self._full else names[:_MOST_FIELDS]:
-            runs = texts.get(name) or [Run(self._describe(name, row[name], origin))]
+            runs = texts.get(name) or [TextRun(self._describe(name, row[name], origin))]
             lines.append(Line(name, runs if self._full else _shortened(runs)))
         if more := len(names) - len(lines):
-            lines.append(Line("...", [Run(f"{more:,} more fields", is_remark=True)]))
+            lines.append(Line("...", [TextRun(f"{more:,} more fields", is_remark=True)]))
         return lines
 
-    def _as_text(self, name: str, row: Mapping[str, Any]) -> list[Run]:
+    def _as_text(self, name: str, row: Mapping[str, Any]) -> list[TextRun]:
         """Nothing if the field does not hold tokens, as far as can be told."""
         decode = self._decode
         if decode is None and name.endswith(_TOKEN_NAMES):
@@ -59,9 +59,9 @@ class LineWriter:
             return []
         if "segment_ids" not in row:
             row = {**row, "segment_ids": (~roles.padding_of(name, row)).astype(int)}
-        runs: list[Run] = []
+        runs: list[TextRun] = []
         for segment in token_text.segment_runs(row, name, decode):
-            runs += [Run(" | ", is_remark=True), *segment] if runs else segment
+            runs += [TextRun(" | ", is_remark=True), *segment] if runs else segment
         return runs
 
     def _describe(self, name: str, value: Any, origin: Origin) -> str:
@@ -125,17 +125,17 @@ def _as_bytes(ids: list[int]) -> str:
     return str(ids)
 
 
-def _shortened(runs: list[Run]) -> list[Run]:
+def _shortened(runs: list[TextRun]) -> list[TextRun]:
     """The beginning and the end, where an answer and its last token are."""
     total = sum(len(run.text) for run in runs)
     if total <= _MOST_CHARACTERS:
         return runs
     half = _MOST_CHARACTERS // 2
-    gap = Run(f" ... ({total - 2 * half:,} more characters) ... ", is_remark=True)
+    gap = TextRun(f" ... ({total - 2 * half:,} more characters) ... ", is_remark=True)
     return [*_between(runs, 0, half), gap, *_between(runs, total - half, total)]
 
 
-def _between(runs: list[Run], start: int, stop: int) -> list[Run]:
+def _between(runs: list[TextRun], start: int, stop: int) -> list[TextRun]:
     kept, at = [], 0
     for run in runs:
         if text := run.text[max(start - at, 0) : max(stop - at, 0)]:

@@ -8,20 +8,19 @@ import os
 import pathlib
 from collections.abc import Iterable
 
-from jaxfeed.datasets import batches
+from jaxfeed.datasets.core import batches
+from jaxfeed.datasets.core.nodes import Node
 from jaxfeed.datasets.dataset import Dataset, node_of
-from jaxfeed.datasets.nodes import Node
 from jaxfeed.errors import InputError, printable
 from jaxfeed.feed.feed import Feed
+from jaxfeed.files.core.store import storage_errors
 from jaxfeed.previews import rows
-from jaxfeed.previews.cards import Card, plain_text
+from jaxfeed.previews.cards import Card, page, plain_text
 from jaxfeed.previews.lines import LineWriter
-from jaxfeed.previews.page import page
 from jaxfeed.previews.roles import Stated
 from jaxfeed.previews.sheet import sheet
 from jaxfeed.previews.tiles import strips_of
-from jaxfeed.storage import field_paths
-from jaxfeed.storage.stores import storage_errors
+from jaxfeed.schema import field_paths
 from jaxfeed.support import checks
 
 MOST_ROWS = 1024

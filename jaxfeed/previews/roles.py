@@ -15,14 +15,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxfeed.datasets.nodes import Node, Source
+from jaxfeed.datasets.core.nodes import Node, Source
 from jaxfeed.datasets.views.map import Map
 from jaxfeed.image import ImageTransform
 from jaxfeed.media import images, raw_images
 from jaxfeed.media.annotations import axis_of_rows
 from jaxfeed.media.errors import DecodeError
-from jaxfeed.storage import field_paths
-from jaxfeed.storage.columns import leaves
+from jaxfeed.schema import field_paths
+from jaxfeed.schema.columns import leaves
 
 # Smaller arrays that are not uint8 are tables of numbers more often than pictures.
 _LEAST_SIDE = 16

@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxfeed.building.builder import MASK, Builder
-from jaxfeed.datasets import batches, scanning, tracing
-from jaxfeed.datasets.batches import Row
+from jaxfeed.datasets.core import batches, scanning, tracing
+from jaxfeed.datasets.core.batches import Row
+from jaxfeed.datasets.core.nodes import Node
+from jaxfeed.datasets.core.reader import read_rows
+from jaxfeed.datasets.core.request import Stopwatch
 from jaxfeed.datasets.dataset import dataset_of
-from jaxfeed.datasets.nodes import Node
-from jaxfeed.datasets.reader import read_rows
-from jaxfeed.datasets.request import Stopwatch
+from jaxfeed.feed.building.builder import MASK, Builder
 from jaxfeed.feed.feed import Feed
-from jaxfeed.sampling.explain import Origin
+from jaxfeed.feed.sampling.find import Origin
 from jaxfeed.support import checks
 
 # Of a larger batch, only the first rows are built.

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from jaxfeed.previews.cards import Card, Run, Strip, Tile
+from jaxfeed.previews.cards import Card, Strip, TextRun, Tile
 from jaxfeed.support.checks import optional
 
 _WIDTH, _GAP, _LINE_HEIGHT = 1280, 6, 15
@@ -19,7 +19,9 @@ _LEARNT, _REMARK, _FAINT, _BORDER = "#b8ecb8", "#d06000", "#606060", "#c8c8c8"
 
 def sheet(cards: Sequence[Card]) -> Any:
     """A Pillow image."""
-    pictures = list(map(_card, cards)) or [_text([Run("There are no rows.")], _LEAST_CARD_WIDTH)]
+    pictures = list(map(_card, cards)) or [
+        _text([TextRun("There are no rows.")], _LEAST_CARD_WIDTH)
+    ]
     return _framed(_flow(pictures, _WIDTH), None)
 
 
@@ -27,19 +29,21 @@ def _card(card: Card) -> Any:
     most = _WIDTH - 2 * _GAP
     strips = [_strip(strip, most) for strip in card.strips]
     width = max(_LEAST_CARD_WIDTH, *(strip.width for strip in strips)) if strips else most
-    lines = [_text([Run(f"{line.field}: ")], width, line.runs) for line in card.lines]
-    return _framed(_column([_text([Run(card.title)], width), *strips, *lines]), _BORDER)
+    lines = [_text([TextRun(f"{line.field}: ")], width, line.runs) for line in card.lines]
+    return _framed(_column([_text([TextRun(card.title)], width), *strips, *lines]), _BORDER)
 
 
 def _strip(strip: Strip, width: int) -> Any:
     tiles = _flow(list(map(_tile, strip.tiles)), width)
-    return _column([_text([Run(strip.caption)], tiles.width), tiles]) if strip.caption else tiles
+    return (
+        _column([_text([TextRun(strip.caption)], tiles.width), tiles]) if strip.caption else tiles
+    )
 
 
 def _tile(tile: Tile) -> Any:
     picture = optional("PIL.Image", "image").fromarray(tile.pixels)
     width = max(picture.width, _LEAST_TILE_WIDTH)
-    return _column([picture, _text([Run(tile.caption)], width, most_lines=_MOST_CAPTION_LINES)])
+    return _column([picture, _text([TextRun(tile.caption)], width, most_lines=_MOST_CAPTION_LINES)])
 
 
 def _blank(width: int, height: int) -> Any:
@@ -80,7 +84,10 @@ def _framed(picture: Any, border: str | None) -> Any:
 
 
 def _text(
-    faint: list[Run], width: int, runs: Sequence[Run] = (), most_lines: int = _MOST_TEXT_LINES
+    faint: list[TextRun],
+    width: int,
+    runs: Sequence[TextRun] = (),
+    most_lines: int = _MOST_TEXT_LINES,
 ) -> Any:
     """Text in grey, and then more in its own colours."""
     lines = _wrapped([*faint, *runs], width)
@@ -102,7 +109,7 @@ def _text(
     return picture
 
 
-def _wrapped(runs: list[Run], width: int) -> list[list[tuple[int, str]]]:
+def _wrapped(runs: list[TextRun], width: int) -> list[list[tuple[int, str]]]:
     """For each line, its pieces: the number of a run, and some of its text."""
     lines: list[list[tuple[int, str]]] = [[]]
     used = 0.0

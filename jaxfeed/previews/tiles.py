@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import colorsys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,17 +11,90 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxfeed.media.annotations import axis_of_rows
-from jaxfeed.previews import drawing, roles
+from jaxfeed.media.geometry import Box, Geometry, Size, move_boxes, move_mask
+from jaxfeed.media.images import Pixels
+from jaxfeed.media.resizing import Picture
+from jaxfeed.previews import roles
 from jaxfeed.previews.cards import Strip, Tile
 from jaxfeed.previews.roles import Stated
 from jaxfeed.support import checks
+
+SIDE, FRAME_SIDE = 192, 128
+_WAVEFORM_SIZE = 96, 320
+_MOST_CHANNELS, _MOST_BOXES = 8, 1000
+_INK, _PAPER, _PADDING = (30, 90, 160), (240, 240, 240), (205, 205, 205)
+
+
+def fitting(size: Size, side: int) -> Geometry:
+    """Scales an image so that its longer side is `side`."""
+    height, width = (max(1, round(each * side / max(size))) for each in size)
+    return Geometry(Box(0, 0, *size), (height, width), (height, width))
+
+
+def picture(values: NDArray[Any], geometry: Geometry) -> Pixels:
+    """`(H, W, C)` of any dtype. Enlarged pixels stay sharp, since they are what the model sees."""
+    if geometry.size[0] > len(values):
+        values = move_mask(values, 0, geometry)
+        geometry = fitting(geometry.size, max(geometry.size))
+    return Picture(values).cut(geometry)[0]
+
+
+def value_range(values: NDArray[Any]) -> tuple[float, float]:
+    finite = values[np.isfinite(values)]
+    return (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
+
+
+def stretched(values: NDArray[Any], least: float, most: float) -> Pixels:
+    """Numbers as levels from black to white."""
+    levels = (values.astype(np.float64) - least) * (255 / (most - least or 1))
+    return np.nan_to_num(levels).clip(0, 255).round().astype(np.uint8)
+
+
+def colour_of(number: int) -> tuple[int, ...]:
+    """Hues a golden angle apart, so that neighbouring numbers differ most."""
+    return tuple(round(255 * c) for c in colorsys.hsv_to_rgb(number * 0.618034 % 1, 0.9, 1))
+
+
+def with_mask(pixels: Pixels, ids: NDArray[Any], geometry: Geometry) -> Pixels:
+    """Each id but 0 in a colour of its own, over a darkened image."""
+    ids = move_mask(ids, 0, geometry)
+    distinct, places = np.unique(ids, return_inverse=True)
+    colours = np.array([colour_of(int(n)) if n else (0, 0, 0) for n in distinct.tolist()])
+    mixed: Pixels = ((pixels + colours[places.reshape(ids.shape)]) // 2).astype(np.uint8)
+    return mixed
+
+
+def with_boxes(pixels: Pixels, boxes: NDArray[Any], geometry: Geometry) -> Pixels:
+    pixels = pixels.copy()
+    moved = move_boxes(boxes.reshape(-1, 4)[:_MOST_BOXES], geometry)
+    for number, (x0, y0, x1, y1) in enumerate(moved.tolist(), 1):
+        if x1 > x0 and y1 > y0:
+            inside = pixels[int(y0) : round(y1), int(x0) : round(x1)]
+            inside[:2] = inside[-2:] = inside[:, :2] = inside[:, -2:] = colour_of(number)
+    return pixels
+
+
+def waveform(samples: NDArray[Any], is_padding: NDArray[np.bool_]) -> Pixels:
+    """A band for each channel, scaled to the loudest sample. Padding has a darker ground."""
+    height, width = _WAVEFORM_SIZE
+    samples = samples[:, :_MOST_CHANNELS]
+    starts = np.linspace(0, len(samples), width, endpoint=False).astype(int)
+    low, high = np.minimum.reduceat(samples, starts), np.maximum.reduceat(samples, starts)
+    loudest = max(*map(abs, value_range(np.stack([low, high]))), 1e-9)
+    low, high = low.T[:, None] / loudest, high.T[:, None] / loudest
+    rows = height // samples.shape[1]
+    level = np.linspace(1, -1, rows)[None, :, None]
+    is_inked = (level >= low - 1 / (rows - 1)) & (level <= high + 1 / (rows - 1))
+    ground = np.where(is_padding[starts, None], _PADDING, _PAPER)
+    return np.where(is_inked.reshape(-1, width, 1), _INK, ground).astype(np.uint8)
+
 
 _MOST_FRAMES, _MOST_STRIPS = 8, 12
 _MOST_IDS = 256  # with more, a mask is drawn as a picture of its own, as a depth map is
 
 
 @dataclass
-class _Image:
+class _ImageField:
     name: str
     frames: NDArray[Any]  # (T, H, W, C)
     is_stack: bool
@@ -32,7 +106,7 @@ def strips_of(row: Mapping[str, Any], stated: Stated) -> tuple[list[Strip], set[
     """The tiles of a flat row, and the fields that need no line of text besides."""
     row = {name: roles.decoded(value, stated.may_be_mask(name)) for name, value in row.items()}
     sounds = [name for name in row if _is_audio(name, row)][:_MOST_STRIPS]
-    images: list[_Image] = []
+    images: list[_ImageField] = []
     for name in sorted(row, key=stated.may_be_mask):  # an image comes before its masks
         if name in sounds or stated.are_boxes(name, row[name]):
             continue
@@ -41,7 +115,7 @@ def strips_of(row: Mapping[str, Any], stated: Stated) -> tuple[list[Strip], set[
         value = row[name][..., None] if roles.is_stack_of_planes(name, row, stated) else row[name]
         found = roles.as_frames(value, is_image=name in stated.raw or name in stated.masks)
         if found and len(images) < _MOST_STRIPS:
-            images.append(_Image(name, *found))
+            images.append(_ImageField(name, *found))
     for name in row:
         _add_boxes(name, row, images, stated)
     singles = [tile for each in images if not each.is_stack for tile in _single(each, row)]
@@ -68,10 +142,10 @@ def _waveform(name: str, row: Mapping[str, Any]) -> Tile:
     if isinstance(rate, int | np.integer) and rate > 0:
         caption += f", {len(samples) / rate:.2f} s at {rate} Hz"
     is_padding = roles.padding_of(name, row)
-    return Tile(drawing.waveform(samples.astype(np.float32, copy=False), is_padding), caption)
+    return Tile(waveform(samples.astype(np.float32, copy=False), is_padding), caption)
 
 
-def _owners(name: str, stated_image: str | None, images: list[_Image]) -> list[_Image]:
+def _owners(name: str, stated_image: str | None, images: list[_ImageField]) -> list[_ImageField]:
     """The images to which a field may belong: the stated one, then those of the same dict."""
     parent = name.rpartition("/")[0]
     return sorted(
@@ -79,7 +153,7 @@ def _owners(name: str, stated_image: str | None, images: list[_Image]) -> list[_
     )
 
 
-def _add_mask(name: str, mask: Any, images: list[_Image], stated: Stated) -> bool:
+def _add_mask(name: str, mask: Any, images: list[_ImageField], stated: Stated) -> bool:
     if not roles.is_numbers(mask) or mask.dtype.kind not in "biu" or not mask.size:
         return False
     for image in _owners(name, stated.masks.get(name), images):
@@ -96,7 +170,9 @@ def _add_mask(name: str, mask: Any, images: list[_Image], stated: Stated) -> boo
     return False
 
 
-def _add_boxes(name: str, row: Mapping[str, Any], images: list[_Image], stated: Stated) -> None:
+def _add_boxes(
+    name: str, row: Mapping[str, Any], images: list[_ImageField], stated: Stated
+) -> None:
     value = row[name]
     is_ragged = isinstance(value, list) and name in stated.boxes
     if not images or not (is_ragged or stated.are_boxes(name, value)):
@@ -109,22 +185,22 @@ def _add_boxes(name: str, row: Mapping[str, Any], images: list[_Image], stated: 
         image.boxes.append([value] * len(image.frames))
 
 
-def _frame(image: _Image, time: int, side: int, levels: Any) -> tuple[Any, dict[str, Any]]:
+def _frame(image: _ImageField, time: int, side: int, levels: Any) -> tuple[Any, dict[str, Any]]:
     """One frame with its boxes, and the same under each of its masks."""
     frame = image.frames[time]
-    geometry = drawing.fitting((frame.shape[0], frame.shape[1]), side)
-    pixels = drawing.picture(drawing.stretched(frame, *levels) if levels else frame, geometry)
-    masked = {name: drawing.with_mask(pixels, m[time], geometry) for name, m in image.masks.items()}
+    geometry = fitting((frame.shape[0], frame.shape[1]), side)
+    pixels = picture(stretched(frame, *levels) if levels else frame, geometry)
+    masked = {name: with_mask(pixels, m[time], geometry) for name, m in image.masks.items()}
     for boxes in image.boxes:
-        pixels = drawing.with_boxes(pixels, boxes[time], geometry)
+        pixels = with_boxes(pixels, boxes[time], geometry)
     return pixels, masked
 
 
-def _levels(image: _Image) -> tuple[float, float] | None:
+def _levels(image: _ImageField) -> tuple[float, float] | None:
     """The values that black and white stand for, unless they are 0 and 255."""
     if image.frames.dtype == np.uint8 and image.frames.max() != 1:
         return None
-    return drawing.value_range(image.frames)
+    return value_range(image.frames)
 
 
 def _caption(name: str, value: NDArray[Any], levels: tuple[float, float] | None) -> str:
@@ -136,14 +212,14 @@ def _mask_caption(name: str, row: Mapping[str, Any]) -> str:
     return f"{name}: {form_of(row[name])}, ids {checks.listing(np.unique(row[name]).tolist(), 8)}"
 
 
-def _single(image: _Image, row: Mapping[str, Any]) -> list[Tile]:
+def _single(image: _ImageField, row: Mapping[str, Any]) -> list[Tile]:
     levels = _levels(image)
-    pixels, masked = _frame(image, 0, drawing.SIDE, levels)
+    pixels, masked = _frame(image, 0, SIDE, levels)
     tiles = [Tile(pixels, _caption(image.name, row[image.name], levels))]
     return tiles + [Tile(each, _mask_caption(name, row)) for name, each in masked.items()]
 
 
-def _stack(image: _Image, row: Mapping[str, Any]) -> list[Strip]:
+def _stack(image: _ImageField, row: Mapping[str, Any]) -> list[Strip]:
     """A strip of frames that are spread evenly over time, and one for each mask."""
     count, levels = len(image.frames), _levels(image)
     is_padding = np.zeros(count, bool)
@@ -151,7 +227,7 @@ def _stack(image: _Image, row: Mapping[str, Any]) -> list[Strip]:
         is_padding = roles.padding_of(image.name, row)
     strips: dict[str, list[Tile]] = {name: [] for name in (image.name, *image.masks)}
     for time in np.linspace(0, count - 1, min(count, _MOST_FRAMES)).round().astype(int).tolist():
-        pixels, masked = _frame(image, time, drawing.FRAME_SIDE, levels)
+        pixels, masked = _frame(image, time, FRAME_SIDE, levels)
         caption = f"[{time}] padding" if is_padding[time] else f"[{time}]"
         for name, each in {image.name: pixels, **masked}.items():
             strips[name].append(Tile(each, caption))

@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxfeed.conversion.text.tokenizer_files import TokenizerFiles
-from jaxfeed.conversion.text.tokenizer_model import Model
+from jaxfeed.conversion.text.tokenizer_model import Model, TokenizerFiles
 from jaxfeed.errors import InputError
-from jaxfeed.previews.cards import Run, plain_text
+from jaxfeed.previews.cards import TextRun, plain_text
 from jaxfeed.support.hashing import digest
 
 _log = logging.getLogger("jaxfeed")
@@ -73,7 +72,7 @@ def segments(row: Mapping[str, Any], field: str, decode: Decode) -> list[str]:
     return list(map(plain_text, segment_runs(row, field, decode)))
 
 
-def segment_runs(row: Mapping[str, Any], field: str, decode: Decode) -> list[list[Run]]:
+def segment_runs(row: Mapping[str, Any], field: str, decode: Decode) -> list[list[TextRun]]:
     """For each segment, the stretches of it that are learnt and those that are not."""
     ids = row[field]
 
@@ -100,7 +99,7 @@ def segment_runs(row: Mapping[str, Any], field: str, decode: Decode) -> list[lis
     return texts
 
 
-def _marked(ids: list[int], is_learnt: Any, decode: Decode) -> list[Run]:
+def _marked(ids: list[int], is_learnt: Any, decode: Decode) -> list[TextRun]:
     edges = [0, *(np.flatnonzero(np.diff(is_learnt)) + 1).tolist(), len(ids)]
     runs = []
     for start, end in itertools.pairwise(edges):
@@ -108,5 +107,5 @@ def _marked(ids: list[int], is_learnt: Any, decode: Decode) -> list[Run]:
         before = decode(ids[start - 1 : start]) if start else ""
         run = decode(ids[max(start - 1, 0) : end])
         run = run.removeprefix(before) if run.startswith(before) else decode(ids[start:end])
-        runs.append(Run(run, bool(is_learnt[start])))
+        runs.append(TextRun(run, bool(is_learnt[start])))
     return runs

@@ -14,8 +14,8 @@ from jaxfeed.media import recordings
 from jaxfeed.media.recordings import OpenFile, Recording
 from jaxfeed.media.sound_padding import padded_side
 from jaxfeed.media.sounds import Samples
-from jaxfeed.storage import field_paths
-from jaxfeed.storage.columns import Columns, Path
+from jaxfeed.schema import field_paths
+from jaxfeed.schema.columns import Columns, Path
 from jaxfeed.support import checks
 from jaxfeed.support.padding import Padding, Paddings
 

@@ -1,4 +1,4 @@
-"""Reads some fields of records, or spans of them, and leaves the rest of large records unread."""
+"""Reads some fields of records, or spans of them, and leaves the rest unread."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ from typing import Any, BinaryIO, cast
 
 import numpy as np
 
+from jaxfeed.schema.columns import Path
 from jaxfeed.storage import sequences
-from jaxfeed.storage.codec import NULL_SIZE, Buffer, Codec, Slot, place, schema_errors
-from jaxfeed.storage.record_files import FileInRecord
-from jaxfeed.storage.record_parts import RecordParts, Stretches
+from jaxfeed.storage.format.codec import NULL_SIZE, Codec, Slot, place, schema_errors
+from jaxfeed.storage.record_parts import FileInRecord, RecordParts, RecordRanges
 from jaxfeed.storage.records import RecordReader, split
 from jaxfeed.storage.sequences import RowSpans
-from jaxfeed.support.arrays import groups
+from jaxfeed.support.arrays import Buffer, groups
 from jaxfeed.support.hashing import Ints
 
 _WHOLE_BYTES = 64 << 20
@@ -70,12 +70,12 @@ class FieldReader:
         pieces = zip(split(data, np.maximum(sizes, 0)), sizes.tolist(), strict=True)
         return [None if size < 0 else self._codec.decode_one(slot, each) for each, size in pieces]
 
-    def _locate(self) -> list[Stretches]:
+    def _locate(self) -> list[RecordRanges]:
         """Where each field lies in each distinct record. A null has the size -1."""
         codec, every = self._codec, np.arange(len(self._parts.records))
         numbers = {slot.path: number for number, slot in enumerate(codec.varying)}
         needed = 1 + max(numbers.get(slot.path, -1) for slot in self._slots)
-        table = Stretches(
+        table = RecordRanges(
             every, np.full_like(every, codec.sizes_at), np.full_like(every, 4 * needed)
         )
         stated = self._parts.read(table).view("<u4").reshape(len(every), needed).astype(np.int64)
@@ -86,10 +86,10 @@ class FieldReader:
         for slot in self._slots:
             if slot.fixed:
                 start = np.full_like(every, codec.offsets[slot.path])
-                located.append(Stretches(every, start, np.full_like(every, slot.bytes_below(0))))
+                located.append(RecordRanges(every, start, np.full_like(every, slot.bytes_below(0))))
             else:
                 number = numbers[slot.path]
-                located.append(Stretches(every, starts[:, number], sizes[:, number]))
+                located.append(RecordRanges(every, starts[:, number], sizes[:, number]))
         return located
 
     def _measure(self, start: Ints, size: Ints) -> list[sequences.Sequence]:
@@ -108,7 +108,7 @@ class FieldReader:
             raise UnevenSpans(int(self._parts.records[spans.record[is_uneven][0]]))
         return found
 
-    def _read_all(self, wanted: list[Stretches]) -> list[Buffer]:
+    def _read_all(self, wanted: list[RecordRanges]) -> list[Buffer]:
         """The bytes of each, from one round of requests."""
         ends = np.cumsum([each.size.sum() for each in wanted])
         return np.split(self._parts.read(_joined(wanted)), ends[:-1])
@@ -124,9 +124,74 @@ def row_groups(reader: RecordReader, records: Ints) -> Iterator[slice]:
         yield slice(int(rows[0]), int(rows[-1]) + 1)
 
 
-def _without_nulls(field: Stretches) -> Stretches:
+def _without_nulls(field: RecordRanges) -> RecordRanges:
     return field._replace(size=np.maximum(field.size, 0))
 
 
-def _joined(some: list[Stretches]) -> Stretches:
-    return Stretches(*map(np.concatenate, zip(*some, strict=True)))
+def _joined(some: list[RecordRanges]) -> RecordRanges:
+    return RecordRanges(*map(np.concatenate, zip(*some, strict=True)))
+
+
+class TokenSpans:
+    """Of each record, `size` entries from `start` on. The caller knows that they are there."""
+
+    def __init__(
+        self,
+        reader: RecordReader,
+        codec: Codec,
+        slots: Sequence[Slot],
+        records: Ints,
+        start: Ints,
+        size: Ints,
+    ) -> None:
+        self._reader, self._codec, self._slots = reader, codec, slots
+        self._count = int(size.sum())
+        offsets = self._field_offsets(records)
+        self._ranges = (
+            np.concatenate([records] * len(slots)),
+            np.concatenate([offsets[slot.path] + start * slot.bytes_below(1) for slot in slots]),
+            np.concatenate([size * slot.bytes_below(1) for slot in slots]),
+        )
+
+    @staticmethod
+    def can_read(slot: Slot) -> bool:
+        has_one_axis = slot.array is not None and len(slot.array.shape) == 1
+        return has_one_axis and len(slot.path) == 1 and (slot.ragged or slot.fixed)
+
+    def read(self, nearby: bool) -> list[Any]:
+        """For each field, the spans end to end."""
+        data, values, start = self._reader.read_parts(*self._ranges, nearby), [], 0
+        for slot in self._slots:
+            assert slot.array is not None
+            stop = start + self._count * slot.bytes_below(1)
+            values.append(np.require(data[start:stop].view(slot.array.dtype), requirements="A"))
+            start = stop
+        return values
+
+    def warm(self) -> None:
+        self._reader.warm(*self._ranges)
+
+    def _field_offsets(self, records: Ints) -> dict[Path, Any]:
+        """Where the fields start in each record. It raises if their lengths differ."""
+        offsets: dict[Path, Any] = dict(self._codec.offsets)
+        lengths: dict[Path, Any] = {
+            slot.path: slot.column.shape[0] for slot in self._slots if slot.column.shape
+        }
+        left = {slot.path for slot in self._slots if not slot.fixed}
+        offset: Any = self._codec.header_bytes
+        # Top-level ragged arrays come first in a record, and the index holds all their lengths.
+        for slot in self._codec.varying:
+            if not left:
+                break
+            offsets[slot.path] = offset
+            left.discard(slot.path)
+            if left or len(self._slots) > 1:  # a lone first field, the usual case, needs no length
+                before, after = self._reader.index.bounds(slot.path, records)
+                lengths[slot.path] = after - before
+                offset = offset + (after - before) * slot.bytes_below(1)
+        if len(self._slots) > 1:
+            table = np.array([np.broadcast_to(lengths[s.path], records.shape) for s in self._slots])
+            is_uneven = (table != table[0]).any(axis=0)
+            if is_uneven.any():
+                raise UnevenSpans(int(records[is_uneven][0]))
+        return offsets

@@ -1,18 +1,20 @@
-"""Reads any stretches of some records, with as little else as checksums allow."""
+"""Reads any stretches of some records, or a file that one holds, with little else."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import NamedTuple
+import functools
+import io
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxfeed.storage import framing
-from jaxfeed.storage.codec import Buffer, mismatch
-from jaxfeed.storage.framing import Ranges
-from jaxfeed.storage.records import RecordReader, checksums_of
-from jaxfeed.storage.shards import cut
-from jaxfeed.support.arrays import expand, starts_of
+from jaxfeed.files.core.shards import Ranges, cut
+from jaxfeed.storage.format import framing
+from jaxfeed.storage.format.codec import mismatch
+from jaxfeed.storage.format.encoded import checksums_of
+from jaxfeed.storage.records import RecordReader
+from jaxfeed.support.arrays import Buffer, expand, starts_of
 from jaxfeed.support.hashing import Ints
 
 # A cache holds parts in pages of one of two sizes, so that a page is never much more than a part.
@@ -20,15 +22,15 @@ _SMALL_PAGE, _LARGE_PAGE = 2 << 10, 16 << 10
 _LARGE_PART = 2 * _LARGE_PAGE
 
 
-class Stretches(NamedTuple):
+class RecordRanges(NamedTuple):
     """Bytes of records, each of which is named by its place in a `RecordParts`."""
 
     record: Ints
     start: Ints
     size: Ints
 
-    def take(self, which: Ints) -> Stretches:
-        return Stretches(self.record[which], self.start[which], self.size[which])
+    def take(self, which: Ints) -> RecordRanges:
+        return RecordRanges(self.record[which], self.start[which], self.size[which])
 
 
 class RecordParts:
@@ -41,7 +43,7 @@ class RecordParts:
         self.is_whole = ~reader.has_parts(self._places)
         self._whole_records: tuple[Buffer, Ints] | None = None
 
-    def read(self, wanted: Stretches) -> Buffer:
+    def read(self, wanted: RecordRanges) -> Buffer:
         """These stretches end to end."""
         blobs = [np.empty(0, np.uint8)]
         which, starts = np.zeros_like(wanted.size), np.zeros_like(wanted.size)
@@ -53,12 +55,12 @@ class RecordParts:
             blobs.append(data)
         return cut(blobs, which, starts, wanted.size)
 
-    def warm(self, wanted: Stretches) -> None:
+    def warm(self, wanted: RecordRanges) -> None:
         """Notes that these stretches will be read soon, as far as they are read by sector."""
         for where, page in self._by_page(wanted):
             self._reader.shards.warm(framing.in_file(self._sectors(wanted.take(where))), page, True)
 
-    def _by_page(self, wanted: Stretches) -> Iterator[tuple[Ints, int]]:
+    def _by_page(self, wanted: RecordRanges) -> Iterator[tuple[Ints, int]]:
         """The stretches to read by sector, for each size of page in which they are cached."""
         by_sector = ~self.is_whole[wanted.record] & (wanted.size > 0)
         pages = np.zeros_like(wanted.size)
@@ -67,7 +69,7 @@ class RecordParts:
         for page in np.unique(pages[by_sector]).tolist():
             yield np.flatnonzero(by_sector & (pages == page)), page
 
-    def _in_whole_records(self, wanted: Stretches) -> tuple[Buffer, Ints]:
+    def _in_whole_records(self, wanted: RecordRanges) -> tuple[Buffer, Ints]:
         if self._whole_records is None:
             sizes, whole = np.zeros_like(self.records), self.records[self.is_whole]
             data, sizes[self.is_whole] = self._reader.read_to_cut(whole, self._nearby)
@@ -76,7 +78,7 @@ class RecordParts:
         _check_within(wanted, sizes)
         return data, starts_of(sizes)[wanted.record] + wanted.start
 
-    def _sectors(self, wanted: Stretches) -> Ranges:
+    def _sectors(self, wanted: RecordRanges) -> Ranges:
         """For each stretch, the sectors that hold it."""
         _check_within(wanted, self._places.size)
         sector = self._reader.sector_bytes
@@ -84,7 +86,7 @@ class RecordParts:
         first, end = begin // sector, -(-(begin + wanted.size) // sector)
         return Ranges(self._places.shard[wanted.record], first * sector, (end - first) * sector)
 
-    def _in_sectors(self, wanted: Stretches, page: int) -> tuple[Buffer, Ints]:
+    def _in_sectors(self, wanted: RecordRanges, page: int) -> tuple[Buffer, Ints]:
         """Checked bytes, and where each stretch starts in them."""
         reader, sector, ranges = self._reader, self._reader.sector_bytes, self._sectors(wanted)
         part, further = expand(ranges.size // sector)
@@ -101,6 +103,79 @@ class RecordParts:
         raise reader.damage(record, shards[at], numbers[at] * sector, sector)
 
 
-def _check_within(wanted: Stretches, sizes: Ints) -> None:
+def _check_within(wanted: RecordRanges, sizes: Ints) -> None:
     if ((wanted.size < 0) | (wanted.start + wanted.size > sizes[wanted.record])).any():
         raise mismatch("its fields do not add up to its size")
+
+
+# Decoders read a few bytes at a time. The block that serves them grows while they go straight on.
+_FIRST_BLOCK, _LARGEST_BLOCK = 16 << 10, 128 << 10
+
+
+class FileInRecord(io.RawIOBase):
+    """Every byte is checked. A C decoder swallows the error of a read, so `close` repeats it."""
+
+    def __init__(self, parts: RecordParts, record: int, start: int, size: int) -> None:
+        """The file is `size` bytes from `start` on, of the record at that place in `parts`."""
+        self._parts, self._record, self._start, self._size = parts, record, start, size
+        self._position = self._block_start = 0
+        self._block = memoryview(b"")
+        self._failure: Exception | None = None
+
+    def opener(self) -> Callable[[], FileInRecord] | None:
+        """Opens this file anew without a read. None if that would hold on to the whole record."""
+        if self._parts.is_whole.any():
+            return None
+        return functools.partial(FileInRecord, self._parts, self._record, self._start, self._size)
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = max(0, offset + (0, self._position, self._size)[whence])
+        return self._position
+
+    def readall(self) -> bytes:
+        return self.read(max(0, self._size - self._position))
+
+    def readinto(self, buffer: Any) -> int:
+        target = memoryview(buffer).cast("B")
+        count, done = max(0, min(len(target), self._size - self._position)), 0
+        while done < count:
+            skip = self._position - self._block_start
+            if not 0 <= skip < len(self._block):
+                self._fetch(count - done)
+                continue
+            piece = self._block[skip : skip + count - done]
+            target[done : done + len(piece)] = piece
+            done, self._position = done + len(piece), self._position + len(piece)
+        return count
+
+    def close(self) -> None:
+        super().close()
+        failure, self._failure = self._failure, None
+        if failure:
+            raise failure
+
+    def __del__(self) -> None:
+        """It holds nothing that needs closing."""
+
+    def _fetch(self, least: int) -> None:
+        if self._failure:
+            raise self._failure
+        goes_on = self._position == self._block_start + len(self._block)
+        block = min(max(_FIRST_BLOCK, 4 * len(self._block) if goes_on else 0), _LARGEST_BLOCK)
+        size = min(max(least, block), self._size - self._position)
+        wanted = np.array([[self._record], [self._start + self._position], [size]])
+        try:
+            self._block = self._parts.read(RecordRanges(*wanted)).data
+        except Exception as error:
+            self._failure = error
+            raise
+        self._block_start = self._position

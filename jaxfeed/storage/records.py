@@ -2,27 +2,24 @@
 
 from __future__ import annotations
 
-import io
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from xxhash import xxh3_64_digest
 
 from jaxfeed.errors import CorruptDataError
-from jaxfeed.storage import compression, framing
-from jaxfeed.storage.codec import Buffer
-from jaxfeed.storage.framing import SECTOR, Ranges
-from jaxfeed.storage.index import Index
-from jaxfeed.storage.index_files import open_words
-from jaxfeed.storage.index_format import damaged_index, index_bytes
-from jaxfeed.storage.local.shards import LocalShards
-from jaxfeed.storage.manifest import Shard, Version
-from jaxfeed.storage.remote.cache import Cache
-from jaxfeed.storage.remote.shards import RemoteShards
-from jaxfeed.storage.shards import Shards, pick_out
-from jaxfeed.support.arrays import starts_of
+from jaxfeed.files.core.shards import Ranges, Shards, pick_out
+from jaxfeed.files.local.shards import LocalShards
+from jaxfeed.files.remote.cache import Cache
+from jaxfeed.files.remote.shards import RemoteShards
+from jaxfeed.storage.format import encoded, framing
+from jaxfeed.storage.format.encoded import checksums_in, checksums_of
+from jaxfeed.storage.format.framing import SECTOR
+from jaxfeed.storage.format.manifest import Shard, Version
+from jaxfeed.storage.index.layout import damaged_index, index_bytes
+from jaxfeed.storage.index.reader import Index
+from jaxfeed.storage.index.words import open_words
+from jaxfeed.support.arrays import Buffer, starts_of
 from jaxfeed.support.hashing import Ints, Words
 from jaxfeed.support.paths import is_url
 
@@ -37,21 +34,7 @@ def split(data: Buffer, sizes: Ints) -> list[Any]:
     return [view[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 
 
-def checksums_of(records: Iterable[Any]) -> Words:
-    return np.frombuffer(b"".join(map(xxh3_64_digest, records)), ">u8").astype(np.uint64)
-
-
-def checksums_in(data: Buffer, sizes: Ints) -> Words:
-    """Of records that lie end to end. A list of views would set off the garbage collector."""
-    if (sizes == sizes[0]).all():
-        return checksums_of(data.reshape(len(sizes), sizes[0]))
-    if len(data) <= 2048 * len(sizes):  # small ones are quicker to copy than to make a view of
-        return checksums_of(map(io.BytesIO(data.data).read, sizes.tolist()))
-    ends = sizes.cumsum().tolist()
-    return checksums_of(map(data.data.__getitem__, map(slice, [0, *ends], ends)))
-
-
-class _Cells(NamedTuple):
+class _Checksummed(NamedTuple):
     """Stretches that each have a checksum: whole records, or sectors of shards."""
 
     records: Ints
@@ -62,7 +45,7 @@ class _Cells(NamedTuple):
 class _Cover(NamedTuple):
     """The cells that hold some parts of records."""
 
-    cells: _Cells
+    cells: _Checksummed
     first: Ints | slice  # the cell in which each part starts
     skip: Ints  # and where in it
 
@@ -168,15 +151,15 @@ class RecordReader:
     def _page_for(self, nearby: bool, page: int) -> int:
         return page if self.caches(nearby) else 0
 
-    def _whole(self, records: Ints) -> _Cells:
+    def _whole(self, records: Ints) -> _Checksummed:
         entries = self.index.entries(records)
-        return _Cells(records, entries.ranges, entries.checksums)
+        return _Checksummed(records, entries.ranges, entries.checksums)
 
     def _covering(self, records: Ints, starts: Ints, sizes: Ints, runs: bool = True) -> _Cover:
         """Sectors hold the parts of long records and, with `runs`, of records that follow each
         other, which then need no checksum each. Other records are read whole."""
         (shard, offset, size), checksums = self.index.entries(records, guarded=True)
-        whole = _Cells(records, Ranges(shard, offset, size), checksums)
+        whole = _Checksummed(records, Ranges(shard, offset, size), checksums)
         if not self.compressed and (starts + sizes > size).any():
             raise self._bad_index()
         in_sectors = size > SECTOR
@@ -196,7 +179,7 @@ class RecordReader:
         part = np.arange(len(counts)).repeat(counts)
         sector = np.arange(1, len(part) + 1) + (last - ends)[part]
         shard, is_sector = shard[part], in_sectors[part]
-        cells = _Cells(
+        cells = _Checksummed(
             records[part],
             Ranges(
                 shard,
@@ -217,24 +200,24 @@ class RecordReader:
             raise self._bad_index()
         return pick_out(data, starts, sizes)
 
-    def _fetch(self, cells: _Cells, page: int, fresh: bool) -> tuple[Buffer, Ints, Words]:
+    def _fetch(self, cells: _Checksummed, page: int, fresh: bool) -> tuple[Buffer, Ints, Words]:
         sizes = cells.ranges.size
         if not len(sizes):
             return np.empty(0, np.uint8), sizes, cells.checksums
         alike = len(sizes) >= _MANY and not fresh and (sizes == sizes[0]).all()
-        data = self.shards.read_alike(cells.ranges) if alike else None
+        data = framing.read_alike(self.shards, cells.ranges) if alike else None
         if data is None:
             data = self.shards.read(framing.in_file(cells.ranges), page=page, fresh=fresh)
         if not self.compressed:
             return data, sizes, checksums_in(data, sizes)
         parts, which = split(data, sizes), np.flatnonzero(self._zstd[cells.ranges.shard]).tolist()
-        records = compression.decompress([parts[at] for at in which])
+        records = encoded.decompress([parts[at] for at in which])
         for at, record in zip(which, records, strict=True):
             parts[at] = record
         sizes = np.fromiter(map(len, parts), np.int64, len(parts))
         return np.frombuffer(bytearray().join(parts), np.uint8), sizes, checksums_of(parts)
 
-    def _checked(self, cells: _Cells, page: int) -> tuple[Buffer, Ints]:
+    def _checked(self, cells: _Checksummed, page: int) -> tuple[Buffer, Ints]:
         # Only damage that a second, uncached read confirms is the same for every host.
         for fresh in (False, True):
             data, sizes, found = self._fetch(cells, page, fresh)

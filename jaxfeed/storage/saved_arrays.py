@@ -12,11 +12,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from jaxfeed.errors import CorruptDataError
-from jaxfeed.storage.index_files import open_words
-from jaxfeed.storage.index_format import length_guard
-from jaxfeed.storage.index_words import IndexWords, Search
-from jaxfeed.storage.remote.cache import Cache
-from jaxfeed.storage.store_protocol import Store, storage_errors
+from jaxfeed.files.core.store import Store, storage_errors
+from jaxfeed.files.remote.cache import Cache
+from jaxfeed.storage.index.layout import IndexWords, Search, length_guard
+from jaxfeed.storage.index.words import open_words
 from jaxfeed.support.hashing import Ints, key
 from jaxfeed.support.locks import ProcessLock
 

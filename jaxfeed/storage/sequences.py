@@ -13,14 +13,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxfeed import fields
-from jaxfeed.storage import frames, json_values
-from jaxfeed.storage.codec import Buffer, Slot
-from jaxfeed.storage.record_parts import Stretches
+from jaxfeed.storage.format import frames, json_values
+from jaxfeed.storage.format.codec import Slot
+from jaxfeed.storage.record_parts import RecordRanges
 from jaxfeed.storage.records import split
-from jaxfeed.support.arrays import expand
+from jaxfeed.support.arrays import Buffer, expand
 from jaxfeed.support.hashing import Ints
 
-_NOTHING = Stretches(*np.empty((3, 0), np.int64))
+_NOTHING = RecordRanges(*np.empty((3, 0), np.int64))
 
 
 class RowSpans(NamedTuple):
@@ -34,10 +34,10 @@ class RowSpans(NamedTuple):
 class Sequence(abc.ABC):
     """`field` is where the whole field lies in each record. A null has no bytes."""
 
-    def __init__(self, slot: Slot, field: Stretches, spans: RowSpans) -> None:
+    def __init__(self, slot: Slot, field: RecordRanges, spans: RowSpans) -> None:
         self.slot, self.field, self.spans = slot, field, spans
 
-    def preface(self) -> Stretches:
+    def preface(self) -> RecordRanges:
         return _NOTHING
 
     @abc.abstractmethod
@@ -45,7 +45,7 @@ class Sequence(abc.ABC):
         """Takes the preface's bytes, and gives the field's length in each record."""
 
     @abc.abstractmethod
-    def stretches(self) -> Stretches:
+    def stretches(self) -> RecordRanges:
         """The bytes of the spans, which must lie within those lengths."""
 
     @abc.abstractmethod
@@ -54,7 +54,7 @@ class Sequence(abc.ABC):
 
 
 class _Arrays(Sequence):
-    def __init__(self, slot: Slot, field: Stretches, spans: RowSpans) -> None:
+    def __init__(self, slot: Slot, field: RecordRanges, spans: RowSpans) -> None:
         super().__init__(slot, field, spans)
         assert slot.array is not None
         self._kind = slot.array
@@ -64,7 +64,7 @@ class _Arrays(Sequence):
         self._skip = 4 * len(self._stated_axes)
         self._shapes = np.tile([n or 0 for n in slot.array.shape], (len(field.size), 1))
 
-    def preface(self) -> Stretches:
+    def preface(self) -> RecordRanges:
         return self.field._replace(size=np.minimum(self.field.size, self._skip))
 
     def measure(self, preface: Buffer) -> Ints:
@@ -76,11 +76,11 @@ class _Arrays(Sequence):
         is_null = (self.field.size == 0) & self.slot.column.nullable
         return np.where(is_null, 0, self._shapes[:, 0])
 
-    def stretches(self) -> Stretches:
+    def stretches(self) -> RecordRanges:
         record, start, size = self.spans
         widths = self._shapes[record, 1:].prod(axis=1) * self._kind.dtype.itemsize
         skip = np.minimum(self.field.size[record], self._skip)
-        return Stretches(record, self.field.start[record] + skip + start * widths, size * widths)
+        return RecordRanges(record, self.field.start[record] + skip + start * widths, size * widths)
 
     def values(self, data: Buffer) -> Any:
         dtype, inner = self._kind.dtype, self._kind.shape[1:]
@@ -95,23 +95,23 @@ class _Arrays(Sequence):
         ]
 
 
-class _Frames(Sequence):
+class _FrameSequence(Sequence):
     """Its values are files. One that is in several spans is read once, and is one object."""
 
-    def __init__(self, slot: Slot, field: Stretches, spans: RowSpans) -> None:
+    def __init__(self, slot: Slot, field: RecordRanges, spans: RowSpans) -> None:
         super().__init__(slot, field, spans)
         row, further = expand(spans.size)
         wanted = spans.record[row] << 32 | spans.start[row] + further
         distinct, self._entries = np.unique(wanted, return_inverse=True)
         self._record, self._frame = distinct >> 32, distinct & 0xFFFFFFFF
 
-    def preface(self) -> Stretches:
+    def preface(self) -> RecordRanges:
         """Each record's first offset, and then the two around each frame."""
         record, word = self._record, frames.OFFSET.itemsize
         # Whether a record has these frames is not known yet, so stay within the field.
         skip = np.minimum(word * self._frame, self.field.size[record])
         sizes = np.minimum(2 * word, self.field.size[record] - skip)
-        return Stretches(
+        return RecordRanges(
             np.append(self.field.record, record),
             np.append(self.field.start, self.field.start[record] + skip),
             np.append(np.minimum(self.field.size, word), sizes),
@@ -124,10 +124,10 @@ class _Frames(Sequence):
         self._offsets = preface[word * len(present) :]
         return lengths
 
-    def stretches(self) -> Stretches:
+    def stretches(self) -> RecordRanges:
         begin, end = self._offsets.view(frames.OFFSET).reshape(-1, 2).T.astype(np.int64)
         self._sizes = end - begin
-        return Stretches(self._record, self.field.start[self._record] + begin, self._sizes)
+        return RecordRanges(self._record, self.field.start[self._record] + begin, self._sizes)
 
     def values(self, data: Buffer) -> Any:
         files = list(map(bytes, split(data, self._sizes)))
@@ -141,7 +141,7 @@ class NotAList(Exception):
 class _JsonLists(Sequence):
     """JSON does not say where an entry lies, so the preface is the whole field."""
 
-    def preface(self) -> Stretches:
+    def preface(self) -> RecordRanges:
         return self.field
 
     def measure(self, preface: Buffer) -> Ints:
@@ -151,7 +151,7 @@ class _JsonLists(Sequence):
             raise NotAList
         return np.array(list(map(len, self._lists)), np.int64)
 
-    def stretches(self) -> Stretches:
+    def stretches(self) -> RecordRanges:
         return _NOTHING
 
     def values(self, data: Buffer) -> Any:
@@ -162,9 +162,9 @@ class _JsonLists(Sequence):
         return entries
 
 
-def sequence_of(slot: Slot, field: Stretches, spans: RowSpans) -> Sequence:
+def sequence_of(slot: Slot, field: RecordRanges, spans: RowSpans) -> Sequence:
     """For a slot that `is_sequence`."""
     if slot.array is not None:
         return _Arrays(slot, field, spans)
-    kind = _Frames if isinstance(slot.column.type, fields.Frames) else _JsonLists
+    kind = _FrameSequence if isinstance(slot.column.type, fields.Frames) else _JsonLists
     return kind(slot, field, spans)

@@ -9,13 +9,12 @@ import numpy as np
 from xxhash import xxh3_128
 
 from jaxfeed.errors import CorruptDataError, StorageError
+from jaxfeed.files.core.shards import Ranges, Shards
+from jaxfeed.files.remote.cache import Cache
 from jaxfeed.storage.foreign.array_records import ArrayRecords
-from jaxfeed.storage.framing import Ranges
-from jaxfeed.storage.index_format import index_bytes
-from jaxfeed.storage.manifest import Segment, Shard, Version
+from jaxfeed.storage.format.manifest import Segment, Shard, Version
+from jaxfeed.storage.index.layout import index_bytes
 from jaxfeed.storage.records import RecordReader, open_shards
-from jaxfeed.storage.remote.cache import Cache
-from jaxfeed.storage.shards import Shards
 from jaxfeed.support.hashing import Ints
 
 _READ_BYTES = 8 << 20

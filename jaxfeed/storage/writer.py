@@ -12,13 +12,12 @@ import numpy as np
 from xxhash import xxh3_64, xxh3_64_intdigest, xxh3_128
 
 from jaxfeed.errors import StorageError
-from jaxfeed.storage import framing
-from jaxfeed.storage.encoded import Encoded
-from jaxfeed.storage.framing import Ranges
-from jaxfeed.storage.index_writer import Summary
-from jaxfeed.storage.manifest import Shard
-from jaxfeed.storage.records import checksums_in
-from jaxfeed.storage.stores import Store
+from jaxfeed.files.core.shards import Ranges
+from jaxfeed.files.core.store import Store
+from jaxfeed.storage.format import framing
+from jaxfeed.storage.format.encoded import Encoded, checksums_in
+from jaxfeed.storage.format.manifest import Shard
+from jaxfeed.storage.index.writer import Summary
 from jaxfeed.support.hashing import Ints, Words
 
 _READ_BYTES = 8 * framing.BLOCK

@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from jaxfeed.support.hashing import Ints
+
+Buffer = NDArray[np.uint8]
 
 
 def starts_of(counts: Ints) -> Ints:

@@ -1,10 +1,11 @@
-"""Keeps what is printed or logged from being taken for commands by a terminal.
+"""Keeps users' text from being taken for commands by a terminal, or for markup by a notebook.
 
 Errors do the same in `JaxfeedError`.
 """
 
 from __future__ import annotations
 
+import html
 import logging
 from typing import Any, TextIO
 
@@ -33,3 +34,8 @@ def escape_log(name: str) -> None:
 def _make_printable(record: logging.LogRecord) -> bool:
     record.msg, record.args = printable(record.getMessage()), ()
     return True
+
+
+def escaped(text: object) -> str:
+    """HTML that shows the text. A "$" is set apart, or a notebook would start a formula there."""
+    return html.escape(printable(str(text))).replace("$", "<span>$</span>")

@@ -27,8 +27,7 @@ import cloudpickle
 
 from jaxfeed.errors import InputError, WorkerError
 from jaxfeed.workers import channel, worker
-from jaxfeed.workers.tasks import Task
-from jaxfeed.workers.threads import join_all
+from jaxfeed.workers.threads import Task, join_all
 
 _log = logging.getLogger("jaxfeed")
 

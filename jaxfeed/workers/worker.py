@@ -17,8 +17,7 @@ from typing import Any, NoReturn
 
 from jaxfeed.errors import WorkerError
 from jaxfeed.workers import channel
-from jaxfeed.workers.tasks import Task
-from jaxfeed.workers.threads import ThreadPool, activity_of
+from jaxfeed.workers.threads import Task, ThreadPool, activity_of
 
 # True while a worker imports the modules that its handler needs.
 starting = False

@@ -9,7 +9,7 @@ import pytest
 
 import jaxfeed as jf
 from jaxfeed.cli.main import main
-from jaxfeed.conversion.text.tokenizer_files import TokenizerFiles
+from jaxfeed.conversion.text.tokenizer_model import TokenizerFiles
 from tests.conversion.chat_templates import ORDINARY, SPECIAL, TEMPLATES, template
 from tests.helpers import assert_same
 

@@ -13,10 +13,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxfeed as jf
-from jaxfeed.conversion.formats import csv_numbers, csv_rows, lines
-from jaxfeed.conversion.formats.csv_cells import read_cells
-from jaxfeed.conversion.formats.csv_layout import Layout, Position
-from jaxfeed.conversion.formats.files import File
+from jaxfeed.conversion.formats.csv import parser
+from jaxfeed.conversion.formats.csv import values as csv_numbers
+from jaxfeed.conversion.formats.csv.dialect import Layout, Position
+from jaxfeed.conversion.formats.csv.parser import read_cells
+from jaxfeed.conversion.reading import lines
+from jaxfeed.conversion.reading.files import File
 from tests.conversion.advice import refused
 from tests.helpers import assert_same
 
@@ -49,8 +51,8 @@ def test_rows_and_wrong_quotes_are_those_of_pythons_strict_reader(
     layout, found, faults = Layout(",", True, spaced, Position(0, 1), ["x", "y"]), {}, []
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(lines, "BLOCK_BYTES", block_bytes)
-        patch.setattr(csv_rows, "_BYTES_PER_COLUMN", 0)
-        for rows in csv_rows.read_rows(source, layout, layout.start, None, int):
+        patch.setattr(parser, "_BYTES_PER_COLUMN", 0)
+        for rows in parser.read_rows(source, layout, layout.start, None, int):
             faults += rows.lines[rows.miswritten].tolist()
             if fault is None:
                 cells = read_cells(rows, layout, "")
@@ -110,7 +112,7 @@ def test_which_columns_are_numbers(read, cells, expected):
 )
 def test_a_late_cell_counts_as_much_as_an_early_one(read, monkeypatch, late, kinds):
     monkeypatch.setattr(lines, "BLOCK_BYTES", 64)
-    monkeypatch.setattr(csv_rows, "_BYTES_PER_COLUMN", 0)
+    monkeypatch.setattr(parser, "_BYTES_PER_COLUMN", 0)
     rows = read("n,x,text\n" + "1,0.5,a\n" * 60 + late + "\n" + "1,0.5,a\n" * 20)
     assert len(rows) == 81
     assert tuple(str(getattr(rows[0][name], "dtype", "text")) for name in "nx") == kinds

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import jaxfeed as jf
-from jaxfeed.storage import manifest
-from jaxfeed.storage.stores import LocalStore, open_store
+from jaxfeed.files.stores import LocalStore, open_store
+from jaxfeed.storage.format import manifest
 from tests import helpers
 from tests.conversion.trees import write
 

@@ -16,7 +16,7 @@ from PIL import Image
 import jaxfeed as jf
 from jaxfeed import fields
 from jaxfeed.conversion.running import engines, receipts
-from jaxfeed.storage import framing
+from jaxfeed.storage.format import framing
 from tests.conversion.advice import refused
 from tests.conversion.test_real_files import plain
 from tests.helpers import assert_same, feed, shards_of

@@ -11,8 +11,8 @@ from hypothesis.extra import numpy as arrays
 
 import jaxfeed as jf
 from jaxfeed import fields
-from jaxfeed.conversion.formats.base import Lines
-from jaxfeed.conversion.formats.json_parsing import parse_quickly
+from jaxfeed.conversion.formats.json.parser import parse_quickly
+from jaxfeed.conversion.reading.base import Lines
 from jaxfeed.conversion.running.tasks import _bunches
 from tests.conversion.test_real_files import plain
 from tests.helpers import assert_same

@@ -116,7 +116,7 @@ def test_padded_and_packed_labels_are_joined_by_name(store, view):
 def test_a_state_from_before_labels_were_joined_goes_on_only_when_told(labelled, monkeypatch):
     data = jf.concat([labelled["pets"], labelled["birds"]])
     with monkeypatch.context() as as_released:
-        as_released.setattr("jaxfeed.sampling.state.renumbering_hashes", lambda node: {})
+        as_released.setattr("jaxfeed.feed.sampling.state.renumbering_hashes", lambda node: {})
         state = feed(data, 2, repeat=True).get_state()
     with pytest.raises(jf.StateMismatchError, match="now joined by the names"):
         feed(data, 2, repeat=True).set_state(state)

@@ -13,8 +13,8 @@ from array_record.python.array_record_module import ArrayRecordWriter
 from PIL import Image
 
 import jaxfeed as jf
+from jaxfeed.datasets.core.nodes import Node, Source
 from jaxfeed.datasets.dataset import node_of
-from jaxfeed.datasets.nodes import Node, Source
 from jaxfeed.datasets.views import open_files
 from tests.helpers import assert_same, feed, take
 

@@ -5,7 +5,7 @@ import os
 import pytest
 
 import jaxfeed as jf
-from jaxfeed.datasets import filtering
+from jaxfeed.datasets.views import select
 
 
 def test_workers_give_what_one_process_gives(hundred):
@@ -15,7 +15,7 @@ def test_workers_give_what_one_process_gives(hundred):
 
 
 def test_a_long_scan_sees_all_rows_in_order_and_names_save_view(hundred, caplog, monkeypatch):
-    monkeypatch.setattr(filtering, "_LONG_SECONDS", 0)
+    monkeypatch.setattr(select, "_LONG_SECONDS", 0)
     seen = set()
     kept = hundred.filter(lambda row: (key := row["id"] % 57) not in seen and not seen.add(key))
     assert kept.column("id").tolist() == list(range(57))

@@ -8,10 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxfeed as jf
-from jaxfeed.storage.foreign import token_documents
-from jaxfeed.storage.local import mapping
+from jaxfeed.files.local import mapping
+from jaxfeed.storage.foreign import token_reader
 from tests.helpers import assert_same, documents, feed, take
-from tests.storage.conftest import bucket  # noqa: F401
 from tests.web_server import WebServer
 
 
@@ -54,8 +53,8 @@ def test_megatron_files_pack_as_their_documents_do(tmp_path_factory, files, is_l
             rows.append({"tokens": np.concatenate([[], *sequences[start:end]]).astype("u2")})
     with pytest.MonkeyPatch.context() as patch:
         if is_large:
-            patch.setattr(token_documents, "_MOST_LISTED", 0)
-            patch.setattr(token_documents, "_SIGNPOSTS", 2)
+            patch.setattr(token_reader, "_MOST_LISTED", 0)
+            patch.setattr(token_reader, "_SIGNPOSTS", 2)
         data, model = jf.load_tokens(folder / "part-*"), jf.from_source(rows, "model")
         assert_same(list(data), rows)
         assert data.lengths("tokens").tolist() == [len(row["tokens"]) for row in rows]
@@ -72,8 +71,8 @@ def test_megatron_files_by_any_of_their_names(tmp_path):
 
 @pytest.mark.parametrize("can_map", [True, False])
 def test_files_of_several_kinds_in_one_glob(tmp_path, monkeypatch, can_map):
-    monkeypatch.setattr(token_documents, "_MOST_LISTED", 0)
-    monkeypatch.setattr(token_documents, "_SIGNPOSTS", 1)
+    monkeypatch.setattr(token_reader, "_MOST_LISTED", 0)
+    monkeypatch.setattr(token_reader, "_SIGNPOSTS", 1)
     if not can_map:
         monkeypatch.setattr(mapping, "_libc", lambda: None)
         monkeypatch.setattr(mapping, "_mmap", lambda: None)
@@ -120,7 +119,7 @@ def test_the_rows_of_a_matrix_are_documents(tmp_path):
 
 
 @pytest.mark.parametrize("shuffle", [True, "blocks"])
-def test_stores_give_what_a_disk_gives(tmp_path, bucket, shuffle):  # noqa: F811
+def test_stores_give_what_a_disk_gives(tmp_path, bucket, shuffle):
     for number in range(2):
         write_megatron(tmp_path / f"part{number}", tokens_of([900, 7, 5000, 40], 9000 * number))
     for file in list(tmp_path.iterdir()):
@@ -205,8 +204,8 @@ def test_what_cannot_be_read_for_certain_is_refused(tmp_path, name, options, mes
 
 @pytest.mark.parametrize("listed_up_to", [0, 100])
 def test_damage_to_any_entry_of_an_index_is_noticed(tmp_path, monkeypatch, listed_up_to):
-    monkeypatch.setattr(token_documents, "_MOST_LISTED", listed_up_to)
-    monkeypatch.setattr(token_documents, "_SIGNPOSTS", 1)
+    monkeypatch.setattr(token_reader, "_MOST_LISTED", listed_up_to)
+    monkeypatch.setattr(token_reader, "_SIGNPOSTS", 1)
     write_megatron(tmp_path / "a", tokens_of([3, 5, 2, 4]))
     sound = (tmp_path / "a.idx").read_bytes()
     for at in range(34, len(sound), 4):

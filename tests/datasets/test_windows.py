@@ -13,7 +13,7 @@ from PIL import Image
 
 import jaxfeed as jf
 from jaxfeed.cli.main import main
-from jaxfeed.datasets import batches
+from jaxfeed.datasets.core import batches
 from jaxfeed.media import images
 from tests.helpers import assert_same, feed, joined, take
 

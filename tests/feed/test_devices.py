@@ -9,7 +9,7 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jaxfeed as jf
-from jaxfeed.feed.devices import Devices
+from jaxfeed.feed.runtime.devices import Devices
 from tests import helpers
 from tests.helpers import documents, feed, take
 

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import jaxfeed as jf
-from jaxfeed.sampling.streams import Mixture
+from jaxfeed.feed.sampling.streams import Mixture
 from tests import helpers
 from tests.helpers import assert_same, feed, real, take
 

@@ -13,7 +13,7 @@ import pytest
 import soundfile
 
 import jaxfeed as jf
-from jaxfeed.feed import prefetch
+from jaxfeed.feed.runtime import prefetch
 from tests import helpers
 from tests.helpers import assert_same, feed, real, take, wait_for
 

@@ -2,11 +2,11 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxfeed.order.packing import Parts, WholePlan
+from jaxfeed.order.packing import Chunks, WholePlan
 
 
 def whole_plan(lengths, width):
-    return WholePlan.of(Parts(lengths, width), lengths)
+    return WholePlan.of(Chunks(lengths, width), lengths)
 
 
 def rows_of_best_fit_decreasing(lengths, width):

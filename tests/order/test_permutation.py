@@ -3,8 +3,8 @@ import collections
 import numpy as np
 import pytest
 
-from jaxfeed.order.blocks import BLOCK_ROWS, permute_blocks
 from jaxfeed.order.permutation import permute
+from jaxfeed.order.shuffles import BLOCK_ROWS, permute_blocks
 from jaxfeed.support.hashing import key, subkeys
 
 AWKWARD = [1, 2, 3, 15, 16, 17, 127, 128, 129, 255, 257, 1009, 4097, 65535, 65536, 65537, 1000003]

@@ -12,7 +12,7 @@ from PIL import Image
 
 import jaxfeed as jf
 from jaxfeed.cli.main import main
-from jaxfeed.previews.drawing import colour_of
+from jaxfeed.previews.tiles import colour_of
 from tests.conversion.chat_templates import template
 from tests.conversion.test_chat import talk, write_tokenizer
 from tests.helpers import assert_same, feed

@@ -6,8 +6,8 @@ import tarfile
 import pytest
 
 import jaxfeed as jf
-from jaxfeed.storage import manifest
-from jaxfeed.storage.stores import open_store
+from jaxfeed.files.stores import open_store
+from jaxfeed.storage.format import manifest
 from jaxfeed.storage.verify import verify_stored
 from tests.project import format_2_cases as cases
 

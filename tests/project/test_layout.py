@@ -1,27 +1,58 @@
 import ast
+import collections
 import graphlib
+import re
+
+import pytest
 
 import jaxfeed as jf
 from tests import helpers
 
-# A module may import from its own layer and from those after it.
-LAYERS = [
-    {"__init__", "__main__", "cli"},
-    {"previews"},
-    {"feed"},
-    {"sampling"},
-    {"building"},
-    {"conversion"},
-    {"datasets"},
-    {"image", "audio"},
-    {"storage"},
-    {"order"},
-    {"checkpoint"},
-    {"media", "fields"},
-    {"workers"},
-    {"support"},
-    {"errors"},
-]
+PACKAGE = helpers.ROOT / "jaxfeed"
+
+# A file may import from its own folder, and from the lines below its own.
+LAYERS = """
+    __init__ __main__
+    cli
+    previews
+    feed conversion
+    feed/runtime conversion/running
+    feed/grain conversion/finding
+    feed/sampling conversion/formats
+    feed/building conversion/formats/csv
+    conversion/formats/json
+    conversion/text
+    conversion/typing
+    conversion/reading
+    datasets
+    datasets/saved_views
+    datasets/views/packing datasets/views/windows
+    datasets/views
+    datasets/sources
+    datasets/core
+    image audio video
+    storage
+    storage/index storage/foreign
+    storage/format
+    files
+    files/local files/remote
+    files/core
+    schema
+    order checkpoint
+    media
+    fields
+    workers
+    support
+    errors
+"""
+
+
+def part_of(module):
+    """The folder that holds this module or name, or the module itself if that is the package."""
+    path = PACKAGE.joinpath(*module.split(".")[1:])
+    while path.parent != PACKAGE and not path.is_dir():
+        path = path.parent
+    return path.relative_to(PACKAGE).as_posix()
 
 
 def imports_of(path):
@@ -34,13 +65,36 @@ def imports_of(path):
 
 
 def test_imports_point_one_way():
-    layer = {name: number for number, names in enumerate(LAYERS) for name in names}
-    package = helpers.ROOT / "jaxfeed"
-    for path in package.rglob("*.py"):
-        own = layer[path.relative_to(package).parts[0].removesuffix(".py")]
+    layer = {name: n for n, line in enumerate(LAYERS.splitlines()) for name in line.split()}
+    wrong = set()
+    for path in PACKAGE.rglob("*.py"):
+        own = part_of(".".join(path.relative_to(helpers.ROOT).with_suffix("").parts))
         for name in imports_of(path):
-            top, inner, *_ = name.split(".")
-            assert top != "jaxfeed" or layer[inner] >= own, f"{path} imports {name}"
+            is_inner = name.startswith("jaxfeed.") and name != "jaxfeed.__init__"
+            if is_inner and (other := part_of(name)) != own:
+                are_apart = {own.split("/")[0], other.split("/")[0]} == {"feed", "conversion"}
+                if layer[other] <= layer[own] or are_apart:
+                    wrong.add(f"{own}: {path.name} imports {name}")
+    assert not wrong, "\n".join(sorted(wrong))
+
+
+def test_a_class_name_has_one_meaning():
+    names = collections.Counter(
+        node.name.lstrip("_")
+        for path in PACKAGE.rglob("*.py")
+        for node in ast.parse(path.read_text()).body
+        if isinstance(node, ast.ClassDef)
+    )
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+@pytest.mark.parametrize(
+    ("library", "expected"),
+    [("jax", ["coordination.py"]), ("orbax", ["checkpoint.py"]), ("grain", [])],
+)
+def test_private_names_of_a_library_are_used_in_one_module(library, expected):
+    private = re.compile(rf"\b{library}[\w.]*\._[a-z]")
+    assert [p.name for p in PACKAGE.rglob("*.py") if private.search(p.read_text())] == expected
 
 
 def test_no_files_import_each_other_in_a_circle():
@@ -54,7 +108,7 @@ def test_no_files_import_each_other_in_a_circle():
         return next((candidate for candidate in candidates if candidate in files), None)
 
     imports = {name: set(map(file_of, imports_of(path))) for name, path in files.items()}
-    assert "jaxfeed.datasets.nodes" in imports["jaxfeed.datasets.reader"]
+    assert "jaxfeed.datasets.core.nodes" in imports["jaxfeed.datasets.core.reader"]
     graphlib.TopologicalSorter(imports).prepare()  # raises with the circle
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jaxfeed as jf
-from jaxfeed.storage.remote import index_words
+from jaxfeed.storage.index import words
 from tests import helpers
 from tests.helpers import assert_same, feed, flip
 from tests.storage.test_partial_reads import spans_of
@@ -42,7 +42,7 @@ def assert_finds(data, lengths):
 
 @pytest.mark.parametrize("name", LENGTHS)
 def test_a_search_in_pages_finds_each_document(folders, tmp_path, monkeypatch, name):
-    monkeypatch.setattr(index_words, "_PAGES_IN_MEMORY", 5)
+    monkeypatch.setattr(words, "_PAGES_IN_MEMORY", 5)
     with WebServer(folders / name) as server:
         assert_finds(jf.load(server.url, cache_dir=tmp_path), LENGTHS[name])
 

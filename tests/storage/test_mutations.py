@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 import jaxfeed as jf
-from jaxfeed.conversion.formats.base import BadRow
 from jaxfeed.conversion.formats.tfrecord import frames
-from jaxfeed.storage import manifest
-from jaxfeed.storage.codec import Codec
+from jaxfeed.conversion.reading.base import BadRow
+from jaxfeed.storage.format import manifest
+from jaxfeed.storage.format.codec import Codec
 from tests.helpers import feed, numbered
 
 

@@ -12,10 +12,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxfeed as jf
-from jaxfeed.datasets.request import Spans
-from jaxfeed.datasets.scanning import request_for
-from jaxfeed.storage import field_paths, field_reader
-from jaxfeed.storage.local.mapping import Mapping
+from jaxfeed.datasets.core.request import Spans
+from jaxfeed.datasets.core.scanning import request_for
+from jaxfeed.files.local.mapping import Mapping
+from jaxfeed.schema import field_paths
+from jaxfeed.storage import field_reader
 from tests import helpers
 from tests.helpers import assert_same, flip, shards_of
 from tests.web_server import WebServer

@@ -11,8 +11,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import jaxfeed as jf
+from jaxfeed.files.local import mapping
 from jaxfeed.storage import records
-from jaxfeed.storage.local import mapping
 from jaxfeed.storage.records import RecordReader, split
 from tests import helpers
 from tests.helpers import assert_same, feed, flip, shards_of

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from jaxfeed.storage.stores import open_store
+from jaxfeed.files.stores import open_store
 from tests.conversion.trees import contents, converted, write, zipped
 
 DELTA_LOG = {f"_delta_log/{0:020}.json": json.dumps({"add": {"path": "k=1/new.parquet"}})}

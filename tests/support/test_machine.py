@@ -1,13 +1,12 @@
-"""Control groups are trees of files that the tests write. The JAX processes are real."""
+"""Control groups are trees of files that the tests write."""
 
-import json
 import os
 
 import numpy as np
 import pytest
 
 import jaxfeed as jf
-from jaxfeed.storage.local.mapping import Mapping
+from jaxfeed.files.local.mapping import Mapping
 from jaxfeed.support import machine
 from tests import helpers
 
@@ -22,26 +21,22 @@ VERSION_1 = (
 
 @pytest.fixture
 def container(tmp_path, monkeypatch):
-    """Puts this process in a group of a machine with 64 cores, beside `others` of its job."""
+    """Puts this process in a group of a machine with 64 cores."""
 
     def write(path, text):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
 
-    def enter(version, group, files, root="/", others=(), own_cores=range(64)):
+    def enter(version, group, files, root="/"):
         mount = str(tmp_path / "my groups").replace(" ", r"\040")
         mounts = VERSION_2 if version == 2 else VERSION_1
         write(tmp_path / "proc/self/mountinfo", mounts.format(root=root, mount=mount))
         lines = "0::{0}\n" if version == 2 else "4:cpuset:/\n3:memory:{0}\n2:cpu,cpuacct:{0}\n0::/"
         write(tmp_path / "proc/self/cgroup", lines.format(group))
-        for pid, (theirs, _) in enumerate(others, 1):
-            write(tmp_path / f"proc/{pid}/cgroup", lines.format(theirs))
         for name, text in files.items():
             write(tmp_path / "my groups" / name, f"{text}\n")
-        affinities = [own_cores, *(cores for _, cores in others)]
-        monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(affinities[pid]))
+        monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(64)))
         monkeypatch.setattr(machine, "_PROC", tmp_path / "proc")
-        monkeypatch.setattr(machine, "_other_jax_processes", lambda: range(1, len(affinities)))
 
     return enter
 
@@ -67,24 +62,6 @@ def quota(folder, microseconds):
 )
 def test_cores_follow_the_tightest_quota(container, version, group, root, files, expected):
     container(version, group, files, root)
-    assert machine.cores() == expected
-
-
-@pytest.mark.parametrize(
-    ("files", "own_cores", "others", "expected"),
-    [
-        ({}, range(63), [("/job/0", range(63))] * 2, 21),
-        ({}, range(32), [("/job/0", range(32, 64))], 32),
-        ({}, range(32), [("/job/0", range(32)), *[("/job/0", range(32, 64))] * 2], 16),
-        ({}, range(2), [("/job/0", range(2))] * 7, 1),
-        ({"job/0/cpu.max": "800000 100000"}, range(64), [("/job/0", range(64))], 4),
-        ({"job/0/cpu.max": "800000 100000"}, range(64), [("/job/1", range(64))], 8),
-        ({"job/cpu.max": "800000 100000"}, range(64), [("/job/1", range(64))], 4),
-        ({"job/cpu.max": "800000 100000"}, range(4), [("/job/0", range(4, 8))], 4),
-    ],
-)
-def test_only_what_is_shared_is_divided(container, files, own_cores, others, expected):
-    container(2, "/job/0", files, others=others, own_cores=own_cores)
     assert machine.cores() == expected
 
 
@@ -120,28 +97,3 @@ def test_without_control_groups_the_whole_machine_counts(monkeypatch, tmp_path):
 def test_asking_imports_no_jax():
     code = "import sys; from jaxfeed.support.machine import cores; cores(); print(*sys.modules)"
     assert "jax" not in helpers.python("-c", code).stdout.split()
-
-
-SHARING = """
-import json, os, sys
-from jax._src import distributed, xla_bridge
-
-state = distributed.global_state
-if state.process_id == 0:  # the others never import jaxfeed
-    from jaxfeed.support import machine
-
-    os.sched_getaffinity = lambda pid: set(range(12))
-    machine._cpu_quota = lambda folder: None
-    found = [machine.cores(), machine._other_jax_processes(), xla_bridge.backends_are_initialized()]
-    theirs = int(state.client.blocking_key_value_get("pid", 200_000))
-    with open(sys.argv[1], "w") as file:
-        json.dump([found, [6, [theirs], False]], file)
-else:
-    state.client.key_value_set("pid", str(os.getpid()))
-"""
-
-
-def test_real_jax_processes_share_the_cores_right_after_initialize(tmp_path):
-    helpers.hosts(2, helpers.script(tmp_path, SHARING), tmp_path / "result")
-    found, expected = json.loads((tmp_path / "result").read_text())
-    assert found == expected

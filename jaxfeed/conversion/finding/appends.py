@@ -8,21 +8,20 @@ from collections.abc import Collection
 
 from jaxfeed import fields
 from jaxfeed.conversion.finding import class_folders, partitions
-from jaxfeed.conversion.finding.advice import splits_option
-from jaxfeed.conversion.finding.base import Reading
+from jaxfeed.conversion.finding.base import Reading, splits_option
 from jaxfeed.conversion.finding.splits import is_split, meaning, split_word, stem
-from jaxfeed.conversion.formats import detection
-from jaxfeed.conversion.formats.base import Input
-from jaxfeed.conversion.typing.widening import declaration
+from jaxfeed.conversion.formats import registry
+from jaxfeed.conversion.reading.base import Input
 from jaxfeed.errors import InputError
-from jaxfeed.storage.columns import Columns
+from jaxfeed.schema.columns import Columns
+from jaxfeed.schema.widening import declaration
 
 
 def check_not_held_out(reading: Reading, stored_splits: Collection[str]) -> None:
     """For rows that go to "train" only because no split was named."""
     source = reading.splits["train"]
     names = list(filter(is_split, [os.path.basename(reading.root), _shared_folder(source)[-1]]))
-    if source.format not in detection.MEDIA:
+    if source.format not in registry.MEDIA:
         stems = [stem(file.name) for file in source.files]
         names += filter(is_split, stems) if source.format == "text" and stems[1:] else stems
     for name in names:

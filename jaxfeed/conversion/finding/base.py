@@ -1,4 +1,4 @@
-"""What a layout is given, and what it gives back.
+"""What a layout is given and gives back, and the `splits` that its errors advise.
 
 A layout is a function from a `Folder` to a `Reading`, or to None for a folder of another layout.
 """
@@ -7,13 +7,16 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import glob
+import json
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from jaxfeed.conversion.formats import detection
-from jaxfeed.conversion.formats.base import Context, Format, Input, Options, Piece
-from jaxfeed.conversion.formats.files import File
+from jaxfeed.conversion.formats import registry
+from jaxfeed.conversion.reading.base import Context, Format, Input, Options, Piece
+from jaxfeed.conversion.reading.files import File
 
 Splits = dict[str | None, Input]  # None: the input has no splits of its own
 Groups = dict[str | None, list[str]]  # the same with the names of files
@@ -88,7 +91,7 @@ class Folder:
         return {self.files[name].url: reason for name, reason in reasons.items()}
 
     def input_of(self, names: Iterable[str]) -> Input:
-        return detection.of_files([self.files[name] for name in names], self.format, self.options)
+        return registry.of_files([self.files[name] for name in names], self.format, self.options)
 
 
 def with_context(source: Input, **changes: Any) -> Input:
@@ -107,3 +110,52 @@ def with_shared_classes(splits: Splits) -> Splits:
     """The same splits, with labels that are numbered alike in all."""
     classes = {name for source in splits.values() for name in source.classes}
     return {split: with_context(source, classes=classes) for split, source in splits.items()}
+
+
+_MOST_GLOBS = 12
+
+
+def splits_option(globs: Mapping[str, str | list[str]]) -> str:
+    return f"splits={json.dumps(globs, ensure_ascii=False)}"
+
+
+JOIN_ALL = splits_option({"train": "**"})
+
+
+def splits_for(groups: Mapping[str, list[str]], unwanted: Collection[str] = ()) -> str:
+    """A `splits` argument that selects just these files, with few patterns."""
+    everything = [*unwanted, *(name for some in groups.values() for name in some)]
+    return splits_option({split: _globs(some, everything) for split, some in groups.items()})
+
+
+def _globs(names: Sequence[str], everything: Collection[str]) -> str | list[str]:
+    """Globs that match `names` and no other of `everything`."""
+    wanted = set(names)
+    taken = {each for name in everything if name not in wanted for each in _globs_of(name, True)}
+    for wide in (False, True):
+        found = dict.fromkeys(
+            glob.escape(name)
+            if len(names) <= 3 and "/" not in name
+            else next(each for each in _globs_of(name, wide) if each not in taken)
+            for name in names
+        )
+        if len(found) <= _MOST_GLOBS:
+            return list(found) if len(found) > 1 else next(iter(found))
+    return [*list(found)[:3], f"and so on, for {len(names):,} files"]
+
+
+def _globs_of(name: str, wide: bool) -> Iterator[str]:
+    """Globs that match a name, the widest first. Unless `wide`, they spell out its folders."""
+    *folders, last = map(glob.escape, name.split("/"))
+    suffix = last[last.rfind(".") :] if "." in last else ""
+    for depth in range(len(folders) + 1):
+        start = "".join(f"{folder}/" for folder in folders[:depth])
+        if depth:
+            yield start[:-1]
+        if wide:
+            if folders[depth:]:
+                yield f"{start}*/*"
+            if suffix:
+                yield f"{start}**/*{suffix}"
+    yield start + re.sub(r"[0-9]+", "[0-9]*", last)
+    yield start + last

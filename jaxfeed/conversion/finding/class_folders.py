@@ -8,12 +8,11 @@ import os
 import re
 from collections.abc import Callable, Sequence
 
-from jaxfeed.conversion.finding.advice import splits_for
-from jaxfeed.conversion.finding.base import Folder, Groups, Reading, with_shared_classes
+from jaxfeed.conversion.finding.base import Folder, Groups, Reading, splits_for, with_shared_classes
 from jaxfeed.conversion.finding.conventions import ILLUSTRATION, Data, is_named_as
 from jaxfeed.conversion.finding.splits import is_split, name_splits, split_folders, split_word
 from jaxfeed.conversion.formats import media
-from jaxfeed.conversion.formats.base import Input
+from jaxfeed.conversion.reading.base import Input
 from jaxfeed.errors import InputError
 from jaxfeed.support import checks
 

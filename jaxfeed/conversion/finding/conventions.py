@@ -8,12 +8,11 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from jaxfeed.conversion.finding.advice import splits_for
-from jaxfeed.conversion.finding.base import Folder
+from jaxfeed.conversion.finding.base import Folder, splits_for
 from jaxfeed.conversion.finding.splits import split_word, stem
-from jaxfeed.conversion.formats import detection, media
-from jaxfeed.conversion.formats.base import read_errors
-from jaxfeed.conversion.formats.files import File
+from jaxfeed.conversion.formats import media, registry
+from jaxfeed.conversion.reading.base import read_errors
+from jaxfeed.conversion.reading.files import File
 from jaxfeed.errors import InputError
 from jaxfeed.support import checks
 
@@ -74,14 +73,14 @@ def data_files(folder: Folder) -> Data:
         left_out |= {name: f"not {kind}" for name in names if name not in data}
         return Data(kind, [name for name in names if name in data], left_out)
     found = _by_format(files, names)
-    for kind in detection.MEDIA:
+    for kind in registry.MEDIA:
         if kind in found and _only_illustrate(kind, found):
             left_out |= dict.fromkeys(found.pop(kind), ILLUSTRATION)
     main = [kind for kind in found if kind not in ("text", _UNKNOWN)] or ["text"]
     if len(main) > 1 or main[0] not in found:
         raise _several_formats(folder, found)
     others = [name for kind, some in found.items() if kind != main[0] for name in some]
-    if not _are_notes(files, others, found[main[0]], main[0] in detection.MEDIA):
+    if not _are_notes(files, others, found[main[0]], main[0] in registry.MEDIA):
         raise _several_formats(folder, found)
     return Data(main[0], found[main[0]], left_out | dict.fromkeys(others, "a note"))
 
@@ -113,7 +112,7 @@ def _keys_of_one_object(file: File) -> set[str] | None:
 
 def _format_by_suffix(file: File) -> str:
     """JSON and JSON Lines count as one format."""
-    found = detection.by_suffix(file)
+    found = registry.by_suffix(file)
     return _UNKNOWN if found is None else "jsonl" if found.name == "json" else found.name
 
 
@@ -122,7 +121,7 @@ def _by_format(files: Mapping[str, File], names: list[str]) -> dict[str, list[st
     known = [kind for kind in dict.fromkeys(formats.values()) if kind != _UNKNOWN]
     readable = [name for name in names if not media.unreadable_kind(files[name])]
     if not known and readable:
-        formats |= dict.fromkeys(readable, detection.detect(files[readable[0]]).name)
+        formats |= dict.fromkeys(readable, registry.detect(files[readable[0]]).name)
     for kind in known:
         if kind != "text" or len(known) == 1:
             formats |= dict.fromkeys(_bare_files_of(kind, files, names), kind)
@@ -139,9 +138,9 @@ def _bare_files_of(kind: str, files: Mapping[str, File], names: list[str]) -> li
     bare = [name for name in names if not files[name].suffix and files[name].size]
     if kind in ("text", "csv", "tsv"):  # no content shows these
         return [name for name in bare if _PART.fullmatch(files[name].name)]
-    if kind in detection.MEDIA or len(bare) > _MOST_SNIFFED:
+    if kind in registry.MEDIA or len(bare) > _MOST_SNIFFED:
         return []
-    inside = {name: detection.by_content(files[name]) for name in bare}
+    inside = {name: registry.by_content(files[name]) for name in bare}
     return [name for name, found in inside.items() if found and kind.startswith(found.name)]
 
 
@@ -170,7 +169,7 @@ def _are_notes(
     if is_media and any(stem(name) in stems for name in names):
         return False
     # "a.xlsx" and "a.idx" go with the table "a.csv". Chapters of a manual are many.
-    names = [n for n in names if detection.by_suffix(files[n]) or stem(n) not in stems]
+    names = [n for n in names if registry.by_suffix(files[n]) or stem(n) not in stems]
     notes = [files[name] for name in names if files[name].suffix not in ("md", "rst", "pdf")]
     if len(notes) > _MOST_NOTES or any(split_word(note.name) for note in notes):
         return False
@@ -204,7 +203,7 @@ def _several_formats(folder: Folder, found: dict[str, list[str]]) -> InputError:
     else:
         choices = " or ".join(f'format="{kind}"' for kind in known)
         remedy = f"To read only one, pass {choices}, or give a glob."
-    if known.keys() & set(detection.MEDIA):
+    if known.keys() & set(registry.MEDIA):
         remedy += (
             ' To keep labels or captions, list them in a metadata.csv with a column "file_name"; '
             'or add the format option "file_name", and read them in a transform.'

@@ -9,16 +9,22 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from jaxfeed.conversion.finding import conventions
-from jaxfeed.conversion.finding.advice import JOIN_ALL
-from jaxfeed.conversion.finding.base import Folder, Groups, Reading, Splits
+from jaxfeed.conversion.finding.base import JOIN_ALL, Folder, Groups, Reading, Splits
 from jaxfeed.conversion.finding.splits import name_splits, split_folders
-from jaxfeed.conversion.formats import detection, metadata
-from jaxfeed.conversion.formats.base import BadRow, Context, Input, Piece, parsed_rows, read_errors
-from jaxfeed.conversion.formats.files import File
-from jaxfeed.conversion.formats.media import root_of_names, unreadable_kind
-from jaxfeed.conversion.formats.members import Member
+from jaxfeed.conversion.formats import registry
+from jaxfeed.conversion.formats.media import (
+    Described,
+    file_columns,
+    main_column,
+    named_url,
+    root_of_names,
+    unreadable_kind,
+)
+from jaxfeed.conversion.reading.archives import Member
+from jaxfeed.conversion.reading.base import BadRow, Context, Input, Piece, parsed_rows, read_errors
+from jaxfeed.conversion.reading.files import File
 from jaxfeed.errors import InputError
-from jaxfeed.storage import listing
+from jaxfeed.files import listing
 from jaxfeed.support import checks
 from jaxfeed.support.paths import is_url
 
@@ -35,7 +41,7 @@ class _Named(NamedTuple):
 
 
 def read(folder: Folder) -> Reading | None:
-    if folder.format and folder.format.name not in detection.MEDIA:
+    if folder.format and folder.format.name not in registry.MEDIA:
         return None
     tables = [name for name, file in folder.files.items() if _METADATA.fullmatch(file.name)]
     if not tables:
@@ -48,7 +54,7 @@ def read(folder: Folder) -> Reading | None:
     if not wanted and not any(each.bad_rows for each in named.values()):
         return None  # a table of something else. A broken one is reported with its first row.
     first = [_media_kind(File(url, 0, "")) for each in named.values() for url in each.first]
-    kind = next((k for k in [*first, *media.values()] if k in detection.MEDIA), "image")
+    kind = next((k for k in [*first, *media.values()] if k in registry.MEDIA), "image")
     kind = folder.format.name if folder.format else kind
 
     for name, each in named.items():
@@ -78,17 +84,17 @@ def read(folder: Folder) -> Reading | None:
 def _rows_of(folder: Folder, tables: list[File]) -> Input:
     own = ("file_name", "only_named")
     options = {key: value for key, value in folder.options.items() if key not in own}
-    return detection.of_files(tables, None, options)
+    return registry.of_files(tables, None, options)
 
 
 def _media_kind(file: File) -> str | None:
-    format = detection.by_suffix(file)
-    return format.name if format and format.name in detection.MEDIA else unreadable_kind(file)
+    format = registry.by_suffix(file)
+    return format.name if format and format.name in registry.MEDIA else unreadable_kind(file)
 
 
 def _named_by(folder: Folder, table: File) -> _Named:
-    detection.refuse_pointers([table])
-    named = _Named({}, {}, [], set(detection.MEDIA))
+    registry.refuse_pointers([table])
+    named = _Named({}, {}, [], set(registry.MEDIA))
     source = _rows_of(folder, [table])
     with read_errors(table.url):
         for piece in source.pieces(Context.for_a_look(table)):
@@ -97,15 +103,15 @@ def _named_by(folder: Folder, table: File) -> _Named:
                     named.bad_rows.append(number)
                 else:
                     named.always.intersection_update(row if _has_main_column(row) else ())
-                values = [row[key] for key in metadata.file_columns(row) if row[key] is not None]
-                urls = [metadata.named_url(table.folder, value) for value in values]
+                values = [row[key] for key in file_columns(row) if row[key] is not None]
+                urls = [named_url(table.folder, value) for value in values]
                 named.all.update(dict.fromkeys(urls))
                 named.first.update(dict.fromkeys(urls[:1]))
     return named
 
 
 def _has_main_column(row: object) -> bool:
-    return isinstance(row, dict) and metadata.main_column(row) is not None
+    return isinstance(row, dict) and main_column(row) is not None
 
 
 def _splits_of_rows(folder: Folder, urls: list[str]) -> dict[str, frozenset[str]]:
@@ -187,7 +193,7 @@ def _input(
         root = root_of_names(folder.options, context)
         mean = total // max(1, len(files))
         return [
-            metadata.Described(piece, kind, int(piece.size * scale), mean, members, wanted, root)
+            Described(piece, kind, int(piece.size * scale), mean, members, wanted, root)
             for piece in rows.pieces(finer)
         ]
 

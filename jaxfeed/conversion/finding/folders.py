@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 
 from jaxfeed.conversion.finding import (
     class_folders,
+    completeness,
     conventions,
-    copies,
     described,
     hub,
     patterns,
@@ -19,8 +19,8 @@ from jaxfeed.conversion.finding import (
 )
 from jaxfeed.conversion.finding.base import Folder, Reading
 from jaxfeed.conversion.finding.conventions import README, SCRATCH, Data, is_named_as
-from jaxfeed.conversion.formats import detection
-from jaxfeed.conversion.formats.files import File
+from jaxfeed.conversion.formats import registry
+from jaxfeed.conversion.reading.files import File
 from jaxfeed.errors import InputError
 from jaxfeed.support import checks
 
@@ -90,8 +90,8 @@ def with_archives_opened(folder: Folder) -> Reading:
 def _by_names(folder: Folder) -> Reading:
     data = conventions.data_files(folder)
     if not folder.is_one_split:
-        copies.refuse_nested_copy(folder, data.names)
-    read_data = class_folders.read if data.format in detection.MEDIA else tables.read
+        completeness.refuse_nested_copy(folder, data.names)
+    read_data = class_folders.read if data.format in registry.MEDIA else tables.read
     return read_data(folder, data)
 
 
@@ -99,7 +99,7 @@ def _of_listed(folder: Folder) -> Reading:
     left_out = _named_as(README, folder.files)
     left_out = left_out if len(left_out) < len(folder.files) else {}
     names = [name for name in folder.files if name not in left_out]
-    format = detection.common_format([folder.files[name] for name in names], folder.format)
+    format = registry.common_format([folder.files[name] for name in names], folder.format)
     return tables.read(folder, Data(format, names, left_out))
 
 

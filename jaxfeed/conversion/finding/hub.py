@@ -11,13 +11,12 @@ import yaml
 
 from jaxfeed import fields
 from jaxfeed.conversion.finding import conventions, patterns, tables
-from jaxfeed.conversion.finding.advice import splits_option
-from jaxfeed.conversion.finding.base import Folder, Reading, Splits
-from jaxfeed.conversion.formats.base import Context, Input, Piece, read_errors
-from jaxfeed.conversion.formats.files import File
+from jaxfeed.conversion.finding.base import Folder, Reading, Splits, splits_option
+from jaxfeed.conversion.reading.base import Context, Input, Piece, read_errors
+from jaxfeed.conversion.reading.files import File
 from jaxfeed.errors import InputError
-from jaxfeed.storage.columns import Column, Columns
-from jaxfeed.storage.labels import ClassId
+from jaxfeed.schema.columns import Column, Columns
+from jaxfeed.schema.marks import ClassId
 from jaxfeed.support import checks
 
 _WITHOUT_TYPES = ("csv", "tsv")

@@ -8,20 +8,27 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from jaxfeed.conversion.finding import copies, folders, shards, unpacking
-from jaxfeed.conversion.finding.advice import JOIN_ALL, splits_for, splits_option
-from jaxfeed.conversion.finding.base import Folder, Reading, Splits, with_context
+from jaxfeed.conversion.finding import completeness, folders, unpacking
+from jaxfeed.conversion.finding.base import (
+    JOIN_ALL,
+    Folder,
+    Reading,
+    Splits,
+    splits_for,
+    splits_option,
+    with_context,
+)
 from jaxfeed.conversion.finding.conventions import SCRATCH, is_named_as
 from jaxfeed.conversion.finding.splits import name_splits, split_word, without_split
-from jaxfeed.conversion.formats import detection, huggingface, tfds
-from jaxfeed.conversion.formats.base import Input
-from jaxfeed.conversion.formats.files import File
+from jaxfeed.conversion.formats import huggingface, registry, tfds
 from jaxfeed.conversion.formats.iterable import from_dataset, from_iterable
 from jaxfeed.conversion.formats.registry import FOLDER_FORMATS, FORMATS
+from jaxfeed.conversion.reading.base import Input
+from jaxfeed.conversion.reading.files import File
 from jaxfeed.datasets.dataset import Dataset
 from jaxfeed.datasets.loading import split_name
 from jaxfeed.errors import InputError
-from jaxfeed.storage import listing
+from jaxfeed.files import listing
 from jaxfeed.support import checks
 from jaxfeed.support.paths import expand_braces, is_url, is_web, location, natural
 
@@ -37,7 +44,7 @@ class InputOptions:
     output: str | None
 
 
-class _Found(NamedTuple):
+class _PathContents(NamedTuple):
     """What one path stands for."""
 
     kind: str  # "file", "glob" or "folder", which may be an archive
@@ -123,17 +130,17 @@ def _of_paths(paths: list[str], asked: InputOptions) -> Reading:
         whole = _of_several(found, asked)
     reading = _chosen(whole, asked.split)
     for source in reading.splits.values():
-        detection.refuse_pointers(source.files)
+        registry.refuse_pointers(source.files)
         if None in whole.splits and "folder" not in asked.options:
             unpacking.refuse_splits_within_tars(source)
     if asked.splits is None:
-        copies.refuse_named_copies(reading)
+        completeness.refuse_named_copies(reading)
         if kinds := {each.kind for each in found} - {"file"}:
-            shards.refuse_gaps(reading, may_be_chosen="glob" in kinds)
+            completeness.refuse_gaps(reading, may_be_chosen="glob" in kinds)
     return reading
 
 
-def _find(path: str, output: str | None) -> Iterator[_Found]:
+def _find(path: str, output: str | None) -> Iterator[_PathContents]:
     if is_web(path):
         patterns = expand_braces(path)
     else:
@@ -147,11 +154,11 @@ def _find(path: str, output: str | None) -> Iterator[_Found]:
             ]
             if not matches:
                 raise InputError(f"No file matches {each}. Check the pattern.")
-            yield _Found("glob", root, _by_name(root, matches), rest)
+            yield _PathContents("glob", root, _by_name(root, matches), rest)
         elif file := listing.find_file(each):
-            yield _Found("file", file.folder, _by_name(file.folder, [file]))
+            yield _PathContents("file", file.folder, _by_name(file.folder, [file]))
         elif files := sorted(listing.walk(each, lambda url: url != output), key=_in_order):
-            yield _Found("folder", each, _by_name(each, files))
+            yield _PathContents("folder", each, _by_name(each, files))
         else:
             exists = not is_url(each) and os.path.isdir(each)
             raise InputError(
@@ -170,7 +177,7 @@ def _by_name(root: str, files: Iterable[listing.Found]) -> dict[str, File]:
     }
 
 
-def _files_of(found: Iterable[_Found]) -> list[File]:
+def _files_of(found: Iterable[_PathContents]) -> list[File]:
     return [file for each in found for file in each.files.values()]
 
 
@@ -178,24 +185,26 @@ def _common_root(files: Iterable[File]) -> str:
     return os.path.commonprefix([file.url for file in files]).rpartition("/")[0]
 
 
-def _with_archives_as_folders(found: list[_Found], asked: InputOptions) -> list[_Found]:
+def _with_archives_as_folders(
+    found: list[_PathContents], asked: InputOptions
+) -> list[_PathContents]:
     listed = _files_of(each for each in found if each.kind == "file")
     archives = unpacking.among(listed, FORMATS.get(asked.format or ""))
     return [
-        _Found("folder", file.url, unpacking.contents(file))
+        _PathContents("folder", file.url, unpacking.contents(file))
         if each.kind == "file" and (file := _files_of([each])[0]).url in archives
         else each
         for each in found
     ]
 
 
-def _together(found: list[_Found]) -> _Found:
+def _together(found: list[_PathContents]) -> _PathContents:
     """Several inputs as one, named from the folder that holds them all."""
     if len(found) == 1:
         return found[0]
     root = _common_root(files := _files_of(found))
     has_folder = any(each.kind == "folder" for each in found)
-    return _Found("folder" if has_folder else "glob", root, _by_name(root, files))
+    return _PathContents("folder" if has_folder else "glob", root, _by_name(root, files))
 
 
 def _checked_splits(splits: Any) -> dict[str, list[str]]:
@@ -213,7 +222,9 @@ def _checked_splits(splits: Any) -> dict[str, list[str]]:
     return checked
 
 
-def _read(found: _Found, asked: InputOptions, splits: dict[str, list[str]] | None) -> Reading:
+def _read(
+    found: _PathContents, asked: InputOptions, splits: dict[str, list[str]] | None
+) -> Reading:
     is_listed = found.kind != "folder"
     if is_listed and asked.format in FOLDER_FORMATS:
         raise _not_a_folder(asked.format, _files_of([found])[0])
@@ -244,7 +255,7 @@ def _not_a_folder(format: str, file: File) -> InputError:
     return InputError(f"The format {format!r} is that of a folder, and {file.url} is a file.")
 
 
-def _of_several(found: list[_Found], asked: InputOptions) -> Reading:
+def _of_several(found: list[_PathContents], asked: InputOptions) -> Reading:
     """Inputs that the user named one by one are joined in that order."""
     parts: list[Reading | list[File]] = []
     for each in found:
@@ -266,7 +277,7 @@ def _of_several(found: list[_Found], asked: InputOptions) -> Reading:
         else:
             files, format = list(itertools.chain(*some)), FORMATS.get(asked.format or "")
             readings.append(
-                Reading("files", {None: detection.of_files(files, format, asked.options)})
+                Reading("files", {None: registry.of_files(files, format, asked.options)})
             )
     joined = _joined(readings, _together(found).root)
     if None in joined.splits and len(found) > 1:

@@ -13,10 +13,9 @@ from typing import Any
 import numpy as np
 
 from jaxfeed import fields
-from jaxfeed.conversion.finding.advice import splits_for
-from jaxfeed.conversion.finding.base import Folder, Groups, Splits
-from jaxfeed.conversion.formats import detection
-from jaxfeed.conversion.formats.base import Context, FilePiece, Input, Item, Piece, Report, Table
+from jaxfeed.conversion.finding.base import Folder, Groups, Splits, splits_for
+from jaxfeed.conversion.formats import registry
+from jaxfeed.conversion.reading.base import Context, FilePiece, Input, Item, Piece, Report, Table
 from jaxfeed.errors import InputError
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -99,7 +98,7 @@ def _pieces(
     return [
         extended(piece, url)
         for url, files in itertools.groupby(source.files, lambda file: file.folder)
-        for piece in detection.of_files(list(files), folder.format, folder.options).pieces(context)
+        for piece in registry.of_files(list(files), folder.format, folder.options).pieces(context)
     ]
 
 
@@ -123,7 +122,7 @@ def with_stored_partitions(
 def shared_values(source: Input) -> Values:
     """What the one folder of all these tables stands for, if it is named like day=1."""
     folders = {file.folder for file in source.files}
-    if len(folders) != 1 or source.format in detection.MEDIA:
+    if len(folders) != 1 or source.format in registry.MEDIA:
         return {}
     values = folder_values(f"{folders.pop().rpartition('/')[2]}/")
     return {key: value for key, value in values.items() if key not in source.partitions}

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from jaxfeed.conversion.finding import unpacking
 from jaxfeed.conversion.finding.base import Folder, Reading, Splits, with_shared_classes
 from jaxfeed.errors import InputError
-from jaxfeed.storage import listing
+from jaxfeed.files import listing
 from jaxfeed.support import checks
 from jaxfeed.support.paths import expand_braces, has_wildcards
 

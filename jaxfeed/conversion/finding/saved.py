@@ -6,8 +6,8 @@ import dataclasses
 
 from jaxfeed.conversion.finding.base import Folder, Reading, Splits
 from jaxfeed.conversion.formats.iterable import from_dataset
-from jaxfeed.conversion.formats.members import Member
 from jaxfeed.conversion.formats.registry import FOLDER_FORMATS
+from jaxfeed.conversion.reading.archives import Member
 from jaxfeed.datasets.loading import load, splits_at
 from jaxfeed.errors import InputError
 

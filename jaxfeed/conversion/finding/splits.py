@@ -7,10 +7,9 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from jaxfeed.conversion.finding.advice import JOIN_ALL, splits_for
-from jaxfeed.conversion.finding.base import Groups
+from jaxfeed.conversion.finding.base import JOIN_ALL, Groups, splits_for
 from jaxfeed.conversion.finding.partitions import folder_values
-from jaxfeed.conversion.formats.detection import MEDIA
+from jaxfeed.conversion.formats.registry import MEDIA
 from jaxfeed.errors import InputError
 from jaxfeed.support import checks
 from jaxfeed.support.split_words import MEANINGS, words

@@ -9,11 +9,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from jaxfeed.conversion.finding.partitions import folder_values
-from jaxfeed.conversion.formats.base import read_errors
-from jaxfeed.conversion.formats.files import File
+from jaxfeed.conversion.reading.base import read_errors
+from jaxfeed.conversion.reading.files import File
 from jaxfeed.errors import InputError
-from jaxfeed.storage import listing
-from jaxfeed.storage.stores import open_store
+from jaxfeed.files import listing
+from jaxfeed.files.stores import open_store
 
 DELTA_LOG = "_delta_log"
 LOG = "the Delta log"

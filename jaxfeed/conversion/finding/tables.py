@@ -8,12 +8,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxfeed.conversion.finding import partitions
-from jaxfeed.conversion.finding.advice import splits_for
-from jaxfeed.conversion.finding.base import Folder, Groups, Reading
+from jaxfeed.conversion.finding.base import Folder, Groups, Reading, splits_for
 from jaxfeed.conversion.finding.conventions import Data
 from jaxfeed.conversion.finding.splits import is_split, name_splits, split_word, stem
-from jaxfeed.conversion.formats import detection
-from jaxfeed.conversion.formats.base import Context, parsed_rows, read_errors
+from jaxfeed.conversion.formats import registry
+from jaxfeed.conversion.reading.base import Context, parsed_rows, read_errors
 from jaxfeed.errors import InputError
 from jaxfeed.support.split_words import words
 
@@ -26,7 +25,7 @@ def read(folder: Folder, data: Data) -> Reading:
     if not folder.is_one_split:
         groups = name_splits(folder.root, data.names, data.format)
     left_out = folder.by_url(data.left_out)
-    if data.format not in detection.MEDIA and any(map(partitions.folder_values, data.names)):
+    if data.format not in registry.MEDIA and any(map(partitions.folder_values, data.names)):
         return Reading("a partitioned table", partitions.with_columns(folder, groups), left_out)
     if data.format in _FIXED_COLUMNS and not folder.is_one_split:
         _check_same_columns(folder, groups)

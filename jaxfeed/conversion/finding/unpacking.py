@@ -9,10 +9,11 @@ from collections.abc import Mapping, Sequence
 
 from jaxfeed.conversion.finding.conventions import README, is_named_as
 from jaxfeed.conversion.finding.splits import is_split, meaning, split_word
-from jaxfeed.conversion.formats import archives, detection, webdataset
-from jaxfeed.conversion.formats.base import Format, Input, read_errors
-from jaxfeed.conversion.formats.files import File
-from jaxfeed.conversion.formats.members import Member
+from jaxfeed.conversion.formats import registry, webdataset
+from jaxfeed.conversion.reading import archives
+from jaxfeed.conversion.reading.archives import Member
+from jaxfeed.conversion.reading.base import Format, Input, read_errors
+from jaxfeed.conversion.reading.files import File
 from jaxfeed.errors import InputError
 from jaxfeed.support import checks
 from jaxfeed.support.paths import natural
@@ -42,7 +43,7 @@ def among(files: Sequence[File], format: Format | None) -> set[str]:
 
 
 def _is_archive(file: File, format: Format | None, is_series: bool) -> bool:
-    detection.refuse_pointers([file])
+    registry.refuse_pointers([file])
     if file.suffix not in archives.TAR_SUFFIXES:
         if format is not None:
             return format.name != "npz"
@@ -73,7 +74,7 @@ def _are_plain_files(samples: Mapping[str, list[str]], is_series: bool) -> bool:
         return False
     files = [File(f"/{key}.{field}", 0, "") for key, fields in samples.items() for field in fields]
     files = [file for file in files if not is_named_as(README, file.name)]
-    formats = {format.name for file in files if (format := detection.by_suffix(file))}
+    formats = {format.name for file in files if (format := registry.by_suffix(file))}
     if formats.intersection(_TABLES):
         return True
     if is_series:
@@ -89,7 +90,7 @@ def _are_parts_of_a_corpus(key: str, fields: list[str]) -> bool:
         return False
     if len(set(map(meaning, fields)) - {None}) > 1:
         return True
-    formats = {detection.by_suffix(File(f"/{key}.{field}", 0, "")) for field in fields}
+    formats = {registry.by_suffix(File(f"/{key}.{field}", 0, "")) for field in fields}
     return len(formats) == 1 and all(each and each.name in _TABLES for each in formats)
 
 
@@ -139,7 +140,7 @@ def opened(
             raise InputError(
                 f"{root} holds data both in {name} and outside it, as in {data[0].name}. Unpack "
                 "it, convert the archive itself, or pass "
-                f'format="{detection.detect(data[0]).name}" to '
+                f'format="{registry.detect(data[0]).name}" to '
                 "leave it out."
             )
         for inner, member in members.items():
@@ -155,7 +156,7 @@ def opened(
 def _is_data(file: File, format: Format | None) -> bool:
     if is_named_as(README, file.name):
         return False
-    return file.suffix in format.suffixes if format else detection.by_suffix(file) is not None
+    return file.suffix in format.suffixes if format else registry.by_suffix(file) is not None
 
 
 def refuse_splits_within_tars(source: Input) -> None:

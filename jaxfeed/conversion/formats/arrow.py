@@ -6,17 +6,9 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from jaxfeed.conversion.formats.base import (
-    Context,
-    FilePiece,
-    Format,
-    Item,
-    Options,
-    Piece,
-    Report,
-)
-from jaxfeed.conversion.formats.files import File
 from jaxfeed.conversion.formats.huggingface_features import Feature
+from jaxfeed.conversion.reading.base import Context, FilePiece, Format, Item, Options, Piece, Report
+from jaxfeed.conversion.reading.files import File
 
 if TYPE_CHECKING:
     from jaxfeed.conversion.formats.arrow_columns import RangeIndex
@@ -36,7 +28,7 @@ def items(batches: Any, rows: Feature, index: RangeIndex | None = None) -> Itera
             at += part.num_rows
 
 
-class _Batches(FilePiece):
+class _ArrowPiece(FilePiece):
     def __init__(self, file: File, rows: Feature) -> None:
         super().__init__(file)
         self._rows = rows
@@ -70,7 +62,7 @@ def _validated(batch: Any) -> Any:
 
 
 def _pieces(files: Sequence[File], options: Options, context: Context) -> Sequence[Piece]:
-    return [_Batches(file, Feature.of_rows(context, file.folder)) for file in files]
+    return [_ArrowPiece(file, Feature.of_rows(context, file.folder)) for file in files]
 
 
 ARROW = Format(

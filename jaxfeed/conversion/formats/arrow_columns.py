@@ -1,20 +1,188 @@
-"""Arrow tables to columns that stay whole where their type allows, with no object per value."""
+"""Arrow tables to exact columns, which stay whole where their type allows."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from jaxfeed import fields
-from jaxfeed.conversion.formats.arrow_values import check_names, is_numeric, unwrapped, values_of
-from jaxfeed.conversion.formats.base import Table
 from jaxfeed.conversion.formats.huggingface_features import Feature
-from jaxfeed.conversion.formats.periods import with_times
-from jaxfeed.storage.arrow_column import ArrowColumn, dtype_of, to_numpy
+from jaxfeed.conversion.reading.base import Table
+from jaxfeed.datasets.core.batches import each
+from jaxfeed.errors import InputError
+from jaxfeed.schema.marks import ClassIds, JsonObject, class_ids
+from jaxfeed.storage.format.arrow_column import ArrowColumn, dtype_of, to_numpy
+
+_EXTENSION = "pandas.period"
+# For each frequency: NumPy's unit, how many of them a period has, and where period 0 starts.
+_FREQUENCIES = {
+    **dict.fromkeys(("Y-DEC", "A-DEC"), ("Y", 1, 0)),
+    "Q-DEC": ("M", 3, 0),
+    "M": ("M", 1, 0),
+    "W-SUN": ("D", 7, -10),
+    "D": ("D", 1, 0),
+    **dict.fromkeys(("h", "H"), ("h", 1, 0)),
+    **dict.fromkeys(("min", "T"), ("m", 1, 0)),
+    **dict.fromkeys(("s", "S"), ("s", 1, 0)),
+}
+
+
+def _frequency(field: Any) -> str | None:
+    """Arrow knows the type only in a process that has used pandas, and otherwise keeps a note."""
+    if getattr(field.type, "extension_name", None) == _EXTENSION:
+        stated = field.type.__arrow_ext_serialize__()
+    elif (field.metadata or {}).get(b"ARROW:extension:name") == _EXTENSION.encode():
+        stated = field.metadata.get(b"ARROW:extension:metadata", b"{}")
+    else:
+        return None
+    return re.sub(r"^[0-9]+", "", str(json.loads(stated).get("freq")))
+
+
+def with_times(field: Any, array: Any) -> Any:
+    """The column as timestamps if it holds periods of a known length, and otherwise as it is."""
+    if (frequency := _frequency(field)) not in _FREQUENCIES:
+        return array
+    unit, length, first = _FREQUENCIES[frequency]
+    counts = getattr(array, "storage", array)
+    starts = (counts.fill_null(0).to_numpy() * length + first).astype(f"datetime64[{unit}]")
+    missing = np.array(counts.is_null())
+    return pa.array(starts.astype("datetime64[s]"), mask=missing)
+
+
+_LISTS = (
+    pa.ListType,
+    pa.LargeListType,
+    pa.FixedSizeListType,
+    pa.ListViewType,
+    pa.LargeListViewType,
+)
+_OWN_VALUES = ("arrow.uuid", "arrow.bool8", "arrow.fixed_shape_tensor")
+
+
+def check_names(names: Sequence[str]) -> None:
+    if len(set(names)) < len(names):
+        raise InputError(f"The table has two columns with one name: {names}. Rename one.")
+
+
+def unwrapped(array: Any) -> Any:
+    """One array, without a dictionary or an extension that adds nothing to its values."""
+    if isinstance(array, pa.ChunkedArray):
+        array = array.combine_chunks()
+    kind = array.type
+    if pa.types.is_dictionary(kind):
+        return unwrapped(array.dictionary_decode())
+    if isinstance(kind, pa.BaseExtensionType) and kind.extension_name not in _OWN_VALUES:
+        return unwrapped(array.storage)
+    return array
+
+
+def is_numeric(kind: Any) -> bool:
+    return bool(
+        pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
+    )
+
+
+def _is_time(kind: Any) -> bool:
+    return bool(pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_duration(kind))
+
+
+def _with_nulls(array: Any, convert: Callable[[Any], Any]) -> Any:
+    """Converts the values that are there. Left to Arrow, a null would turn integers into floats."""
+    if not array.null_count:
+        return convert(array)
+    present = array.drop_null()
+    rest = each(convert(present), len(present))
+    return [next(rest) if valid else None for valid in array.is_valid().to_pylist()]
+
+
+def values_of(array: Any, feature: Feature, plain: bool = False) -> Any:
+    """With `plain`, numbers are Python's and lists are lists, as inside a JSON value."""
+    array = unwrapped(array)
+    kind = array.type
+    if isinstance(kind, pa.FixedShapeTensorType):
+        if plain:
+            return values_of(array.storage, feature, plain)
+        return _with_nulls(
+            array, lambda present: np.array(present.to_numpy_ndarray()) if len(present) else []
+        )
+    if feature.decodes:
+        return list(map(feature.decode, array.to_pylist()))
+    if feature.class_names and not plain:
+        return class_ids(array.to_pylist(), fields.Label(feature.class_names))
+    if _is_time(kind) or (is_numeric(kind) and not plain):
+        return _with_nulls(array, lambda present: np.array(present.to_numpy(zero_copy_only=False)))
+    if pa.types.is_time(kind):
+        return array.cast(pa.string()).to_pylist()
+    if pa.types.is_struct(kind):
+        return _with_nulls(array, lambda present: _struct(present, feature, plain))
+    if pa.types.is_map(kind):
+        return _with_nulls(array, lambda present: _maps(present, feature._replace(spec=None)))
+    if isinstance(kind, _LISTS):
+        return _with_nulls(array, lambda present: _lists(present, feature.item(), plain))
+    return array.to_pylist()
+
+
+def _struct(array: Any, feature: Feature, plain: bool) -> list[Any]:
+    names = [field.name for field in array.type]
+    check_names(names)
+    children = zip(names, array.flatten(), strict=True)
+    columns = {name: values_of(child, feature.field(name), plain) for name, child in children}
+    return list(each(columns, len(array)))
+
+
+def _slices(array: Any, flat: Any) -> list[Any]:
+    ends = np.cumsum(array.value_lengths().to_numpy(), dtype=np.int64).tolist()
+    return [flat[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+
+
+def _lists(array: Any, item: Feature, plain: bool) -> list[Any]:
+    flat = innermost = array.flatten()
+    depth, innermost_item = 0, item
+    while isinstance(innermost.type, _LISTS) and not innermost.null_count:
+        innermost, depth, innermost_item = innermost.flatten(), depth + 1, innermost_item.item()
+    if (
+        plain
+        or innermost.null_count
+        or not (is_numeric(innermost.type) or _is_time(innermost.type))
+    ):
+        return _slices(array, list(values_of(flat, item, plain=True)))
+    if depth:
+        lists = [
+            _stacked_parts(parts) for parts in _slices(array, _lists(flat, item.item(), False))
+        ]
+    else:
+        lists = _slices(array, np.array(flat.to_numpy(zero_copy_only=False)))
+    if names := innermost_item.class_names:
+        return [ClassIds.of(v, names) if isinstance(v, np.ndarray) else v for v in lists]
+    return lists
+
+
+def _stacked_parts(parts: list[Any]) -> Any:
+    if parts and all(
+        isinstance(p, np.ndarray) and p.size and p.shape == parts[0].shape for p in parts
+    ):
+        return np.stack(parts)
+    return [
+        p.tolist() if isinstance(p, np.ndarray) and p.dtype.kind not in "mM" else p for p in parts
+    ]
+
+
+def _maps(array: Any, feature: Feature) -> list[Any]:
+    kind = array.type
+    entries = array.cast(pa.list_(pa.struct([kind.key_field, kind.item_field])))
+    keys, items = (list(values_of(part, feature, True)) for part in entries.flatten().flatten())
+    maps: list[Any] = []
+    for pairs in _slices(entries, list(zip(keys, items, strict=True))):
+        simple = all(isinstance(key, str | int | float | bytes) for key, _ in pairs)
+        # A map with repeated or compound keys stays a list of pairs.
+        maps.append(JsonObject(pairs) if simple and len(dict(pairs)) == len(pairs) else pairs)
+    return maps
+
 
 _PLAIN_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 _TEXT = (pa.string(), pa.large_string())

@@ -8,7 +8,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from jaxfeed.conversion.formats import arrow
-from jaxfeed.conversion.formats.base import (
+from jaxfeed.conversion.formats.huggingface_features import Feature
+from jaxfeed.conversion.formats.iterable import from_iterable
+from jaxfeed.conversion.reading.base import (
     Context,
     Input,
     Item,
@@ -17,9 +19,7 @@ from jaxfeed.conversion.formats.base import (
     Report,
     read_errors,
 )
-from jaxfeed.conversion.formats.files import File
-from jaxfeed.conversion.formats.huggingface_features import Feature
-from jaxfeed.conversion.formats.iterable import from_iterable
+from jaxfeed.conversion.reading.files import File
 from jaxfeed.errors import InputError
 from jaxfeed.support import checks
 

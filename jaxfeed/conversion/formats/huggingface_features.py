@@ -8,13 +8,13 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from jaxfeed import fields
-from jaxfeed.conversion.formats.base import Context
+from jaxfeed.conversion.reading.base import Context
 from jaxfeed.conversion.typing.declared import read_named
 from jaxfeed.errors import InputError
 from jaxfeed.media import images, sounds
 from jaxfeed.media.errors import DecodeError
-from jaxfeed.storage.columns import Column, Columns
-from jaxfeed.storage.json_values import JsonObject, JsonValue
+from jaxfeed.schema.columns import Column, Columns
+from jaxfeed.schema.marks import JsonObject, JsonValue
 
 _MEDIA = ("Image", "Audio")
 # Stored as a file's bytes and its path, or as the path alone.

@@ -10,26 +10,24 @@ from typing import Any
 import numpy as np
 
 from jaxfeed import fields
-from jaxfeed.conversion.formats.base import BadRow, Context, Input, Item, Piece, Report
-from jaxfeed.conversion.formats.files import File
-from jaxfeed.conversion.typing.snapshots import TOO_LARGE, snapshot_and_size
-from jaxfeed.datasets import exclusions, scanning, tracing
+from jaxfeed.conversion.reading.base import BadRow, Context, Input, Item, Piece, Report
+from jaxfeed.conversion.reading.files import File
+from jaxfeed.datasets.core import scanning, tracing
+from jaxfeed.datasets.core.nodes import Node
+from jaxfeed.datasets.core.reader import read_rows
+from jaxfeed.datasets.core.spec import Spec
 from jaxfeed.datasets.dataset import Dataset, node_of
-from jaxfeed.datasets.nodes import Node
-from jaxfeed.datasets.reader import read_rows
 from jaxfeed.datasets.sources.files import FileSource
 from jaxfeed.datasets.sources.foreign import Foreign
-from jaxfeed.datasets.spec import Spec
 from jaxfeed.errors import InputError
 from jaxfeed.media.images import ImageFile
 from jaxfeed.media.raw_images import RawImageFile
 from jaxfeed.media.sounds import AudioFile
-from jaxfeed.storage import field_paths
-from jaxfeed.storage.codec import MAX_RECORD_BYTES
-from jaxfeed.storage.columns import Column, Columns
-from jaxfeed.storage.frames import FrameFile
-from jaxfeed.storage.json_values import JsonObject
-from jaxfeed.storage.labels import ClassId, ClassIds
+from jaxfeed.schema import field_paths
+from jaxfeed.schema.columns import MAX_RECORD_BYTES, Column, Columns
+from jaxfeed.schema.marks import ClassId, ClassIds, JsonObject
+from jaxfeed.schema.snapshots import TOO_LARGE, snapshot_and_size
+from jaxfeed.storage.format.frames import FrameFile
 
 
 class _Iterable(Piece):
@@ -146,7 +144,7 @@ def from_dataset(data: Dataset) -> Input:
         return [DatasetRows(data, at, min(at + step, length)) for at in range(0, length, step)]
 
     identity = [data.fingerprint, list(spec.columns)] if is_plain and spec.columns else None
-    if identity and (excluded := exclusions.fingerprint_of_exclusions(node_of(data))):
+    if identity and (excluded := tracing.fingerprint_of_exclusions(node_of(data))):
         identity.append(excluded)
     if identity and (kept := _kept_nested_fields(node_of(data))):
         identity.append(kept)

@@ -1,23 +1,34 @@
-"""Image and audio files, with or without classes."""
+"""Image and audio files, with their classes or with the rows of a table that names them."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
-from typing import Any
+import posixpath
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from jaxfeed import fields
-from jaxfeed.conversion.formats.base import (
+from jaxfeed.conversion.reading.base import (
+    BadRow,
     Context,
+    FileList,
     Format,
+    Item,
     Options,
     Piece,
+    Report,
+    file_lists,
+    parsed_rows,
+    read_errors,
 )
-from jaxfeed.conversion.formats.file_list import FileList, file_lists
-from jaxfeed.conversion.formats.files import File
+from jaxfeed.conversion.reading.files import File
+from jaxfeed.conversion.typing.declared import read_named
 from jaxfeed.media import images, sounds
-from jaxfeed.storage.labels import ClassId
+from jaxfeed.schema.columns import MAX_RECORD_BYTES
+from jaxfeed.schema.marks import ClassId
 from jaxfeed.support import checks
+from jaxfeed.support.paths import is_url
 
 _WRAPPERS: dict[str, Any] = {"image": images.ImageFile, "audio": sounds.AudioFile}
 # Media that no decoder of ours reads. They are refused by name, never passed over.
@@ -96,3 +107,132 @@ def _stored_classes(files: Sequence[File], context: Context) -> dict[str, str]:
 
 IMAGE = Format("image", images.SUFFIXES, OPTIONS, functools.partial(pieces, "image"))
 AUDIO = Format("audio", sounds.SUFFIXES, OPTIONS, functools.partial(pieces, "audio"))
+
+
+_MAIN_COLUMNS = ("file_name", "filename", "file", "path")
+_SPELLED_OUT = re.compile(r"\s*file[ _-]?name\s*", re.IGNORECASE)
+
+
+def main_column(row: Mapping[str, Any]) -> str | None:
+    """The column "file_name" or the like, also as a spreadsheet's "File Name"."""
+    if exact := next((key for key in _MAIN_COLUMNS if key in row), None):
+        return exact
+    return next((key for key in row if _SPELLED_OUT.fullmatch(key)), None)
+
+
+def file_columns(row: Any) -> list[str]:
+    """The columns of a row that name files, the main one first."""
+    if not isinstance(row, dict):
+        return []
+    main = main_column(row)
+    return ([main] if main else []) + [key for key in row if key.endswith("_file_name")]
+
+
+def named_url(folder: str, value: Any) -> str:
+    """Where a cell points. A relative path starts from the table's folder, and nowhere else."""
+    path = str(value).replace("\\", "/")
+    if is_url(path) or path.startswith("/"):
+        return path
+    scheme, separator, rest = folder.rpartition("://")
+    return scheme + separator + posixpath.normpath(f"{rest}/{path}")
+
+
+class _DescribedRow(NamedTuple):
+    """A row on its way to the process that reads its files."""
+
+    cells: Any
+    folder: str
+    main_field: str
+    members: dict[str, File]  # those of its files that lie in an archive, by URL
+    root: str | None  # the input folder, if the row is to have its "file_name"
+
+
+def _with_files(item: _DescribedRow) -> dict[str, Any]:
+    row = item.cells
+    if not isinstance(row, dict):
+        raise BadRow("the row is not an object")
+    names = {key: key.removesuffix("_file_name") for key in file_columns(row)}
+    if main := main_column(row):
+        names[main] = item.main_field
+    if not names:
+        raise BadRow('a metadata row needs a "file_name" that is relative to the metadata file')
+    if clash := set(names.values()) & set(row):
+        raise BadRow(f'field "{clash.pop()}" has the name that the media file would get')
+    result: dict[Any, Any] = {}
+    for key, value in row.items():
+        if key in names and value is not None:
+            try:
+                value = _media(item, value)
+            except ValueError as error:
+                raise BadRow(f'field "{key}": {error}') from None
+        result[names.get(key, key)] = value
+    if item.root is not None:
+        url = first_url(item.folder, row)
+        result["file_name"] = url and url.removeprefix(f"{item.root}/")
+    return result
+
+
+def _media(item: _DescribedRow, value: Any) -> Any:
+    if is_url(str(value)):
+        raise ValueError("URLs in rows are not fetched; download the files, or use a transform")
+    file = File(named_url(item.folder, value), 0, "")
+    if kind := unreadable_kind(file):
+        raise ValueError(unreadable(str(value), kind))
+    if member := item.members.get(file.url):
+        if member.size > MAX_RECORD_BYTES:
+            raise ValueError(f"the file is over the limit of {MAX_RECORD_BYTES:,} bytes")
+        with read_errors(member.url):
+            data = member.read()
+    else:
+        data = read_named(file.name if is_url(file.url) else file.url, file.folder)
+    return images.ImageFile(data) if (typed := typed_file(file.suffix, data)) is None else typed
+
+
+def first_url(folder: str, row: Any) -> str | None:
+    """The first file that a row names."""
+    values = [row[key] for key in file_columns(row) if row[key] is not None]
+    return named_url(folder, values[0]) if values else None
+
+
+class Described(Piece):
+    """Rows of a metadata table. Their files are read when they are parsed, so on all cores.
+
+    Args:
+        rows: A piece of the table.
+        main_field: What the column `file_name` becomes: "image" or "audio".
+        size: About how many bytes its rows and their files take.
+        mean_file: The mean size of a file.
+        members: The files that lie in an archive, by URL.
+        wanted: Tells from the URL of a row's first file whether the row belongs to this split.
+        root: The input folder, if rows are to have their path from it as "file_name".
+    """
+
+    parse = staticmethod(_with_files)
+
+    def __init__(
+        self,
+        rows: Piece,
+        main_field: str,
+        size: int,
+        mean_file: int,
+        members: Mapping[str, File],
+        wanted: Callable[[str | None], bool] | None,
+        root: str | None,
+    ) -> None:
+        self._rows, self._main_field, self._mean_file = rows, main_field, mean_file
+        self._members, self._wanted, self._root = members, wanted, root
+        self.name, self.folder, self.size = rows.name, rows.folder, size
+
+    def read(self, report: Report) -> Iterator[Item]:
+        for number, row, size in parsed_rows(self._rows):
+            if self._wanted and not self._wanted(first_url(self.folder, row)):
+                continue
+            if not isinstance(row, BadRow):
+                urls = [named_url(self.folder, row[key]) for key in file_columns(row)]
+                members = {url: self._members[url] for url in urls if url in self._members}
+                row = _DescribedRow(row, self.folder, self._main_field, members, self._root)
+            report(self._mean_file)
+            yield number, row, self._mean_file + size
+
+    def where(self, number: int) -> str:
+        return self._rows.where(number)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxfeed import fields
-from jaxfeed.conversion.formats.base import (
+from jaxfeed.conversion.reading.base import (
     Context,
     Format,
     Item,
@@ -23,16 +23,16 @@ from jaxfeed.conversion.formats.base import (
     Table,
     read_errors,
 )
-from jaxfeed.conversion.formats.files import File
-from jaxfeed.conversion.typing.widening import declaration
+from jaxfeed.conversion.reading.files import File
 from jaxfeed.errors import InputError
-from jaxfeed.storage.codec import MAX_RECORD_BYTES
+from jaxfeed.schema.columns import MAX_RECORD_BYTES
+from jaxfeed.schema.widening import declaration
 from jaxfeed.support import checks
 
 _READ_BYTES = 1 << 20
 
 
-class _Array(NamedTuple):
+class _ArrayInFile(NamedTuple):
     file: File
     member: str | None
     shape: tuple[int, ...]
@@ -46,7 +46,7 @@ class _Array(NamedTuple):
         return int(math.prod(self.shape[1:]) * self.dtype.itemsize)
 
     @classmethod
-    def of(cls, file: File, member: str | None, seekable: bool) -> _Array:
+    def of(cls, file: File, member: str | None, seekable: bool) -> _ArrayInFile:
         name = file.url + (f", array {member.removesuffix('.npy')!r}" if member else "")
         with read_errors(name), _opened(file, member) as content:
             old = np.lib.format.read_magic(content) == (1, 0)
@@ -106,8 +106,8 @@ def _values(array: Any) -> Any:
     return array.tolist() if array.dtype.kind in "USV" and not is_small_float else array
 
 
-class _Rows(Piece):
-    def __init__(self, arrays: dict[str, _Array], start: int, stop: int) -> None:
+class _ArrayPiece(Piece):
+    def __init__(self, arrays: dict[str, _ArrayInFile], start: int, stop: int) -> None:
         self._arrays, self._start, self._stop = arrays, start, stop
         self._row_bytes = max(1, sum(array.row_bytes for array in arrays.values()))
         self.name = " and ".join(dict.fromkeys(array.file.url for array in arrays.values()))
@@ -126,7 +126,7 @@ class _Rows(Piece):
             at += rows
 
 
-def _typed(name: str, array: _Array, context: Context) -> _Array:
+def _typed(name: str, array: _ArrayInFile, context: Context) -> _ArrayInFile:
     """NumPy saves bfloat16 and float8 as bare bytes, so only the schema can say what they are."""
     dtype = array.dtype
     if dtype.kind != "V" or dtype.names or dtype.itemsize > 2:
@@ -147,7 +147,7 @@ def _typed(name: str, array: _Array, context: Context) -> _Array:
     )
 
 
-def _cut(arrays: dict[str, _Array], context: Context) -> list[Piece]:
+def _cut(arrays: dict[str, _ArrayInFile], context: Context) -> list[Piece]:
     arrays = {name: _typed(name, array, context) for name, array in arrays.items()}
     lengths = {name: array.shape[0] for name, array in arrays.items()}
     if len(set(lengths.values())) > 1:
@@ -161,15 +161,15 @@ def _cut(arrays: dict[str, _Array], context: Context) -> list[Piece]:
     if all(array.seekable for array in arrays.values()):
         step = context.piece_bytes // max(1, sum(array.row_bytes for array in arrays.values()))
     step = max(1, step, rows >> 20)
-    return [_Rows(arrays, at, min(at + step, rows)) for at in range(0, rows, step)]
+    return [_ArrayPiece(arrays, at, min(at + step, rows)) for at in range(0, rows, step)]
 
 
 def _npy(files: Sequence[File], options: Options, context: Context) -> Sequence[Piece]:
     """Files whose names differ only in numbers follow each other. Others are fields."""
-    parts: dict[str, list[_Array]] = {}
+    parts: dict[str, list[_ArrayInFile]] = {}
     for file in files:
         stem = re.sub(r"([-_.]?(\d+|of))*\.npy.*$", "", file.name, flags=re.IGNORECASE)
-        array = _Array.of(file, None, not file.is_compressed())
+        array = _ArrayInFile.of(file, None, not file.is_compressed())
         if array.seekable and array.offset + array.shape[0] * array.row_bytes > file.size:
             raise InputError(f"{file.url} is cut short: it is too small for shape {array.shape}.")
         parts.setdefault(options.get("field", stem), []).append(array)
@@ -210,9 +210,9 @@ def _npz(files: Sequence[File], options: Options, context: Context) -> Sequence[
     return pieces
 
 
-def _member(file: File, member: str) -> _Array:
+def _member(file: File, member: str) -> _ArrayInFile:
     """An array that is stored plainly is read in place, so that tasks can share it."""
-    array = _Array.of(file, member, False)
+    array = _ArrayInFile.of(file, member, False)
     with read_errors(file.url), file.stream() as content, zipfile.ZipFile(content) as archive:
         entry, size = archive.getinfo(member), array.offset + array.shape[0] * array.row_bytes
         plain = entry.compress_type == zipfile.ZIP_STORED and entry.file_size == size

@@ -8,7 +8,8 @@ import weakref
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from jaxfeed.conversion.formats.base import (
+from jaxfeed.conversion.formats.huggingface_features import Feature
+from jaxfeed.conversion.reading.base import (
     Context,
     FilePiece,
     Format,
@@ -18,8 +19,7 @@ from jaxfeed.conversion.formats.base import (
     Report,
     read_errors,
 )
-from jaxfeed.conversion.formats.files import File
-from jaxfeed.conversion.formats.huggingface_features import Feature
+from jaxfeed.conversion.reading.files import File
 
 if TYPE_CHECKING:
     from jaxfeed.conversion.formats.arrow_columns import RangeIndex
@@ -31,7 +31,7 @@ _READ_ROWS = 16384
 _FEWEST_PARTS = 12
 
 
-class _Part(NamedTuple):
+class _GroupRows(NamedTuple):
     """Some rows of one row group."""
 
     group: int
@@ -41,7 +41,7 @@ class _Part(NamedTuple):
     size: int
 
 
-class _Reader:
+class _ParquetReader:
     """Reads parts of one file. A part goes on where the one before stopped, if it can."""
 
     def __init__(self, file: File) -> None:
@@ -58,7 +58,7 @@ class _Reader:
         self._group, self._batches, self._at = -1, iter(()), 0
         self._batch: Any = None
 
-    def batches(self, part: _Part) -> Iterator[tuple[int, Any]]:
+    def batches(self, part: _GroupRows) -> Iterator[tuple[int, Any]]:
         """Each with the number of its first row in the file."""
         if part.group != self._group or part.start < self._at:
             stated = self._parquet.metadata.row_group(part.group)
@@ -85,15 +85,15 @@ class _Idle:
     """The reader that a process last left in the middle of a row group. Pieces share it."""
 
     def __init__(self) -> None:
-        self._readers: dict[File, _Reader] = {}
+        self._readers: dict[File, _ParquetReader] = {}
 
     def __reduce__(self) -> Any:
         return _idle_in_worker, ()
 
-    def take(self, file: File) -> _Reader:
-        return self._readers.pop(file, None) or _Reader(file)
+    def take(self, file: File) -> _ParquetReader:
+        return self._readers.pop(file, None) or _ParquetReader(file)
 
-    def keep(self, reader: _Reader) -> None:
+    def keep(self, reader: _ParquetReader) -> None:
         self._readers = {reader.file: reader} if reader.is_within_group else {}
 
 
@@ -102,10 +102,10 @@ def _idle_in_worker() -> _Idle:
     return _Idle()
 
 
-class _Parts(FilePiece):
+class _ParquetPiece(FilePiece):
     def __init__(self, file: File, rows: Feature, index: RangeIndex | None, idle: _Idle) -> None:
         super().__init__(file, 0)
-        self._rows, self._index, self._idle, self.parts = rows, index, idle, list[_Part]()
+        self._rows, self._index, self._idle, self.parts = rows, index, idle, list[_GroupRows]()
 
     def read(self, report: Report) -> Iterator[Item]:
         from jaxfeed.conversion.formats.arrow_columns import to_table
@@ -119,16 +119,16 @@ class _Parts(FilePiece):
         self._idle.keep(reader)
 
 
-def _groups(metadata: Any) -> Iterator[_Part]:
+def _groups(metadata: Any) -> Iterator[_GroupRows]:
     first = 0
     for group in range(metadata.num_row_groups):
         stated = metadata.row_group(group)
         size = sum(stated.column(i).total_compressed_size for i in range(stated.num_columns))
-        yield _Part(group, first, 0, stated.num_rows, size)
+        yield _GroupRows(group, first, 0, stated.num_rows, size)
         first += stated.num_rows
 
 
-def _cut(group: _Part, count: int) -> Iterator[_Part]:
+def _cut(group: _GroupRows, count: int) -> Iterator[_GroupRows]:
     for number in range(count):
         start, stop = (group.stop * n // count for n in (number, number + 1))
         yield group._replace(start=start, stop=stop, size=group.size // count)
@@ -139,7 +139,7 @@ def _pieces(files: Sequence[File], options: Options, context: Context) -> Sequen
 
     from jaxfeed.conversion.formats.arrow_columns import RangeIndex
 
-    found: list[tuple[File, Feature, RangeIndex | None, list[_Part]]] = []
+    found: list[tuple[File, Feature, RangeIndex | None, list[_GroupRows]]] = []
     for file in files:
         with read_errors(file.url), file.stream(buffer=1 << 16) as content:
             reader = pq.ParquetFile(content)
@@ -147,14 +147,14 @@ def _pieces(files: Sequence[File], options: Options, context: Context) -> Sequen
             index = index and index.checked(reader.metadata.num_rows)
             found.append((file, rows, index, list(_groups(reader.metadata))))
     most_parts = -(-_FEWEST_PARTS // max(1, sum(len(groups) for *_, groups in found)))
-    pieces, idle = list[_Parts](), _Idle()
+    pieces, idle = list[_ParquetPiece](), _Idle()
     for file, rows, index, groups in found:
         for group in groups:
             count = max(1, min(most_parts, -(-group.size // context.piece_bytes), group.stop))
             for part in _cut(group, count):
                 is_first = not part.group and not part.start
                 if is_first or pieces[-1].size + part.size > context.piece_bytes:
-                    pieces.append(_Parts(file, rows, index, idle))
+                    pieces.append(_ParquetPiece(file, rows, index, idle))
                 pieces[-1].parts.append(part)
                 pieces[-1].size += part.size
     return pieces

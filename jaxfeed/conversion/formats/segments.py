@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from jaxfeed import fields
-from jaxfeed.conversion.formats.base import (
+from jaxfeed.conversion.reading.base import (
     BadRow,
     Context,
     Input,
@@ -25,15 +25,16 @@ from jaxfeed.conversion.formats.base import (
     parsed_rows,
     read_errors,
 )
-from jaxfeed.conversion.formats.files import File
+from jaxfeed.conversion.reading.files import File
 from jaxfeed.conversion.typing.declared import is_in_archive, read_named
-from jaxfeed.conversion.typing.widening import Unworkable
-from jaxfeed.datasets.batches import each
+from jaxfeed.datasets.core.batches import each
 from jaxfeed.errors import InputError
+from jaxfeed.files import listing
 from jaxfeed.media import sounds
-from jaxfeed.media.sound_cuts import Cutter
-from jaxfeed.storage import field_paths, listing
-from jaxfeed.storage.columns import Columns
+from jaxfeed.media.sounds import Cutter
+from jaxfeed.schema import field_paths
+from jaxfeed.schema.columns import Columns
+from jaxfeed.schema.widening import Unworkable
 from jaxfeed.support import checks
 from jaxfeed.support.paths import is_url
 

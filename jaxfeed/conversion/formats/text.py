@@ -5,12 +5,20 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 
-from jaxfeed.conversion.formats.base import Context, Format, Item, Options, Piece, Report
-from jaxfeed.conversion.formats.file_list import FileList, file_lists
-from jaxfeed.conversion.formats.files import File
-from jaxfeed.conversion.formats.lines import LinePiece, TextFile, decode
+from jaxfeed.conversion.reading.base import (
+    Context,
+    FileList,
+    Format,
+    Item,
+    Options,
+    Piece,
+    Report,
+    file_lists,
+)
+from jaxfeed.conversion.reading.files import File
+from jaxfeed.conversion.reading.lines import LinePiece, TextFile, decode
 from jaxfeed.errors import InputError
-from jaxfeed.storage.codec import MAX_RECORD_BYTES
+from jaxfeed.schema.columns import MAX_RECORD_BYTES
 from jaxfeed.support import checks
 
 
@@ -18,7 +26,7 @@ def _record(data: bytes) -> dict[str, str]:
     return {"text": decode(data)}
 
 
-class _Lines(LinePiece):
+class _TextPiece(LinePiece):
     parse = staticmethod(_record)
     skip_blank = False
 
@@ -49,10 +57,10 @@ def _pieces(files: Sequence[File], options: Options, context: Context) -> Sequen
         if skip_blank:
             raise InputError('skip_blank is for record="line".')
         return [_Files(some, options) for some in file_lists(files, context)]
-    pieces: list[_Lines] = []
+    pieces: list[_TextPiece] = []
     for text in (TextFile.of(file, options) for file in files):
         newline = text.newline()
-        pieces += [_Lines(text, newline, *ends) for ends in text.stretches(context.piece_bytes)]
+        pieces += [_TextPiece(text, newline, *ends) for ends in text.stretches(context.piece_bytes)]
     for piece in pieces:
         piece.skip_blank = skip_blank
     return pieces

@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxfeed import fields
-from jaxfeed.conversion.formats.base import Context, Input, Options, Piece
-from jaxfeed.conversion.formats.files import File
 from jaxfeed.conversion.formats.iterable import typed
 from jaxfeed.conversion.formats.tfrecord import ArrayRecordRows, TFRecords, parse_with
+from jaxfeed.conversion.reading.base import Context, Input, Options, Piece
+from jaxfeed.conversion.reading.files import File
 from jaxfeed.errors import InputError
-from jaxfeed.storage.columns import Columns, leaves
+from jaxfeed.schema.columns import Columns, leaves
 from jaxfeed.storage.foreign.tfds_folder import TfdsDecoder, TfdsFolder
 from jaxfeed.support import checks
 

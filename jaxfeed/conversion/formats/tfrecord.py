@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 import google_crc32c
 import numpy as np
 
-from jaxfeed.conversion.formats.base import (
+from jaxfeed.conversion.reading.base import (
     BadRow,
     Context,
     FilePiece,
@@ -25,12 +25,12 @@ from jaxfeed.conversion.formats.base import (
     Report,
     read_errors,
 )
-from jaxfeed.conversion.formats.files import File
+from jaxfeed.conversion.reading.files import File
 from jaxfeed.errors import InputError
-from jaxfeed.storage.codec import MAX_RECORD_BYTES
+from jaxfeed.files.remote.cache import Cache
+from jaxfeed.schema.columns import MAX_RECORD_BYTES
 from jaxfeed.storage.foreign import tf_example
 from jaxfeed.storage.foreign.array_records import MAGIC, ArrayRecords
-from jaxfeed.storage.remote.cache import Cache
 from jaxfeed.support import checks
 from jaxfeed.support.progress import progress
 

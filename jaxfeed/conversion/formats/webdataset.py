@@ -14,8 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxfeed.conversion.formats import archives, media
-from jaxfeed.conversion.formats.base import (
+from jaxfeed.conversion.formats import media
+from jaxfeed.conversion.formats.json.format import parse_json
+from jaxfeed.conversion.reading import archives
+from jaxfeed.conversion.reading.base import (
     BadRow,
     Context,
     FilePiece,
@@ -25,13 +27,12 @@ from jaxfeed.conversion.formats.base import (
     Piece,
     Report,
 )
-from jaxfeed.conversion.formats.files import File
-from jaxfeed.conversion.formats.json import parse_json
-from jaxfeed.conversion.formats.lines import decode
+from jaxfeed.conversion.reading.files import File
+from jaxfeed.conversion.reading.lines import decode
 from jaxfeed.errors import InputError
-from jaxfeed.storage.codec import MAX_RECORD_BYTES
-from jaxfeed.storage.json_values import JsonObject
-from jaxfeed.storage.listing import is_hidden
+from jaxfeed.files.listing import is_hidden
+from jaxfeed.schema.columns import MAX_RECORD_BYTES
+from jaxfeed.schema.marks import JsonObject
 from jaxfeed.support import checks
 
 KEY = "__key__"
@@ -124,7 +125,7 @@ class _Neighbours:
         return self._first_fields.setdefault(key, sys.intern(field)) == field
 
 
-class _Samples(FilePiece):
+class _TarPiece(FilePiece):
     parse = staticmethod(_record)
 
     def __init__(self, file: File, gather: bool, only_in: str) -> None:
@@ -188,7 +189,7 @@ def _pieces(files: Sequence[File], options: Options, context: Context) -> Sequen
     gather = checks.flag("gather", options.get("gather", False))
     if not isinstance(folder := options.get("folder", ""), str):
         raise InputError(f'folder must be a name in the tar, such as "train", not {folder!r}.')
-    return [_Samples(file, gather, folder.strip("/")) for file in files]
+    return [_TarPiece(file, gather, folder.strip("/")) for file in files]
 
 
 WEBDATASET = Format(

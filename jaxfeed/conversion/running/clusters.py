@@ -9,7 +9,7 @@ from typing import Any
 
 from jaxfeed.conversion.running import plan
 from jaxfeed.conversion.running.engines import Engine
-from jaxfeed.conversion.running.tasks import Converter, Task
+from jaxfeed.conversion.running.tasks import ConversionTask, Converter
 from jaxfeed.errors import InputError, JaxfeedError, RecordError, WorkerError
 from jaxfeed.support import checks
 from jaxfeed.support.progress import progress
@@ -18,7 +18,7 @@ from jaxfeed.workers import processes
 _RESUME = "Run the conversion again to finish it."
 
 
-def run_elsewhere(engine: Engine, converter: Converter, tasks: Sequence[Task]) -> None:
+def run_elsewhere(engine: Engine, converter: Converter, tasks: Sequence[ConversionTask]) -> None:
     """It raises unless all tasks have finished, so that this process never does them in silence."""
     run, tasks = converter.run, plan.unfinished(converter.run, tasks)
     if not all(piece.portable for task in tasks for piece in task.pieces):
@@ -44,7 +44,9 @@ def _run_task(task: bytes, converter: bytes) -> None:
     pickle.loads(converter).convert(pickle.loads(task))
 
 
-def _run_on_executor(converter: bytes, tasks: Sequence[Task], executor: futures.Executor) -> None:
+def _run_on_executor(
+    converter: bytes, tasks: Sequence[ConversionTask], executor: futures.Executor
+) -> None:
     """Of several failures, the earliest task's is raised."""
     running = [executor.submit(_run_task, processes.serialize(task), converter) for task in tasks]
     try:
@@ -69,7 +71,7 @@ def _run_task_on_beam(task: bytes, converter: bytes) -> None:
         pickle.loads(converter).run.note_failure(pickle.loads(task).number, error)
 
 
-def _run_on_beam(converter: bytes, tasks: Sequence[Task], options: Any) -> None:
+def _run_on_beam(converter: bytes, tasks: Sequence[ConversionTask], options: Any) -> None:
     beam = checks.optional("apache_beam", "beam")
     pipeline = beam.Pipeline(options=options or beam.options.pipeline_options.PipelineOptions([]))
     _ = (

@@ -14,30 +14,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxfeed import fields
-from jaxfeed.conversion.formats.base import read_errors
+from jaxfeed.conversion.reading.base import read_errors
 from jaxfeed.conversion.running.engines import LocalRunner
 from jaxfeed.conversion.running.receipts import FOLDER, Receipt, inputs_name, is_finished
 from jaxfeed.conversion.running.stored_rows import StoredRows, added_rows
-from jaxfeed.conversion.running.tasks import BadInput, Converter, Task
-from jaxfeed.conversion.typing.image_columns import refuse_lost_values
-from jaxfeed.conversion.typing.widening import (
-    ASKED,
-    OTHER_TOKENS,
-    PASSING,
-    UNSEEN,
-    Misfit,
-    declaration,
-    widen,
-)
+from jaxfeed.conversion.running.tasks import BadInput, ConversionTask, Converter
+from jaxfeed.conversion.typing.values import refuse_lost_values
 from jaxfeed.errors import CorruptDataError, InputError, StorageError
-from jaxfeed.storage import compression, framing, manifest
-from jaxfeed.storage.codec import Codec
-from jaxfeed.storage.columns import Column, Columns, leaves, to_json
-from jaxfeed.storage.index_writer import IndexWriter
-from jaxfeed.storage.manifest import Segment, Shard, Version
-from jaxfeed.storage.records import RecordReader, checksums_of, open_shards, split
-from jaxfeed.storage.remote.cache import Cache
-from jaxfeed.storage.stores import storage_errors
+from jaxfeed.files.core.shards import Ranges
+from jaxfeed.files.core.store import storage_errors
+from jaxfeed.files.remote.cache import Cache
+from jaxfeed.schema.columns import Column, Columns, leaves, to_json
+from jaxfeed.schema.widening import ASKED, OTHER_TOKENS, PASSING, UNSEEN, Misfit, declaration, widen
+from jaxfeed.storage.format import encoded, framing, manifest
+from jaxfeed.storage.format.codec import Codec
+from jaxfeed.storage.format.encoded import checksums_of
+from jaxfeed.storage.format.manifest import Segment, Shard, Version
+from jaxfeed.storage.index.writer import IndexWriter
+from jaxfeed.storage.records import RecordReader, open_shards, split
 from jaxfeed.storage.writer import ShardWriter
 from jaxfeed.support import checks
 from jaxfeed.support.hashing import digest
@@ -61,7 +55,7 @@ class _Rewrite(NamedTuple):
 
 def commit(
     converter: Converter,
-    tasks: Sequence[Task],
+    tasks: Sequence[ConversionTask],
     kept: list[Version],
     runner: LocalRunner,
     tokenizer: dict[str, Any] | None,
@@ -126,7 +120,9 @@ def _layout(column: Column) -> list[Any]:
     return Codec(column.type).layout
 
 
-def _settle(converter: Converter, tasks: Sequence[Task]) -> tuple[Column, list[list[Receipt]]]:
+def _settle(
+    converter: Converter, tasks: Sequence[ConversionTask]
+) -> tuple[Column, list[list[Receipt]]]:
     """The schema of all tasks together, and their receipts."""
     run, column = converter.run, None
     receipts = concurrently(run.receipts, [task.number for task in tasks], 16)
@@ -186,13 +182,13 @@ def _rewrite(converter: Converter, job: _Rewrite) -> Shard:
         summary = run.summary(job.shard)
         source = open_shards(run.root, [job.shard], Cache.create(), run.name, mapped=False)
         sizes = summary.sizes
-        ranges = framing.Ranges(np.zeros_like(sizes), framing.record_offsets(sizes), sizes)
+        ranges = Ranges(np.zeros_like(sizes), framing.record_offsets(sizes), sizes)
 
     def read(numbers: Any) -> list[Any]:
         if job.earlier:
             return split(*reader.read(numbers + job.first))
         records = split(source.read(framing.in_file(ranges.take(numbers))), sizes[numbers])
-        records = compression.decompress(records) if encoder.zstd else records
+        records = encoded.decompress(records) if encoder.zstd else records
         if (checksums_of(records) != summary.checksums[numbers]).any():
             raise CorruptDataError(
                 f"{run.root}/{job.shard.name} has changed since it was written. "

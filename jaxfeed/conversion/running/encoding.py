@@ -11,11 +11,15 @@ import numpy as np
 
 from jaxfeed import fields
 from jaxfeed.conversion.formats import segments
-from jaxfeed.conversion.formats.base import BadRow, Table
+from jaxfeed.conversion.reading.base import BadRow, Table
 from jaxfeed.conversion.text.tokenizing import Tokenizer
 from jaxfeed.conversion.typing.inference import observe_table, to_table
-from jaxfeed.conversion.typing.snapshots import TOO_LARGE, snapshot_and_size
-from jaxfeed.conversion.typing.widening import (
+from jaxfeed.datasets.core.batches import each
+from jaxfeed.datasets.core.functions import user_lock
+from jaxfeed.errors import InputError, is_accident
+from jaxfeed.schema.columns import MAX_RECORD_BYTES, Column
+from jaxfeed.schema.snapshots import TOO_LARGE, snapshot_and_size
+from jaxfeed.schema.widening import (
     DECLARED,
     EMPTY,
     NULL,
@@ -25,13 +29,8 @@ from jaxfeed.conversion.typing.widening import (
     Misfit,
     Unworkable,
 )
-from jaxfeed.datasets.batches import each
-from jaxfeed.datasets.functions import user_lock
-from jaxfeed.errors import InputError, is_accident
-from jaxfeed.storage import compression
-from jaxfeed.storage.codec import MAX_RECORD_BYTES, Codec, pick
-from jaxfeed.storage.columns import Column
-from jaxfeed.storage.encoded import Encoded
+from jaxfeed.storage.format.codec import Codec, pick
+from jaxfeed.storage.format.encoded import Encoded, decompress
 from jaxfeed.support.hashing import digest
 
 
@@ -246,7 +245,7 @@ class Encoder:
     def again(self, records: list[Any], compressed: bool, old: Column, new: Column) -> Encoded:
         """Records that were encoded under `old`, under the wider `new`."""
         assert isinstance(old.type, dict) and isinstance(new.type, dict)
-        records = compression.decompress(records) if compressed else records
+        records = decompress(records) if compressed else records
         data = np.frombuffer(bytearray().join(records), np.uint8)
         sizes = np.fromiter(map(len, records), np.int64, len(records))
         table = _with_bare_lists(Codec(old.type).decode(data, sizes, old.type), old)

@@ -14,13 +14,14 @@ from concurrent import futures
 from typing import Any, NamedTuple
 
 from jaxfeed.conversion.running.encoding import Outcome
-from jaxfeed.conversion.running.tasks import Converter, Located, Task
-from jaxfeed.conversion.typing.widening import Misfit, widen
+from jaxfeed.conversion.running.tasks import ConversionTask, Converter, Located
 from jaxfeed.errors import InputError
-from jaxfeed.storage.columns import Column
+from jaxfeed.schema.columns import Column
+from jaxfeed.schema.widening import Misfit, widen
+from jaxfeed.support.machine import cores
 from jaxfeed.support.progress import progress
 from jaxfeed.workers import processes
-from jaxfeed.workers.threads import concurrently, cores
+from jaxfeed.workers.threads import concurrently
 
 # Starting workers takes a moment, so by default a job must first show that it is long.
 _WORTH_WORKERS_SECONDS = 0.5
@@ -77,7 +78,7 @@ class LocalRunner:
         if self._should_join_in(size) and task_size * self._workers <= size:
             self._start(self._workers - 1)
 
-    def run(self, tasks: Sequence[Task], label: str) -> None:
+    def run(self, tasks: Sequence[ConversionTask], label: str) -> None:
         total = sum(task.size for task in tasks)
         apart = [t for t in tasks if t.size * self._workers <= total and t.pieces[0].portable]
         numbers = {task.number for task in apart}
@@ -104,12 +105,14 @@ class LocalRunner:
         is_plain = not encoder.transform and not encoder.tokenizer
         return is_plain and not self._chosen and self._workers > 1 and size > _WORTH_WORKERS_BYTES
 
-    def _run_beside_workers(self, tasks: Sequence[Task], report: Callable[[int], Any]) -> None:
+    def _run_beside_workers(
+        self, tasks: Sequence[ConversionTask], report: Callable[[int], Any]
+    ) -> None:
         """This thread does tasks too. Of several failures, the earliest task's is raised."""
         pool = self._start(self._workers - 1)
         here, failures = threading.current_thread(), dict[int, Exception]()
 
-        def run(task: Task) -> None:
+        def run(task: ConversionTask) -> None:
             try:
                 if failures and min(failures) < task.number:
                     return

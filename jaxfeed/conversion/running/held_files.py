@@ -7,14 +7,15 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 
-from jaxfeed.conversion.formats import archives, detection
-from jaxfeed.conversion.formats.base import Input, read_errors
-from jaxfeed.conversion.formats.files import File
+from jaxfeed.conversion.formats import registry
+from jaxfeed.conversion.reading import archives
+from jaxfeed.conversion.reading.base import Input, read_errors
+from jaxfeed.conversion.reading.files import File
 from jaxfeed.conversion.running.receipts import Run, inputs_name
 from jaxfeed.conversion.running.tasks import BadInput
-from jaxfeed.storage import listing
-from jaxfeed.storage.manifest import Version
-from jaxfeed.storage.stores import Store
+from jaxfeed.files import listing
+from jaxfeed.files.core.store import Store
+from jaxfeed.storage.format.manifest import Version
 from jaxfeed.support.paths import is_url
 
 
@@ -61,7 +62,7 @@ def held_by(store: Store, version: Version, source: Input) -> list[File] | None:
     held = {file for file, note in known.items() if _still_holds(file, note)}
     if source.format in _READ_TOGETHER:
         return list(held) if len(held) == len(known) else []
-    if source.format not in detection.MEDIA:  # one picture may well be in a dataset twice
+    if source.format not in registry.MEDIA:  # one picture may well be in a dataset twice
         samples = {(note.size, note.sample) for note in notes if note.sample != _NO_SAMPLE}
         sizes = {size for size, _ in samples}
         alike = [file for file in files if file.size in sizes][:_MOST_SAMPLED_FILES]
@@ -72,9 +73,9 @@ def held_by(store: Store, version: Version, source: Input) -> list[File] | None:
 def with_records(source: Input) -> list[File]:
     """Not the media that a table names, since another table may name them again."""
     files = [file for file in source.files if file.size]
-    if source.format not in detection.MEDIA:
+    if source.format not in registry.MEDIA:
         return files
-    tables = [f for f in files if (kind := detection.by_suffix(f)) and kind.name != source.format]
+    tables = [f for f in files if (kind := registry.by_suffix(f)) and kind.name != source.format]
     return [f for f in tables if f.name.lower().startswith("metadata.")] or files
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from jaxfeed.conversion.finding import partitions
-from jaxfeed.conversion.formats.base import Context, Input
+from jaxfeed.conversion.reading.base import Context, Input
 from jaxfeed.conversion.running import held_files, plan
 from jaxfeed.conversion.running.clusters import run_elsewhere
 from jaxfeed.conversion.running.commit import commit
@@ -20,19 +20,20 @@ from jaxfeed.conversion.running.engines import Engine, LocalRunner
 from jaxfeed.conversion.running.identity import Identity
 from jaxfeed.conversion.running.receipts import Run
 from jaxfeed.conversion.running.stored_rows import StoredRows, added_rows
-from jaxfeed.conversion.running.tasks import BadInput, Converter, Task
+from jaxfeed.conversion.running.tasks import BadInput, ConversionTask, Converter
 from jaxfeed.errors import InputError, JaxfeedError
-from jaxfeed.storage import manifest
-from jaxfeed.storage.columns import Column, Columns
-from jaxfeed.storage.manifest import Version
-from jaxfeed.storage.stores import Store, open_store
+from jaxfeed.files.core.store import Store
+from jaxfeed.files.stores import open_store
+from jaxfeed.schema.columns import Column, Columns
+from jaxfeed.storage.format import manifest
+from jaxfeed.storage.format.manifest import Version
 from jaxfeed.support import checks
 
 _log = logging.getLogger("jaxfeed")
 
 
 @dataclass(frozen=True)
-class Job:
+class SplitConversion:
     """The conversion of one split.
 
     Attributes:
@@ -160,7 +161,7 @@ class Job:
     def _task_bytes(self) -> int:
         return plan.task_bytes(self.source.size, self.shard_bytes)
 
-    def _tasks(self, kept: list[Version]) -> list[Task]:
+    def _tasks(self, kept: list[Version]) -> list[ConversionTask]:
         classes = functools.partial(plan.known_classes, self.output, self.replaced)
         has_transform = self.encoder.transform is not None
         stored = kept[-1].columns if kept and not has_transform else {}

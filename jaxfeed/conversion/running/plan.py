@@ -7,28 +7,21 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from jaxfeed import fields
-from jaxfeed.conversion.formats.base import Piece
+from jaxfeed.conversion.reading.base import Piece
 from jaxfeed.conversion.running.encoding import settled
 from jaxfeed.conversion.running.identity import Identity
 from jaxfeed.conversion.running.receipts import FOLDER, Run, is_finished
-from jaxfeed.conversion.running.tasks import BadInput, Task
-from jaxfeed.conversion.typing import schema_paths
+from jaxfeed.conversion.running.tasks import BadInput, ConversionTask
+from jaxfeed.conversion.typing import inference
 from jaxfeed.conversion.typing.declared import filler
-from jaxfeed.conversion.typing.widening import (
-    ASKED,
-    DECLARED,
-    EMPTY,
-    FRESH,
-    NO_FRAMES,
-    NULL,
-    UNSEEN,
-)
 from jaxfeed.datasets.loading import splits_at
 from jaxfeed.errors import InputError
-from jaxfeed.storage import manifest
-from jaxfeed.storage.columns import Column, Columns, Shape
-from jaxfeed.storage.manifest import Version
-from jaxfeed.storage.stores import Store, open_store
+from jaxfeed.files.core.store import Store
+from jaxfeed.files.stores import open_store
+from jaxfeed.schema.columns import Column, Columns, Shape
+from jaxfeed.schema.widening import ASKED, DECLARED, EMPTY, FRESH, NO_FRAMES, NULL, UNSEEN
+from jaxfeed.storage.format import manifest
+from jaxfeed.storage.format.manifest import Version
 from jaxfeed.support import checks
 
 _log = logging.getLogger("jaxfeed")
@@ -44,12 +37,12 @@ def task_bytes(total: int, shard_bytes: int) -> int:
     )
 
 
-def group(pieces: Sequence[Piece], size: int) -> list[Task]:
-    tasks: list[Task] = []
+def group(pieces: Sequence[Piece], size: int) -> list[ConversionTask]:
+    tasks: list[ConversionTask] = []
     filled = 0
     for piece in pieces:
         if not tasks or (filled and filled + piece.size > size):
-            tasks.append(Task(len(tasks), []))
+            tasks.append(ConversionTask(len(tasks), []))
             filled = 0
         tasks[-1].pieces.append(piece)
         filled += piece.size
@@ -89,7 +82,7 @@ def _decoded(stored: Column, declared: Column) -> Shape | None:
 def starting_hint(declared: Columns, stored: Columns | None) -> Column:
     """What inference starts from: the stored schema of an append, and over it the declared one."""
     children = {name: settled(column) for name, column in (stored or {}).items()}
-    for name, column in schema_paths.as_stored(declared, stored or {}).items():
+    for name, column in inference.as_stored(declared, stored or {}).items():
         old = (stored or {}).get(name)
         if isinstance(column.type, dict):
             column = starting_hint(
@@ -169,7 +162,7 @@ def claim(store: Store, mode: str, identity: Identity, engine: str) -> tuple[Run
     return run, versions if mode == "append" else []
 
 
-def unfinished(run: Run, tasks: Sequence[Task]) -> list[Task]:
+def unfinished(run: Run, tasks: Sequence[ConversionTask]) -> list[ConversionTask]:
     """The tasks that are left. A receipt counts only while its shard is still there."""
     sizes = {entry.name: entry.size for entry in run.store.list()[0]}
     begun = run.begun_tasks()

@@ -20,12 +20,13 @@ from typing import Any
 import numpy as np
 
 from jaxfeed.errors import CorruptDataError, InputError, JaxfeedError
-from jaxfeed.storage import columns as stored_columns
-from jaxfeed.storage import manifest
-from jaxfeed.storage.columns import Column
-from jaxfeed.storage.index_writer import Summary
-from jaxfeed.storage.manifest import Shard
-from jaxfeed.storage.stores import Store, open_store
+from jaxfeed.files.core.store import Store
+from jaxfeed.files.stores import open_store
+from jaxfeed.schema import columns as stored_columns
+from jaxfeed.schema.columns import Column
+from jaxfeed.storage.format import manifest
+from jaxfeed.storage.format.manifest import Shard
+from jaxfeed.storage.index.writer import Summary
 from jaxfeed.support.hashing import digest
 
 FOLDER = ".jaxfeed-run"

@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from jaxfeed.conversion.running.encoding import Encoder, Outcome
-from jaxfeed.conversion.typing.widening import Misfit
-from jaxfeed.storage.codec import Codec
-from jaxfeed.storage.columns import Column, to_json
-from jaxfeed.storage.manifest import Version
+from jaxfeed.files.remote.cache import Cache
+from jaxfeed.schema.columns import Column, to_json
+from jaxfeed.schema.widening import Misfit
+from jaxfeed.storage.format.codec import Codec
+from jaxfeed.storage.format.manifest import Version
 from jaxfeed.storage.records import RecordReader
-from jaxfeed.storage.remote.cache import Cache
 from jaxfeed.support.hashing import Words
 
 _BLOCK_ROWS = 1 << 18

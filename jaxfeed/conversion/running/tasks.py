@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from jaxfeed.conversion.formats.base import Item, Lines, Piece, Table, read_errors
+from jaxfeed.conversion.reading.base import Item, Lines, Piece, Table, read_errors
 from jaxfeed.conversion.running.encoding import Chunk, Encoder, Outcome, Problem
 from jaxfeed.conversion.running.receipts import FOLDER, Receipt, Run, is_finished
 from jaxfeed.errors import InputError, RecordError
-from jaxfeed.storage.columns import Column
-from jaxfeed.storage.encoded import Encoded
+from jaxfeed.schema.columns import Column
+from jaxfeed.storage.format.encoded import Encoded
 from jaxfeed.storage.writer import ShardWriter
 from jaxfeed.support.arrays import let_glibc_reuse_large_blocks
 
@@ -28,7 +28,7 @@ class BadInput(InputError):
     """The input itself is at fault, so running the same conversion again cannot help."""
 
 
-class Task(NamedTuple):
+class ConversionTask(NamedTuple):
     number: int
     pieces: list[Piece]
 
@@ -65,7 +65,10 @@ class Converter:
         return ((located, self.encoder(located.chunk, hint())) for located in chunks)
 
     def convert(
-        self, task: Task, encode: ChunkMap | None = None, report: Callable[[int], Any] = int
+        self,
+        task: ConversionTask,
+        encode: ChunkMap | None = None,
+        report: Callable[[int], Any] = int,
     ) -> None:
         """`report` is told how many more bytes of input have been read."""
         receipts = self.run.receipts(task.number)
@@ -75,7 +78,7 @@ class Converter:
         column = receipts[-1].column if receipts else self.hint
         first, written = receipts[-1].cursor if receipts else (0, 0)
         chunks = itertools.islice(self._chunks(task, report), first, None)
-        with contextlib.closing(_Shards(self, task.number, receipts)) as shards:
+        with contextlib.closing(_ShardCutter(self, task.number, receipts)) as shards:
             outcomes = (encode or self.in_order)(chunks, lambda: column)
             for number, (located, outcome) in enumerate(outcomes, first):
                 if written and outcome.shape != receipts[-1].chunk_shape:
@@ -91,7 +94,7 @@ class Converter:
         self.run.forget(task.number)
         self.convert(task, encode, report)
 
-    def outcomes(self, tasks: Iterable[Task], encode: ChunkMap) -> Iterator[Outcome]:
+    def outcomes(self, tasks: Iterable[ConversionTask], encode: ChunkMap) -> Iterator[Outcome]:
         """The records of these tasks, without writing them."""
         column = self.hint
         chunks = itertools.chain.from_iterable(self._chunks(task, int) for task in tasks)
@@ -111,7 +114,7 @@ class Converter:
         kind = BadInput if problem.error is None else RecordError
         raise kind(f"{where}: {problem.text.rstrip('.')}.{advice}") from problem.error
 
-    def _chunks(self, task: Task, report: Callable[[int], Any]) -> Iterator[Located]:
+    def _chunks(self, task: ConversionTask, report: Callable[[int], Any]) -> Iterator[Located]:
         """The same chunks on every run. Where rows map one to one, they end where shards do."""
         most_bytes = min(_CHUNK_BYTES, self.shard_bytes)
         done = 0
@@ -162,7 +165,7 @@ def _bunches(
         yield items, numbers
 
 
-class _Shards:
+class _ShardCutter:
     """Cuts a task's records into shards, and leaves a receipt for each."""
 
     def __init__(self, converter: Converter, task: int, chain: list[Receipt]) -> None:

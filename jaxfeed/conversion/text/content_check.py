@@ -49,7 +49,7 @@ class ContentCheck:
             shown = self._shown[shape] = _with_made_up_words(render, messages)
         if shown.lost:
             raise Lost(shown.lost.number, shown.lost.what)
-        finder, kept = _Finder(text), list(messages)
+        finder, kept = _TextFinder(text), list(messages)
         for number, message in enumerate(messages):
             is_last = number == len(messages) - 1 and not render.prompts
             for what, said in _said(message):
@@ -108,7 +108,7 @@ def _texts_in(value: Any) -> Iterator[str]:
         yield str(value)
 
 
-class _Finder:
+class _TextFinder:
     """Looks for texts in their order, so that all of them cost one pass over the rendering."""
 
     def __init__(self, text: str) -> None:

@@ -26,20 +26,20 @@ from jaxfeed.conversion.text.messages import (
     with_texts,
 )
 from jaxfeed.conversion.text.template import (
+    CharacterRange,
     ChatTemplate,
     Message,
     Renderer,
-    Span,
     TemplateFailure,
     Uncertain,
 )
 from jaxfeed.conversion.text.tokenizer_model import Model, load_model, pattern_of
 from jaxfeed.conversion.text.tokenizing import Tokenizer
-from jaxfeed.conversion.typing.widening import Misfit
 from jaxfeed.errors import InputError
 from jaxfeed.fields import Array
-from jaxfeed.storage import field_paths
-from jaxfeed.storage.columns import Column, Columns
+from jaxfeed.schema import field_paths
+from jaxfeed.schema.columns import Column, Columns
+from jaxfeed.schema.widening import Misfit
 
 _TOOLS, _VARIABLES = "tools", "chat_template_kwargs"
 _BREAK = "\ufdd0"  # a code point that Unicode keeps for a program's own use
@@ -167,7 +167,7 @@ class ChatTokenizer(Tokenizer):
             )
         return np.array(ids, self.dtype), mask
 
-    def _learnt(self, chat: Chat, spans: list[Span]) -> list[Span]:
+    def _learnt(self, chat: Chat, spans: list[CharacterRange]) -> list[CharacterRange]:
         answers = [at for at, each in enumerate(chat.messages) if each["role"] == "assistant"]
         learnt = set(answers[-1:] if self.learns_last else answers) - chat.unlearnt
         if len(learnt) == len(answers):
@@ -189,7 +189,7 @@ class _Setting:
     def style(self) -> turns.TurnStyle:
         return turns.TurnStyle.of(self.render, self._added_tokens)
 
-    def spans(self, render: Renderer, messages: list[Message], text: str) -> list[Span]:
+    def spans(self, render: Renderer, messages: list[Message], text: str) -> list[CharacterRange]:
         """Each answer, with the token that ends it: without that, a model never learns to stop."""
         if render.has_marks:
             spans = render.marked_spans(messages, text)
@@ -200,7 +200,7 @@ class _Setting:
             is_open = not text[start:end].rstrip().endswith(self._added_tokens)
             if is_open or not (render.has_marks or self.style.has_ending):
                 if found := self._ending.match(text, end, limit):
-                    spans[at] = Span(start, found.end())
+                    spans[at] = CharacterRange(start, found.end())
         return spans
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxfeed.conversion.text.template import Span, Uncertain
+from jaxfeed.conversion.text.template import CharacterRange, Uncertain
 from jaxfeed.conversion.text.tokenizer_model import Model
 
 # Decoders treat a text's first token specially, and a character may take four tokens.
@@ -20,9 +20,11 @@ class _Cut(NamedTuple):
     is_inside: bool  # whether the next one begins before it too
 
 
-def mask_of(model: Model, text: str, ids: list[int], spans: Sequence[Span]) -> NDArray[np.bool_]:
+def mask_of(
+    model: Model, text: str, ids: list[int], spans: Sequence[CharacterRange]
+) -> NDArray[np.bool_]:
     """True on each token that holds some of a span. `ids` are those of `text`."""
-    mask, cutter = np.zeros(len(ids), bool), _Cutter(model, text, ids)
+    mask, cutter = np.zeros(len(ids), bool), _PrefixTokenizer(model, text, ids)
     for span in spans:
         if span.start < span.end:
             first, last = cutter.at(span.start), cutter.at(span.end)
@@ -30,7 +32,7 @@ def mask_of(model: Model, text: str, ids: list[int], spans: Sequence[Span]) -> N
     return mask
 
 
-class _Cutter:
+class _PrefixTokenizer:
     """Tokenizes the text up to a place, and compares. The places must come in order."""
 
     def __init__(self, model: Model, text: str, ids: list[int]) -> None:

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
 
-from jaxfeed.conversion.text.tokenizer_files import TokenizerFiles
+from jaxfeed.conversion.text.tokenizer_model import TokenizerFiles
 from jaxfeed.errors import InputError
 from jaxfeed.support import checks
 from jaxfeed.support.hashing import digest
@@ -31,7 +31,7 @@ class Uncertain(Exception):
     """The assistant's part of a text cannot be told. The message is a clause that says why."""
 
 
-class Span(NamedTuple):
+class CharacterRange(NamedTuple):
     """Characters of a rendered conversation."""
 
     start: int
@@ -87,14 +87,16 @@ class Renderer:
     def has_marks(self) -> bool:
         return _has_marks(self.source)
 
-    def marked_spans(self, messages: list[Message], text: str) -> list[Span]:
+    def marked_spans(self, messages: list[Message], text: str) -> list[CharacterRange]:
         """What the template's generation blocks give of `text`, its rendering of `messages`."""
         mark = unused_word(text)
         parts = self.whole(messages, mark).split(mark)
         if "".join(parts) != text or len(parts) % 2 == 0:
             raise Uncertain("the template changes what its generation blocks give")
         ends = list(itertools.accumulate(map(len, parts)))
-        return [Span(start, end) for start, end in zip(ends[::2], ends[1::2], strict=False)]
+        return [
+            CharacterRange(start, end) for start, end in zip(ends[::2], ends[1::2], strict=False)
+        ]
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,7 @@ from typing import Any
 from jaxfeed.conversion.text.conversations import ChatTokenizer
 from jaxfeed.conversion.text.messages import BadChat, plain
 from jaxfeed.conversion.text.template import ChatTemplate
-from jaxfeed.conversion.text.tokenizer_files import TokenizerFiles, token_text
-from jaxfeed.conversion.text.tokenizer_model import Model
+from jaxfeed.conversion.text.tokenizer_model import Model, TokenizerFiles, token_text
 from jaxfeed.conversion.text.tokenizing import TextTokenizer, Tokenizer
 from jaxfeed.errors import InputError
 from jaxfeed.support import checks

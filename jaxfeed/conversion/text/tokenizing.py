@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from jaxfeed.conversion.text.tokenizer_model import Model, load_model
-from jaxfeed.conversion.typing.widening import Misfit
 from jaxfeed.fields import Array
-from jaxfeed.storage import field_paths
-from jaxfeed.storage.arrow_column import ArrowColumn
-from jaxfeed.storage.columns import Column, Columns, Path
+from jaxfeed.schema import field_paths
+from jaxfeed.schema.columns import Column, Columns, Path
+from jaxfeed.schema.widening import Misfit
+from jaxfeed.storage.format.arrow_column import ArrowColumn
 from jaxfeed.support import checks
 from jaxfeed.support.arrays import bounds_of, bucket
 from jaxfeed.support.hashing import Ints, digest

@@ -15,9 +15,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from jaxfeed.conversion.text.template import (
+    CharacterRange,
     Message,
     Renderer,
-    Span,
     TemplateFailure,
     Uncertain,
     unused_word,
@@ -125,11 +125,11 @@ def _after_tokens(pattern: re.Pattern[str], text: str, count: int) -> str | None
 
 def assistant_spans(
     render: Renderer, style: TurnStyle, messages: list[Message], text: str
-) -> list[Span]:
+) -> list[CharacterRange]:
     """From the start of each answer in `text` to the end of the token that ends it."""
     if len(messages) > MOST_MESSAGES:
         raise Uncertain(f"there are more than {MOST_MESSAGES:,} messages")
-    finder, spans = _Finder(render, style, messages, text), list[Span]()
+    finder, spans = _TurnFinder(render, style, messages, text), list[CharacterRange]()
     for number, message in enumerate(messages):
         if message["role"] == "assistant":
             start, end = finder.start(number), finder.end(number)
@@ -138,11 +138,11 @@ def assistant_spans(
                     f"the template gives no turn to message {number} (counted from 0) that stays "
                     "in its place whichever messages follow"
                 )
-            spans.append(Span(start, end))
+            spans.append(CharacterRange(start, end))
     return spans
 
 
-class _Finder:
+class _TurnFinder:
     def __init__(
         self, render: Renderer, style: TurnStyle, messages: list[Message], text: str
     ) -> None:

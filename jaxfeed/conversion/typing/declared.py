@@ -11,12 +11,11 @@ from typing import Any
 import numpy as np
 
 from jaxfeed import fields
+from jaxfeed.files.stores import open_store
 from jaxfeed.media import images, raw_images, sounds
-from jaxfeed.storage.codec import MAX_RECORD_BYTES
-from jaxfeed.storage.columns import Column
-from jaxfeed.storage.json_values import JsonValue, plain_scalar
-from jaxfeed.storage.labels import ClassId, ClassIds
-from jaxfeed.storage.stores import open_store
+from jaxfeed.schema.columns import MAX_RECORD_BYTES, Column
+from jaxfeed.schema.fitting import fit_array
+from jaxfeed.schema.marks import ClassId, ClassIds, JsonValue, plain_scalar
 from jaxfeed.support.paths import is_url
 
 
@@ -92,37 +91,7 @@ def _array(value: Any, kind: fields.Array) -> Any:
         value = _class_numbers(value, kind.names)
     if isinstance(value, bytes | bytearray) and kind.dtype == np.uint8:
         value = np.frombuffer(value, np.uint8)
-    is_time = kind.dtype.kind in "mM"
-    if is_time and isinstance(value, str):
-        value = np.datetime64(value)
-    # As objects, Python's numbers stay exact until they are compared with the result.
-    exact = isinstance(value, np.ndarray | np.generic) or hasattr(value, "__array__") or is_time
-    given = np.asarray(plain_scalar(value), None if exact else object)
-    if not given.size and given.ndim == 1 and kind.shape[:1] in ((None,), (0,)):
-        given = given.reshape([n or 0 for n in kind.shape])
-    axes = zip(given.shape, kind.shape, strict=False)
-    if given.ndim != len(kind.shape) or any(want not in (None, n) for n, want in axes):
-        raise ValueError(f"its shape is {given.shape}")
-    if given.dtype == kind.dtype:
-        return given
-    if given.dtype == object:
-        types = set(map(type, given.flat))
-        numeric = all(issubclass(t, numbers.Number | np.bool_) for t in types)
-    else:
-        numeric = given.dtype.kind in (
-            "mM" if is_time else "biufV" + "c" * (kind.dtype.kind == "c")
-        )
-    if not numeric:
-        raise ValueError("it is not made of times" if is_time else "it is not made of numbers")
-    with np.errstate(all="ignore"):
-        cast = given.astype(kind.dtype)
-        back = cast.astype(given.dtype)
-        same = np.asarray(((back == given) & (cast == given)) | ((back != back) & (given != given)))
-        if not same.all() and kind.dtype.kind == "f" and given.dtype.kind in "fO":
-            same |= cast.astype(str).astype(np.float64) == given  # 0.1 is still 0.1 as a float32
-    if not same.all():
-        raise ValueError(f"{given[~same].flat[0]} would become {cast[~same].flat[0]}")
-    return cast
+    return fit_array(value, kind)
 
 
 @functools.lru_cache(16)

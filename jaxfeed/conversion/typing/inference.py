@@ -12,10 +12,15 @@ from typing import Any
 import numpy as np
 
 from jaxfeed import fields
-from jaxfeed.conversion.typing import declared, schema_paths
-from jaxfeed.conversion.typing.value_types import Seen, each_of, infer, media_column
-from jaxfeed.conversion.typing.whole_columns import observe_whole
-from jaxfeed.conversion.typing.widening import (
+from jaxfeed.conversion.typing import declared
+from jaxfeed.conversion.typing.declared import filler
+from jaxfeed.conversion.typing.values import Seen, array_column, each_of, infer, media_column
+from jaxfeed.datasets.core.batches import each
+from jaxfeed.media import sounds
+from jaxfeed.schema import field_paths
+from jaxfeed.schema.columns import MAX_DEPTH, Column, Columns, Path
+from jaxfeed.schema.marks import ClassId, ClassIds, JsonObject
+from jaxfeed.schema.widening import (
     DECLARED,
     FRESH,
     NULL,
@@ -29,12 +34,108 @@ from jaxfeed.conversion.typing.widening import (
     keys_as_data,
     widen,
 )
-from jaxfeed.datasets.batches import each
-from jaxfeed.media import sounds
-from jaxfeed.storage import json_values
-from jaxfeed.storage.columns import MAX_DEPTH, Column, Path
-from jaxfeed.storage.json_values import JsonObject
-from jaxfeed.storage.labels import ClassId
+from jaxfeed.storage.format import json_values
+from jaxfeed.storage.format.arrow_column import ArrowColumn
+
+
+def as_stored(declared: Columns, stored: Columns) -> Columns:
+    """The declared columns, nested where their names are paths of stored fields."""
+    paths = {name: field_paths.find(name, stored) or (name,) for name in declared}
+    nested = {name: column for name, column in declared.items() if len(paths[name]) == 1}
+    for name, path in paths.items():
+        if len(path) > 1:
+            nested = field_paths.with_value(nested, path, declared[name])
+    return nested
+
+
+def as_in_table(hint: Column, table: Mapping[str, Any]) -> Column:
+    """Moves each declared path into the dict that it begins with, unless a field has that name."""
+    assert isinstance(hint.type, dict)
+    known = dict(hint.type)
+    for name, column in hint.type.items():
+        if "/" not in name or UNSEEN not in column.notes or name in table:
+            continue
+        starts = [key for key in table if name.startswith(f"{key}/") and _has_dicts(table[key])]
+        if not starts:
+            continue
+        key = max(starts, key=len)
+        outer = known.get(key, absent(hint))
+        if outer is None or NULL in outer.notes:
+            outer = Column({}, nullable=outer is not None, notes=frozenset({FRESH}))
+        if isinstance(outer.type, dict):
+            was_missing = FRESH not in outer.notes and filler(column) is None
+            inner = replace(known.pop(name), nullable=was_missing)
+            known[key] = replace(outer, type=outer.type | {name[len(key) + 1 :]: inner})
+    return replace(hint, type=known)
+
+
+def _has_dicts(values: Any) -> bool:
+    if isinstance(values, list):
+        return any(isinstance(value, Mapping) for value in values)
+    return isinstance(values, dict)
+
+
+def observe_whole(values: Any, hint: Column | None, path: Path) -> Seen | None:
+    """The column that holds `hint` and these values. None if they must be taken one by one."""
+    is_numpy = isinstance(values, np.ndarray) and values.dtype.kind in "biufcmMV"
+    is_arrow = isinstance(values, ArrowColumn) and values.array.null_count < len(values)
+    if not is_numpy and not is_arrow:
+        return None
+    if hint and DECLARED in hint.notes:
+        return _fitted(values, hint)
+    if is_numpy:
+        column = array_column(values.dtype, values.shape[1:], [values], hint, path)
+    else:
+        column = _arrow_column(values, hint, path)
+    column = widen(hint, column, path)
+    if isinstance(column.type, fields.Json):
+        return None
+    if is_arrow and values.is_list and column.stacks:
+        return column, values.numbers().reshape(len(values), *(column.shape or ()))
+    return column, values
+
+
+def _arrow_column(values: ArrowColumn, hint: Column | None, path: Path) -> Column:
+    kind, column = values.type, Column(values.type)
+    if isinstance(kind, fields.Array):
+        shape: tuple[int | None, ...] = ()
+        if values.is_list:
+            lengths = values.lengths()[values.is_present()]
+            shape = (int(lengths[0]) if (lengths == lengths[0]).all() else None,)
+        numbers = ClassIds.of(values.numbers(), kind.names)
+        column = array_column(kind.dtype, shape, [numbers], hint, path)
+    return widen(column, NULL_COLUMN) if values.array.null_count else column
+
+
+def _fitted(values: Any, hint: Column) -> Seen | None:
+    kind = hint.type
+    if isinstance(values, ArrowColumn) and not isinstance(values.type, fields.Array):
+        return _with_nulls(values, hint) if values.type == kind else None
+    if not isinstance(kind, fields.Array) or kind.names:
+        return None
+    with contextlib.suppress(ValueError):  # taken one by one, the value at fault is named
+        if not isinstance(values, ArrowColumn):
+            return hint, declared.fit_column(values, kind)
+        if values.is_list:
+            return _fitted_lists(values, hint, kind)
+        numbers = declared.fit_column(values.numbers(), kind)
+        if not values.array.null_count:
+            return hint, numbers
+        if kind.fill is not None:
+            return hint, np.where(values.is_present(), numbers, kind.fill)
+    return None
+
+
+def _fitted_lists(values: ArrowColumn, hint: Column, kind: fields.Array) -> Seen | None:
+    if kind.shape != (None,) or (kind.fill is not None and values.array.null_count):
+        return None
+    declared.fit_column(values.numbers(), fields.Array(kind.dtype))  # the codec casts them
+    return _with_nulls(values, hint)
+
+
+def _with_nulls(values: ArrowColumn, hint: Column) -> Seen:
+    return widen(hint, NULL_COLUMN) if values.array.null_count else hint, values
+
 
 _NONE = type(None)
 # A record has a place for every field. Dicts are refused if, in so many rows, they have more than
@@ -47,7 +148,7 @@ def observe_table(
 ) -> Seen:
     """The column that holds both `hint` and these values, and the values ready for the codec."""
     if hint and isinstance(hint.type, dict) and all(isinstance(name, str) for name in table):
-        hint = schema_paths.as_in_table(hint, table)
+        hint = as_in_table(hint, table)
     known = hint.type if hint and isinstance(hint.type, dict) else {}
     if hint and not isinstance(hint.type, dict) and NULL not in hint.notes:
         widen(hint, Column({}), path)

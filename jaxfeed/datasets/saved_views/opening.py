@@ -7,36 +7,34 @@ from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any
 
-from jaxfeed.datasets.nodes import Node, Transform, View
-from jaxfeed.datasets.saved_views import parents
-from jaxfeed.datasets.saved_views.description import Entry, read
-from jaxfeed.datasets.views.buckets import Buckets
+from jaxfeed.datasets.core.keep import Keep
+from jaxfeed.datasets.core.nodes import Node, Transform, View
+from jaxfeed.datasets.saved_views.description import Entry, Opener, read, reopen
+from jaxfeed.datasets.views.buckets import BucketRows, Buckets
 from jaxfeed.datasets.views.concat import Concat
-from jaxfeed.datasets.views.interleave import Interleave
-from jaxfeed.datasets.views.keep import Keep
-from jaxfeed.datasets.views.length_buckets import BucketRows
-from jaxfeed.datasets.views.pack import Pack
-from jaxfeed.datasets.views.pack_layouts import FittedLayout, JoinedLayout
-from jaxfeed.datasets.views.pack_options import PackOptions
+from jaxfeed.datasets.views.mix import Interleave
+from jaxfeed.datasets.views.packing.layouts import FittedLayout, JoinedLayout
+from jaxfeed.datasets.views.packing.options import PackOptions
+from jaxfeed.datasets.views.packing.pack import Pack
 from jaxfeed.datasets.views.pad import Pad
 from jaxfeed.datasets.views.relabel import with_joined_classes
 from jaxfeed.datasets.views.repeat import Repeat
 from jaxfeed.datasets.views.select import Subset
 from jaxfeed.datasets.views.zip import Zip
 from jaxfeed.errors import CorruptDataError, InputError, StorageError
-from jaxfeed.order.packing import Parts, SinglePlan, WholePlan
-from jaxfeed.storage.remote.cache import Cache
+from jaxfeed.files.remote.cache import Cache
+from jaxfeed.files.stores import open_store
+from jaxfeed.order.packing import Chunks, SinglePlan, WholePlan
 from jaxfeed.storage.saved_arrays import ArraysFile, SavedArray, SavedExtents
-from jaxfeed.storage.stores import open_store
 from jaxfeed.storage.verify import Finding
 
 
-def open_view(root: str, description: dict[str, Any], cache: Cache, opener: parents.Opener) -> Node:
+def open_view(root: str, description: dict[str, Any], cache: Cache, opener: Opener) -> Node:
     file = ArraysFile(root, description["arrays"], 2 * sum(description["lengths"]), cache)
     nodes: list[Node] = []
     for entry in description["nodes"]:
         if entry["kind"] == "source":
-            nodes.append(parents.reopen(entry, root, opener))
+            nodes.append(reopen(entry, root, opener))
             continue
         view = _view(entry, [nodes[number] for number in entry["children"]], file)
         if not isinstance(view, Transform):
@@ -101,7 +99,7 @@ def _pack(entry: Entry, documents: Node, file: ArraysFile) -> Pack:
         return Pack(documents, options, JoinedLayout.of(documents, options, extents))
     names = ("lengths", "document", "start", "histogram", "by_length")
     arrays = {name: SavedArray(file, *entry[name]) for name in names if entry.get(name)}
-    parts = Parts(arrays["lengths"], options.length, arrays.get("document"), arrays.get("start"))
+    parts = Chunks(arrays["lengths"], options.length, arrays.get("document"), arrays.get("start"))
     plan: SinglePlan | WholePlan = SinglePlan(parts)
     if options.mode == "whole":
         plan = WholePlan(parts, arrays["histogram"].whole(), arrays["by_length"])

@@ -8,31 +8,29 @@ from typing import Any
 import numpy as np
 
 from jaxfeed import fields
-from jaxfeed.datasets import scanning
-from jaxfeed.datasets.nodes import Node, Selection, Source
-from jaxfeed.datasets.saved_views import description, parents
+from jaxfeed.datasets.core import scanning
+from jaxfeed.datasets.core.keep import Keep
+from jaxfeed.datasets.core.nodes import Node, Selection, Source
+from jaxfeed.datasets.saved_views import description
 from jaxfeed.datasets.saved_views.description import Entry
-from jaxfeed.datasets.views.batch_map import BatchMap
-from jaxfeed.datasets.views.buckets import Buckets
+from jaxfeed.datasets.views.buckets import BucketRows, Buckets
 from jaxfeed.datasets.views.concat import Concat
-from jaxfeed.datasets.views.interleave import Interleave
-from jaxfeed.datasets.views.keep import Keep
-from jaxfeed.datasets.views.length_buckets import BucketRows
-from jaxfeed.datasets.views.map import Map
-from jaxfeed.datasets.views.pack import Pack
-from jaxfeed.datasets.views.pack_layouts import JoinedLayout
+from jaxfeed.datasets.views.map import BatchMap, Map
+from jaxfeed.datasets.views.mix import Interleave
+from jaxfeed.datasets.views.packing.layouts import JoinedLayout
+from jaxfeed.datasets.views.packing.pack import Pack
 from jaxfeed.datasets.views.pad import Pad
 from jaxfeed.datasets.views.relabel import Relabel
 from jaxfeed.datasets.views.repeat import Repeat
 from jaxfeed.datasets.views.select import Subset
 from jaxfeed.datasets.views.zip import Zip
 from jaxfeed.errors import InputError
+from jaxfeed.files.stores import open_store
 from jaxfeed.order.extents import Extents, ExtentsWithBos, lists_documents
 from jaxfeed.order.packing import Lookup, WholePlan
-from jaxfeed.storage import field_paths
-from jaxfeed.storage.columns import leaves
+from jaxfeed.schema import field_paths
+from jaxfeed.schema.columns import leaves
 from jaxfeed.storage.saved_arrays import write_arrays
-from jaxfeed.storage.stores import open_store
 from jaxfeed.support.hashing import Ints, digest
 
 
@@ -117,7 +115,7 @@ class _Tree:
     def _describe(self, node: Node, may_be_packed: bool) -> Entry:
         match node:
             case Source():
-                return {"kind": "source"} | parents.describe(node, self._root)
+                return {"kind": "source"} | description.describe(node, self._root)
             case Subset():
                 kind = "bucket rows" if isinstance(node, BucketRows) else "subset"
                 mark = {"split": node.split_mark} if node.split_mark else {}

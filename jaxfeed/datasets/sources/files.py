@@ -12,17 +12,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxfeed import fields
-from jaxfeed.datasets import batches, tracing
-from jaxfeed.datasets.batches import Batch, Row
-from jaxfeed.datasets.nodes import Node, Source, Values
-from jaxfeed.datasets.request import Request
-from jaxfeed.datasets.schemas import rate_fields
-from jaxfeed.datasets.spec import Spec
-from jaxfeed.datasets.views.keep import kept_columns
+from jaxfeed.datasets.core import batches, tracing
+from jaxfeed.datasets.core.batches import Batch, Row
+from jaxfeed.datasets.core.keep import kept_columns
+from jaxfeed.datasets.core.nodes import Node, Source, Values
+from jaxfeed.datasets.core.request import Request
+from jaxfeed.datasets.core.spec import Spec
 from jaxfeed.errors import InputError
 from jaxfeed.media import images, raw_images, sounds
-from jaxfeed.storage import field_paths
-from jaxfeed.storage.columns import Column, Columns, Shape
+from jaxfeed.schema import field_paths
+from jaxfeed.schema.columns import Column, Columns, Shape
+from jaxfeed.schema.joining import rate_fields
 
 
 class FileSource(Source):

@@ -9,21 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from jaxfeed.datasets import batches, tracing
-from jaxfeed.datasets.batches import Batch
-from jaxfeed.datasets.request import Request
+from jaxfeed.datasets.core import batches, tracing
+from jaxfeed.datasets.core.batches import Batch
+from jaxfeed.datasets.core.request import Request
+from jaxfeed.datasets.core.spec import Spec
 from jaxfeed.datasets.sources.files import FileSource
-from jaxfeed.datasets.spec import Spec
 from jaxfeed.errors import InputError
-from jaxfeed.storage import listing
-from jaxfeed.storage.columns import Columns
+from jaxfeed.files import listing
+from jaxfeed.files.listing import Found
+from jaxfeed.files.remote.cache import Cache
+from jaxfeed.files.stores import open_store
+from jaxfeed.schema.columns import Columns
 from jaxfeed.storage.foreign.array_records import LARGE_GROUP, MAGIC, ArrayRecords
 from jaxfeed.storage.foreign.example_batches import FEWEST_RECORDS
-from jaxfeed.storage.foreign.plain_examples import PlainDecoder
+from jaxfeed.storage.foreign.tf_example import PlainDecoder
 from jaxfeed.storage.foreign.tfds_folder import TfdsDecoder, TfdsFolder
-from jaxfeed.storage.listing import Found
-from jaxfeed.storage.remote.cache import Cache
-from jaxfeed.storage.stores import open_store
 from jaxfeed.support import checks
 from jaxfeed.support.hashing import digest
 from jaxfeed.support.paths import is_pattern, is_url, natural

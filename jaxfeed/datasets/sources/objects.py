@@ -8,16 +8,17 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from jaxfeed.datasets import batches, tracing
-from jaxfeed.datasets.batches import Row
-from jaxfeed.datasets.declared import fit_row
-from jaxfeed.datasets.functions import snapshot, user_lock
-from jaxfeed.datasets.nodes import Source
-from jaxfeed.datasets.request import Request
-from jaxfeed.datasets.spec import Spec
+from jaxfeed.datasets.core import batches, tracing
+from jaxfeed.datasets.core.batches import Row
+from jaxfeed.datasets.core.functions import user_lock
+from jaxfeed.datasets.core.nodes import Source
+from jaxfeed.datasets.core.request import Request
+from jaxfeed.datasets.core.spec import Spec
 from jaxfeed.errors import InputError, StorageError, is_accident
-from jaxfeed.storage import field_paths
-from jaxfeed.storage.columns import Columns
+from jaxfeed.schema import field_paths
+from jaxfeed.schema.columns import Columns
+from jaxfeed.schema.fitting import fit_row
+from jaxfeed.schema.snapshots import snapshot
 from jaxfeed.support.hashing import Ints, digest
 
 _ASSUMED_ROW_BYTES = 32 << 10

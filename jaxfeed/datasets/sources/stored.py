@@ -9,25 +9,25 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from jaxfeed import fields
-from jaxfeed.datasets import tracing
-from jaxfeed.datasets.batches import Batch
-from jaxfeed.datasets.nodes import Node
-from jaxfeed.datasets.reader import uneven_fields
-from jaxfeed.datasets.request import Request, Spans
+from jaxfeed.datasets.core import tracing
+from jaxfeed.datasets.core.batches import Batch
+from jaxfeed.datasets.core.nodes import Node
+from jaxfeed.datasets.core.reader import uneven_fields
+from jaxfeed.datasets.core.request import Request, Spans
+from jaxfeed.datasets.core.spec import Spec
 from jaxfeed.datasets.sources.files import FileSource, decode_frames
-from jaxfeed.datasets.spec import Spec
 from jaxfeed.errors import InputError
+from jaxfeed.files.remote.cache import Cache
 from jaxfeed.media import images
 from jaxfeed.order.extents import Extents
-from jaxfeed.storage import field_paths, framing
-from jaxfeed.storage.codec import Codec, Slot
-from jaxfeed.storage.columns import Columns, Path, Shape
-from jaxfeed.storage.field_reader import FieldReader, UnevenSpans, row_groups
-from jaxfeed.storage.manifest import Version
+from jaxfeed.schema import field_paths
+from jaxfeed.schema.columns import Columns, Path, Shape
+from jaxfeed.storage.field_reader import FieldReader, TokenSpans, UnevenSpans, row_groups
+from jaxfeed.storage.format import framing
+from jaxfeed.storage.format.codec import Codec, Slot
+from jaxfeed.storage.format.manifest import Version
 from jaxfeed.storage.records import RecordReader
-from jaxfeed.storage.remote.cache import Cache
 from jaxfeed.storage.sequences import NotAList
-from jaxfeed.storage.token_spans import TokenSpans
 from jaxfeed.support.arrays import expand
 from jaxfeed.support.hashing import Ints
 from jaxfeed.support.locks import ProcessLock

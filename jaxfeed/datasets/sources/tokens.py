@@ -9,18 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxfeed import fields
-from jaxfeed.datasets.batches import Batch
-from jaxfeed.datasets.nodes import Node, Source
-from jaxfeed.datasets.request import Request
-from jaxfeed.datasets.spec import Separator, Spec
+from jaxfeed.datasets.core.batches import Batch
+from jaxfeed.datasets.core.nodes import Node, Source
+from jaxfeed.datasets.core.request import Request
+from jaxfeed.datasets.core.spec import Separator, Spec
 from jaxfeed.errors import InputError
+from jaxfeed.files import listing
+from jaxfeed.files.remote.cache import Cache
 from jaxfeed.order.extents import Extents
-from jaxfeed.storage import listing
-from jaxfeed.storage.columns import Column
-from jaxfeed.storage.foreign.token_documents import TokenDocuments
+from jaxfeed.schema.columns import Column
 from jaxfeed.storage.foreign.token_files import TokenFile
-from jaxfeed.storage.foreign.token_reader import TokenReader, sample_of
-from jaxfeed.storage.remote.cache import Cache
+from jaxfeed.storage.foreign.token_reader import TokenDocuments, TokenReader, sample_of
 from jaxfeed.support import checks
 from jaxfeed.support.hashing import Ints, digest
 from jaxfeed.support.paths import is_url

@@ -1,4 +1,7 @@
-"""An endless, weighted mix. The order in which it draws rows is in `sampling/streams.py`."""
+"""Datasets of named sources: the endless, weighted mix, and the interleave of all their rows.
+
+The order in which a mix draws rows is the sampler's.
+"""
 
 from __future__ import annotations
 
@@ -8,12 +11,57 @@ import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from jaxfeed.datasets.nodes import Node, View
-from jaxfeed.datasets.spec import Spec
-from jaxfeed.datasets.views.named import NamedSources
+from jaxfeed.datasets.core.nodes import Node, Read, Selection, View
+from jaxfeed.datasets.core.request import Order, Request, join_names
+from jaxfeed.datasets.core.spec import Spec, spec_over
 from jaxfeed.errors import InputError
-from jaxfeed.order.blend import MAX_POSITION, Schedule, whole_weights
+from jaxfeed.order.blend import MAX_POSITION, Even, RoundRobin, Schedule, whole_weights
+from jaxfeed.order.dealing import Slots, by_source
 from jaxfeed.support import checks
+from jaxfeed.support.arrays import bounds_of, bucket, groups
+from jaxfeed.support.hashing import Ints
+
+
+class NamedSources(Selection):
+    """Child `i` has the keys from `first_keys[i]` on. Its name enters its order and its draws."""
+
+    def __init__(self, sources: Sequence[Node], names: Sequence[str]) -> None:
+        self.names = self.seed_names = list(names)
+        super().__init__(*sources)
+
+    def make_spec(self) -> Spec:
+        specs = [child.spec for child in self.children]
+        self.first_keys = bounds_of([spec.rows for spec in specs])
+        self._first_names = bounds_of([len(spec.source_names) for spec in specs])
+        source_names = tuple(
+            join_names(name, inner)
+            for name, spec in zip(self.names, specs, strict=True)
+            for inner in spec.source_names
+        )
+        spec = spec_over(specs, int(self.first_keys[-1]), self.names)
+        return spec.replace(source_names=source_names, version=None, has_own_order=True)
+
+    def order_of(self, number: int, order: Order) -> Order:
+        """The order of child `number`, given that of this view."""
+        return order.inside(self.names[number], self.seed_names[number])
+
+    def resolve(self, request: Request) -> Sequence[Read]:
+        reads = []
+        for number, rows in groups(bucket(self.first_keys, request.keys)):
+            own = request.take(rows)
+            keys, order = own.keys - self.first_keys[number], self.order_of(number, own.order)
+            reads.append(Read(self.children[number], own._replace(keys=keys, order=order), rows))
+        return reads
+
+    def source_of(self, keys: Ints) -> Ints:
+        chosen = bucket(self.first_keys, keys)
+        if self._first_names[-1] == len(self.children):  # no child has sources of its own
+            return chosen
+        sources = self._first_names[chosen]
+        for number, rows in groups(chosen):
+            sources[rows] += self.children[number].source_of(keys[rows] - self.first_keys[number])
+        return sources
+
 
 Weights = Mapping[str, float] | Mapping[int, Mapping[str, float]]
 
@@ -134,3 +182,31 @@ def _checked_weights(weights: Mapping[Any, Any], sources: Mapping[str, Node]) ->
     if not any(weights.values()):
         raise InputError("All weights are zero. Give at least one source a weight above 0.")
     return [str(weights[name]) for name in names]
+
+
+class Interleave(NamedSources):
+    def __init__(self, sources: Mapping[str, Node], order: str) -> None:
+        self.order = checks.choice("order", order, ("even", "round_robin"))
+        names = sorted(sources) if order == "even" else list(sources)
+        self.lengths = [sources[name].spec.length for name in names]
+        self.turns = Even(self.lengths) if order == "even" else RoundRobin(self.lengths)
+        super().__init__([sources[name] for name in names], names)
+
+    def identity(self) -> Sequence[Any]:
+        return self.order, self.names
+
+    @property
+    def summary(self) -> str:
+        sizes = checks.listing(zip(self.names, self.lengths, strict=True))
+        return f"an interleave ({self.order}) of {sizes}"
+
+    def keys_at(
+        self, positions: Ints, passes: Ints, order: Order, slots: Slots | None = None
+    ) -> Ints:
+        chosen, positions_in_source = self.turns.draw(positions)
+        keys = self.first_keys[chosen]
+        for number, rows, own_slots in by_source(chosen, slots, self.turns.counts):
+            keys[rows] += self.children[number].keys_at(
+                positions_in_source[rows], passes[rows], self.order_of(number, order), own_slots
+            )
+        return keys

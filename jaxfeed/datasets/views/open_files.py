@@ -12,19 +12,19 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from jaxfeed.datasets import scanning
-from jaxfeed.datasets.batches import Row
-from jaxfeed.datasets.functions import snapshot
-from jaxfeed.datasets.nodes import Node, Part, Selection, Source, Transform
-from jaxfeed.datasets.reader import read_rows
-from jaxfeed.datasets.request import Request
-from jaxfeed.datasets.spec import Spec
-from jaxfeed.datasets.views.keep import keep
+from jaxfeed.datasets.core import scanning
+from jaxfeed.datasets.core.batches import Row
+from jaxfeed.datasets.core.keep import keep
+from jaxfeed.datasets.core.nodes import Node, Part, Selection, Source, Transform
+from jaxfeed.datasets.core.reader import read_rows
+from jaxfeed.datasets.core.request import Request
+from jaxfeed.datasets.core.spec import Spec
 from jaxfeed.datasets.views.zip import Zip
 from jaxfeed.media.recordings import Notes, OpenFile
-from jaxfeed.storage import field_paths
-from jaxfeed.storage.columns import Path, leaves
-from jaxfeed.storage.record_files import FileInRecord
+from jaxfeed.schema import field_paths
+from jaxfeed.schema.columns import Path, leaves
+from jaxfeed.schema.snapshots import snapshot
+from jaxfeed.storage.record_parts import FileInRecord
 
 # Smaller records are quicker to read whole, a batch at a time.
 _LEAST_ROW_BYTES = 512 << 10

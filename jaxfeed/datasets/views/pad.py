@@ -10,16 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxfeed import fields
-from jaxfeed.datasets import batches, scanning, tracing
-from jaxfeed.datasets.batches import Batch
-from jaxfeed.datasets.nodes import Node, Part, Transform
-from jaxfeed.datasets.reader import read_rows
-from jaxfeed.datasets.request import Request
-from jaxfeed.datasets.spec import Spec
+from jaxfeed.datasets.core import batches, scanning, tracing
+from jaxfeed.datasets.core.batches import Batch
+from jaxfeed.datasets.core.nodes import Node, Part, Transform
+from jaxfeed.datasets.core.reader import read_rows
+from jaxfeed.datasets.core.request import Request
+from jaxfeed.datasets.core.spec import Spec
 from jaxfeed.errors import InputError, JaxfeedError
 from jaxfeed.order.permutation import spread_sample
-from jaxfeed.storage import field_paths
-from jaxfeed.storage.columns import Column, Columns, Path
+from jaxfeed.schema import field_paths
+from jaxfeed.schema.columns import Column, Columns, Path
 from jaxfeed.support import checks
 from jaxfeed.support.padding import Padding
 

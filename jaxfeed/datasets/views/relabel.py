@@ -9,17 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxfeed import fields
-from jaxfeed.datasets import scanning
-from jaxfeed.datasets.batches import Batch, Row
-from jaxfeed.datasets.nodes import Node, Part, Transform, Values
-from jaxfeed.datasets.reader import read_rows
-from jaxfeed.datasets.request import Request
-from jaxfeed.datasets.spec import Spec
-from jaxfeed.datasets.views.keep import keep
+from jaxfeed.datasets.core import scanning
+from jaxfeed.datasets.core.batches import Batch, Row
+from jaxfeed.datasets.core.keep import keep
+from jaxfeed.datasets.core.nodes import Node, Part, Transform, Values
+from jaxfeed.datasets.core.reader import read_rows
+from jaxfeed.datasets.core.request import Request
+from jaxfeed.datasets.core.spec import Spec
 from jaxfeed.datasets.views.mix import finite_sources, on_each_source
 from jaxfeed.errors import InputError, RecordError
-from jaxfeed.storage import field_paths
-from jaxfeed.storage.columns import Path
+from jaxfeed.schema import field_paths
+from jaxfeed.schema.columns import Path
 from jaxfeed.support import checks
 from jaxfeed.support.hashing import Ints, digest
 

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxfeed.datasets import scanning
-from jaxfeed.datasets.nodes import Node, Read, Selection
-from jaxfeed.datasets.request import Order, Request
-from jaxfeed.datasets.spec import Spec, spec_over
+from jaxfeed.datasets.core import scanning
+from jaxfeed.datasets.core.nodes import Node, Read, Selection
+from jaxfeed.datasets.core.request import Order, Request
+from jaxfeed.datasets.core.spec import Spec, spec_over
 from jaxfeed.datasets.views.select import Subset
 from jaxfeed.errors import InputError
 from jaxfeed.order.blend import MAX_POSITION

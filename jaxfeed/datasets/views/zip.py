@@ -7,16 +7,16 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from jaxfeed.datasets import scanning, schemas
-from jaxfeed.datasets.batches import Batch, Row
-from jaxfeed.datasets.nodes import Node, Part, Read, Values, View
-from jaxfeed.datasets.reader import uneven_fields
-from jaxfeed.datasets.request import Request
-from jaxfeed.datasets.spec import Spec, spec_over
-from jaxfeed.datasets.views.keep import keep
+from jaxfeed.datasets.core import scanning
+from jaxfeed.datasets.core.batches import Batch, Row
+from jaxfeed.datasets.core.keep import keep
+from jaxfeed.datasets.core.nodes import Node, Part, Read, Values, View
+from jaxfeed.datasets.core.reader import uneven_fields
+from jaxfeed.datasets.core.request import Request
+from jaxfeed.datasets.core.spec import Spec, spec_over
 from jaxfeed.errors import InputError
-from jaxfeed.storage import field_paths
-from jaxfeed.storage.columns import Column, Path
+from jaxfeed.schema import field_paths, joining
+from jaxfeed.schema.columns import Column, Path
 from jaxfeed.support import checks
 from jaxfeed.support.hashing import Ints
 
@@ -44,7 +44,7 @@ class Zip(View):
         every = [child.spec for child in self.children]
         used = [every[number] for number in self.used]
         self._fields = {
-            number: schemas.with_nested_rates(columns)
+            number: joining.with_nested_rates(columns)
             for number in self.used
             if (columns := every[number].columns) is not None
         }
@@ -56,7 +56,7 @@ class Zip(View):
         separators = frozenset().union(*(spec.document_separators for spec in used)) - {None}
         bare = [spec.replace(columns=None, tokenizer=None) for spec in every]
         return spec_over(bare, every[0].rows).replace(
-            columns=schemas.without_rates(self._known) if len(self._fields) == len(used) else None,
+            columns=joining.without_rates(self._known) if len(self._fields) == len(used) else None,
             row_bytes=sum(spec.row_bytes for spec in used),
             tokenizer=tokenizers[0] if tokenizers and have_one_vocabulary else None,
             document_separators=separators or frozenset({None}),

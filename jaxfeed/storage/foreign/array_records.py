@@ -11,11 +11,11 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from jaxfeed.errors import CorruptDataError, StorageError
-from jaxfeed.storage.listing import Found, read_bytes
-from jaxfeed.storage.local.shards import OPEN_FILES
-from jaxfeed.storage.remote.cache import Cache, temporary_copy
-from jaxfeed.storage.remote.store import RemoteStore
-from jaxfeed.storage.stores import storage_errors
+from jaxfeed.files.core.store import storage_errors
+from jaxfeed.files.listing import Found, read_bytes
+from jaxfeed.files.local.shards import OPEN_FILES
+from jaxfeed.files.remote.cache import Cache, temporary_copy
+from jaxfeed.files.remote.store import RemoteStore
 from jaxfeed.support.arrays import bounds_of, bucket, groups
 from jaxfeed.support.hashing import Ints, digest
 from jaxfeed.support.locks import ProcessLock
@@ -31,7 +31,7 @@ _DISK_FAILURE = re.compile("Input/output error|Stale file")
 _LOCKS = 64  # shards share them, so that a dataset of many stays small
 
 
-class _Reader:
+class _ArrayRecordFile:
     def __init__(self, path: str) -> None:
         from array_record.python.array_record_module import ArrayRecordReader
 
@@ -116,15 +116,15 @@ class ArrayRecords:
                 return self._from_shard(shard, records, True)
             raise _damaged(url, error) from error
 
-    def _open(self, shard: int, fresh: bool = False) -> _Reader:
+    def _open(self, shard: int, fresh: bool = False) -> _ArrayRecordFile:
         file = self.files[shard]
         if not is_url(file.url):
             with storage_errors(f"read {file.url}"), open(file.url, "rb"):
-                return _Reader(file.url)
+                return _ArrayRecordFile(file.url)
         download = functools.partial(RemoteStore(file.folder).download, file.entry)
         fresh = fresh or not file.stamp  # a cached copy may then be of another version
         with self._cache.open(digest(list(file)), file.size, download, fresh=fresh) as copy:
-            return _Reader(f"/dev/fd/{copy.fileno()}")
+            return _ArrayRecordFile(f"/dev/fd/{copy.fileno()}")
 
     def _count(self, shard: int) -> int:
         file = self.files[shard]
@@ -148,7 +148,7 @@ class ArrayRecords:
             footer = read_bytes(file, start, file.size - start)
             try:
                 with temporary_copy(copy_ends) as sparse:
-                    return _Reader(f"/dev/fd/{sparse.fileno()}").records
+                    return _ArrayRecordFile(f"/dev/fd/{sparse.fileno()}").records
             except RuntimeError:
                 if not start or tail >= 1 << 28:
                     raise

@@ -13,9 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxfeed.storage.codec import Buffer
-from jaxfeed.storage.columns import Shape
-from jaxfeed.support.arrays import bounds_of
+from jaxfeed.schema.columns import Shape
+from jaxfeed.support.arrays import Buffer, bounds_of
 from jaxfeed.support.hashing import Ints
 
 # With fewer records, the fixed cost of the NumPy calls is more than they save.
@@ -67,12 +66,12 @@ def parse_examples(records: Sequence[bytes]) -> Examples | None:
         return None
 
 
-class _Spans(NamedTuple):
+class _WireFields(NamedTuple):
     start: Ints
     end: Ints
 
-    def take(self, index: Any) -> _Spans:
-        return _Spans(self.start[index], self.end[index])
+    def take(self, index: Any) -> _WireFields:
+        return _WireFields(self.start[index], self.end[index])
 
     def cut_from(self, joined: bytes) -> list[bytes]:
         return [joined[a:b] for a, b in zip(self.start.tolist(), self.end.tolist(), strict=True)]
@@ -86,16 +85,16 @@ def _require(condition: Any) -> None:
 def _features(records: Sequence[bytes]) -> dict[str, ValueLists]:
     joined = b"".join([*records, bytes(8)])  # so that a tag and a size can be read at any end
     data, bounds = np.frombuffer(joined, np.uint8), bounds_of(list(map(len, records)))
-    entries = _entries(data, _only_field(data, _Spans(bounds[:-1], bounds[1:]), _FIRST))
+    entries = _entries(data, _only_field(data, _WireFields(bounds[:-1], bounds[1:]), _FIRST))
     keys = _first_field(data, entries, _FIRST)
-    features = _only_field(data, _Spans(keys.end, entries.end), _SECOND)
+    features = _only_field(data, _WireFields(keys.end, entries.end), _SECOND)
     return {
         name: _value_lists(joined, data, features.take(places))
         for name, places in _places_by_name(keys.cut_from(joined), len(records)).items()
     }
 
 
-def _first_field(data: Buffer, messages: _Spans, tag: int) -> _Spans:
+def _first_field(data: Buffer, messages: _WireFields, tag: int) -> _WireFields:
     """The content of the field with which each message starts."""
     start, size = messages.start + 1, np.zeros_like(messages.start)
     goes_on = np.ones(len(start), bool)
@@ -106,22 +105,22 @@ def _first_field(data: Buffer, messages: _Spans, tag: int) -> _Spans:
         if not goes_on.any():
             end = start + size
             _require((data[messages.start] == tag) & (end <= messages.end))
-            return _Spans(start, end)
+            return _WireFields(start, end)
     raise _Unusual
 
 
-def _only_field(data: Buffer, messages: _Spans, tag: int) -> _Spans:
+def _only_field(data: Buffer, messages: _WireFields, tag: int) -> _WireFields:
     content = _first_field(data, messages, tag)
     _require(content.end == messages.end)
     return content
 
 
-def _entries(data: Buffer, maps: _Spans) -> _Spans:
+def _entries(data: Buffer, maps: _WireFields) -> _WireFields:
     """The first entry of each record, then the second of each, and so on."""
     entries = [_first_field(data, maps, _FIRST)]
     while (entries[-1].end < maps.end).any():
-        entries.append(_first_field(data, _Spans(entries[-1].end, maps.end), _FIRST))
-    return _Spans(*map(np.concatenate, zip(*entries, strict=True)))
+        entries.append(_first_field(data, _WireFields(entries[-1].end, maps.end), _FIRST))
+    return _WireFields(*map(np.concatenate, zip(*entries, strict=True)))
 
 
 def _places_by_name(keys: list[bytes], records: int) -> dict[str, Ints]:
@@ -134,7 +133,7 @@ def _places_by_name(keys: list[bytes], records: int) -> dict[str, Ints]:
     return {key.decode(): places[number] for key, number in numbers.items()}
 
 
-def _value_lists(joined: bytes, data: Buffer, features: _Spans) -> ValueLists:
+def _value_lists(joined: bytes, data: Buffer, features: _WireFields) -> ValueLists:
     kind = int(data[features.start[0]])
     _require(kind in (_BYTES, _FLOATS, _INTEGERS))
     lists = _only_field(data, features, kind)

@@ -15,11 +15,11 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from jaxfeed.errors import InputError, StorageError
-from jaxfeed.storage.listing import Found, read_bytes
-from jaxfeed.storage.local.mapping import SideBySide
-from jaxfeed.storage.remote.cache import Cache
-from jaxfeed.storage.remote.store import RemoteStore
-from jaxfeed.storage.stores import storage_errors
+from jaxfeed.files.core.store import storage_errors
+from jaxfeed.files.listing import Found, read_bytes
+from jaxfeed.files.local.mapping import SideBySide
+from jaxfeed.files.remote.cache import Cache
+from jaxfeed.files.remote.store import RemoteStore
 from jaxfeed.support.hashing import Ints, digest
 from jaxfeed.support.paths import is_url
 from jaxfeed.workers.threads import concurrently

@@ -15,14 +15,13 @@ import numpy as np
 from jaxfeed import fields
 from jaxfeed.errors import InputError
 from jaxfeed.media import images
-from jaxfeed.storage.codec import MAX_RECORD_BYTES
-from jaxfeed.storage.columns import Column, Shape
+from jaxfeed.schema.columns import MAX_RECORD_BYTES, Column, Shape
 from jaxfeed.storage.foreign.example_batches import Examples
 
 Features = Mapping[str, Any]
 
 
-class Feature(NamedTuple):
+class TfdsFeature(NamedTuple):
     column: Column
     read: Callable[[Features], Any]
     # A quicker way to `read_all`, which gives None for records that it does not suit.
@@ -48,7 +47,7 @@ class FeatureReader:
         self._side_file, self._decode_frames = side_file, decode_frames
         self._typed_frames = typed_frames
 
-    def feature(self, node: Any, key: str = "", axes: Shape = ()) -> Feature:
+    def feature(self, node: Any, key: str = "", axes: Shape = ()) -> TfdsFeature:
         """`axes` are those of the sequences around it; TFDS stores a sequence field by field."""
         if "jsonFeature" in node or "content" in node:
             return self.feature(_from_old_form(node), key, axes)
@@ -58,7 +57,7 @@ class FeatureReader:
                 for name, child in sorted(node["featuresDict"]["features"].items())
             }
             column = Column({name: child.column for name, child in children.items()})
-            return Feature(
+            return TfdsFeature(
                 column,
                 lambda found: {n: c.read(found) for n, c in children.items()},
                 lambda examples: {n: c.read_all(examples) for n, c in children.items()},
@@ -82,17 +81,17 @@ class FeatureReader:
         if is_typed and is_8_bit_image and len(axes) == 1:
             image, files = self._image(node["image"], in_sequence=False)
             column = Column(fields.Frames(), decoded=(*axes, *(image.decoded or ())))
-            return Feature(column, lambda found: files(found, key))
+            return TfdsFeature(column, lambda found: files(found, key))
         column, items = self._leaf(node, key, bool(axes))
         together = _reader_of_numbers(node, key, column, axes)
         if not axes:
-            return Feature(column, lambda found: _only(items, found, key, column), together)
+            return TfdsFeature(column, lambda found: _only(items, found, key, column), together)
         kind = column.type
         if isinstance(kind, fields.Array) and len(axes) == 1:
             column = Column(fields.Array(kind.dtype, (*axes, *kind.shape), names=kind.names))
         else:
             column = Column(fields.Json())
-        return Feature(column, lambda found: _nested(found, key, len(axes), items), together)
+        return TfdsFeature(column, lambda found: _nested(found, key, len(axes), items), together)
 
     def _leaf(
         self, node: Any, key: str, in_sequence: bool

@@ -8,11 +8,11 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from jaxfeed.errors import InputError
-from jaxfeed.storage.columns import Columns
+from jaxfeed.files.stores import open_store
+from jaxfeed.schema.columns import Columns
 from jaxfeed.storage.foreign import tf_example
 from jaxfeed.storage.foreign.example_batches import parse_examples
-from jaxfeed.storage.foreign.tfds_features import Feature, FeatureReader
-from jaxfeed.storage.stores import open_store
+from jaxfeed.storage.foreign.tfds_features import FeatureReader, TfdsFeature
 from jaxfeed.support import checks
 from jaxfeed.support.paths import natural
 
@@ -121,7 +121,7 @@ class TfdsDecoder:
         return TfdsDecoder, self._arguments
 
     @functools.cached_property
-    def _feature(self) -> Feature:
+    def _feature(self) -> TfdsFeature:
         features, side_files, frames, _ = self._arguments
         return FeatureReader(side_files.get, *frames).feature(features)
 

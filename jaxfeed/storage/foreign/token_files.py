@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from jaxfeed.errors import InputError
-from jaxfeed.storage import listing
+from jaxfeed.files import listing
+from jaxfeed.files.listing import Found
+from jaxfeed.files.stores import open_store
 from jaxfeed.storage.foreign import megatron
-from jaxfeed.storage.listing import Found
-from jaxfeed.storage.stores import open_store
 from jaxfeed.support import checks
 from jaxfeed.support.paths import expand_braces, is_pattern, is_url, is_web
 from jaxfeed.support.split_words import check_one_split

@@ -1,0 +1,342 @@
+"""The type of a field that is not a dict and is not declared, from a list of its values."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import reprlib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxfeed import fields
+from jaxfeed.errors import InputError
+from jaxfeed.media import images, raw_images, sounds
+from jaxfeed.schema import field_paths
+from jaxfeed.schema.columns import Column, Path, Shape, leaves
+from jaxfeed.schema.marks import ClassId, ClassIds, JsonObject, JsonValue, plain_scalar
+from jaxfeed.schema.widening import (
+    DECLARED,
+    EMPTY,
+    NATURAL,
+    NO_FRAMES,
+    PLAIN_IMAGE,
+    STORED,
+    WIDE,
+    Misfit,
+    clash,
+    common_frames,
+    declaration,
+    widen,
+)
+from jaxfeed.storage.format.frames import FrameFile
+
+PYTHON_NUMBERS: dict[type, Any] = {bool: bool, int: np.int64, float: np.float64, complex: complex}
+JSON = Column(fields.Json())
+_EMPTY_LIST = Column(fields.Json(), notes=frozenset({EMPTY}))
+
+
+def common_shape(shapes: set[Any]) -> tuple[int | None, ...]:
+    return tuple(axis[0] if len(set(axis)) == 1 else None for axis in zip(*shapes, strict=True))
+
+
+def of_arrays(values: list[Any], hint: Column | None, path: Path) -> tuple[list[Column], Any]:
+    columns, arrays = [], []
+    alike: dict[Any, list[Any]] = {}
+    for value in values:
+        if isinstance(value, list | tuple):
+            array = _rectangular(value, 0) if value else np.empty(0)
+        elif isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+            raise Misfit("is a masked array. Fill it, and store the mask as a field", path)
+        else:
+            array = None if value.dtype.kind in "OUST" else value
+        if array is None or (isinstance(value, list | tuple) and not value):
+            columns.append(JSON if array is None else _EMPTY_LIST)
+        else:
+            alike.setdefault((array.dtype, array.ndim), []).append(array)
+        arrays.append(array)
+    columns = list({id(column): column for column in columns}.values())
+    for (dtype, _), some in alike.items():
+        columns.append(array_column(dtype, common_shape({a.shape for a in some}), some, hint, path))
+    return columns, arrays
+
+
+def _rectangular(value: Any, depth: int) -> Any:
+    """A list as an array, or None if an array would not hold it exactly."""
+    if isinstance(value, np.ndarray):
+        return value if value.dtype.kind in "biuf" and value.size else None
+    types = set(map(type, value))
+    try:
+        if types == {int} or types == {bool} or types == {float}:
+            return np.array(value, PYTHON_NUMBERS[types.pop()])
+        if types == {int, float}:
+            array = np.array(value, np.float64)
+            return array if array.tolist() == list(value) or np.nanmax(abs(array)) < 2**53 else None
+    except OverflowError:
+        return None
+    if len(types) == 1 and issubclass(next(iter(types)), np.number | np.bool_):
+        return np.array(value)
+    if not types or not types <= {list, tuple, np.ndarray} or depth >= 16:
+        return None
+    parts = []
+    for item in value:
+        parts.append(_rectangular(item, depth + 1))
+        if parts[-1] is None or parts[-1].shape != parts[0].shape:
+            return None
+    dtypes = {part.dtype for part in parts}
+    widens = dtypes == {np.dtype("i8"), np.dtype("f8")} and not _is_wide(
+        [p for p in parts if p.dtype == "i8"]
+    )
+    return np.stack(parts) if len(dtypes) == 1 or widens else None
+
+
+def _is_wide(arrays: list[Any]) -> bool:
+    flat = _flat(arrays)
+    return bool(flat.size and (flat.max() > 2**53 or flat.min() < -(2**53)))
+
+
+def array_column(
+    dtype: Any, shape: Any, arrays: list[Any], hint: Column | None, path: Path
+) -> Column:
+    """The column of these arrays. In an append it has the stored dtype, if that holds them."""
+    try:
+        kind = fields.Array(dtype, shape)
+    except InputError as error:
+        raise Misfit(f"cannot be stored. {str(error).rstrip('.')}", path) from None
+    if hint and STORED in hint.notes and isinstance(hint.type, fields.Array):
+        if _holds(hint.type.dtype, kind.dtype, arrays):
+            kind = fields.Array(hint.type.dtype, shape)
+    if names := _class_names(arrays):
+        kind = fields.Array(kind.dtype, shape, names=names)
+    notes = {NATURAL} if kind.dtype.kind == "u" else set()
+    if kind.dtype.kind in "iu" and kind.dtype.itemsize == 8:
+        flat = _flat(arrays)
+        if _is_wide([flat]):
+            notes.add(WIDE)
+        if not flat.size or flat.min() >= 0:
+            notes.add(NATURAL)
+    return Column(kind, notes=frozenset(notes))
+
+
+def _class_names(arrays: list[Any]) -> list[str] | None:
+    first = arrays[0]
+    if not isinstance(first, ClassIds) or first.dtype.kind not in "iu":
+        return None
+    alike = all(isinstance(array, ClassIds) and array.names == first.names for array in arrays)
+    return first.names if alike else None
+
+
+def _holds(dtype: np.dtype[Any], given: np.dtype[Any], arrays: list[Any]) -> bool:
+    """Whether another dtype of numbers holds these arrays exactly."""
+    if dtype == given or dtype.kind not in "iufV" or given.kind not in "iuf":
+        return False
+    flat = _flat(arrays)
+    with np.errstate(all="ignore"):
+        cast = flat.astype(dtype)
+        same_sign = ((cast < 0) == (flat < 0)).all()
+        return bool(same_sign) and np.array_equal(cast.astype(given), flat, equal_nan=True)
+
+
+def _flat(arrays: list[Any]) -> Any:
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis=None)
+
+
+# A note on a column that is not raw, though a file of it has palette indices or wide numbers.
+_LOSES_VALUES = "loses_values"
+
+
+class Probed(NamedTuple):
+    shape: tuple[int, int, int]
+    dtype: str | None = None
+    loses_values: bool = False
+
+
+def probe(kind: fields.Image, file: bytes) -> Probed:
+    images.refuse_pages(file)
+    if kind.raw:
+        shape, dtype = raw_images.probe(file)
+        return Probed(shape, dtype.name)
+    return Probed(images.probe(file), loses_values=raw_images.has_raw_values(file))
+
+
+def probe_frames(files: Sequence[bytes]) -> Shape:
+    shapes = list(dict.fromkeys(map(images.probe, files)))
+    if len(shapes) > 1:
+        raise ValueError(f"they must have one shape, not both {shapes[0]} and {shapes[1]}")
+    return (len(files), *shapes[0]) if files else NO_FRAMES
+
+
+def notes_of_frames(clips: Iterable[Sequence[bytes]]) -> frozenset[str]:
+    return _notes(raw_images.has_raw_values(file) for files in clips for file in files)
+
+
+def _notes(lose_values: Iterable[bool]) -> frozenset[str]:
+    return frozenset(_LOSES_VALUES if loses else PLAIN_IMAGE for loses in lose_values)
+
+
+def image_column(kind: fields.Image, files: Iterable[Probed]) -> Column:
+    distinct = set(files)
+    dtypes = [file.dtype for file in distinct if file.dtype]
+    return Column(
+        kind,
+        decoded=common_shape({file.shape for file in distinct}),
+        notes=_notes(file.loses_values for file in distinct),
+        raw_dtype=np.result_type(*dtypes).name if dtypes else None,
+    )
+
+
+def refuse_lost_values(rows: Column) -> None:
+    """Raises for a field of images that all lose their values, unless its type is declared."""
+    assert isinstance(rows.type, dict)
+    for path, column in leaves(rows.type):
+        if _LOSES_VALUES in column.notes and not column.notes & {PLAIN_IMAGE, DECLARED}:
+            raw = declaration(path, "Image(raw=True)")
+            if isinstance(column.type, fields.Frames):
+                raw = "a transform that decodes them into an array"
+            raise InputError(
+                f'All images in field "{field_paths.name_of(path)}" have a palette, 16 or 32-bit '
+                "integers or floats. To keep those values, as for masks or depth maps, pass "
+                f"{raw}. To read them as 8-bit grey or colours, pass "
+                f"{declaration(path, type(column.type).__name__ + '()')}."
+            )
+
+
+Seen = tuple[Column, Any]  # a column, and values that are ready for the codec
+
+
+def each_of(
+    values: Sequence[Any], path: Path, verdict: str, function: Any, *more: Any
+) -> list[Any]:
+    results = []
+    for arguments in zip(values, *more, strict=True):
+        try:
+            results.append(function(*arguments))
+        except (ValueError, TypeError, OverflowError, OSError, SyntaxError, EOFError) as error:
+            missing_package = isinstance(error.__cause__, ImportError)
+            if missing_package or (isinstance(error, OSError) and error.errno):
+                raise
+            raise Misfit(f"is {show(arguments[0])}, which {verdict}: {error}", path) from error
+    return results
+
+
+def show(value: Any) -> str:
+    if isinstance(value, np.ndarray) and value.size > 8:
+        return f"a {value.dtype} array of shape {value.shape}"
+    if isinstance(value, bytes) and len(value) > 30:
+        return f"{len(value):,} bytes"
+    if isinstance(value, int) and value.bit_length() > 256:
+        return "a huge integer"
+    return f"the text {reprlib.repr(value)}" if isinstance(value, str) else reprlib.repr(value)
+
+
+class _Sound(bytes):
+    frames: int
+
+
+def media_column(kind: fields.Field, files: list[Any], path: Path, rates: Any) -> Column:
+    """Also notes the frames of each audio file in `files`, for the index."""
+    if isinstance(kind, fields.Image):
+        probed = each_of(files, path, "cannot be read as an image", functools.partial(probe, kind))
+        return image_column(kind, probed)
+    if isinstance(kind, fields.Frames):
+        clips = each_of(files, path, "cannot be read as frames", probe_frames)
+        notes = notes_of_frames(files)
+        return Column(kind, decoded=functools.reduce(common_frames, set(clips)), notes=notes)
+    shapes = []
+    for at, (frames, channels, rate) in enumerate(
+        each_of(files, path, "cannot be read as audio", sounds.probe_whole)
+    ):
+        if rates is not None and rates[at] is not None and rates[at] != rate:
+            raise Misfit(
+                f"has the rate {rate}, but the field {path[-1]}_rate says {rates[at]!r}", path
+            )
+        files[at] = _Sound(files[at])
+        files[at].frames = frames
+        shapes.append((frames, channels))
+    return Column(kind, decoded=common_shape(set(shapes)))
+
+
+def infer(values: list[Any], types: set[type], hint: Column | None, path: Path, rates: Any) -> Seen:
+    if len(types) == 1:
+        groups: dict[Any, Any] = {None: range(len(values))}
+    else:
+        groups = {}
+        for at, value in enumerate(values):
+            groups.setdefault(type(value), []).append(at)
+    ready = list(values)
+    for where in groups.values():
+        alike = values if len(groups) == 1 else [values[at] for at in where]
+        columns, converted = _of_one_type(alike, hint, path, rates if len(groups) == 1 else None)
+        for column in columns:
+            try:
+                hint = widen(hint, column, path)
+            except Misfit:
+                assert hint is not None
+                raise clash(f"is {show(alike[0])}", hint, column, path) from None
+        if len(groups) == 1:
+            ready = converted
+        else:
+            for at, value in zip(where, converted, strict=True):
+                ready[at] = value
+    assert hint is not None
+    return hint, ready
+
+
+def _of_one_type(
+    values: list[Any], hint: Column | None, path: Path, rates: Any
+) -> tuple[list[Column], Any]:
+    first = values[0]
+    if isinstance(first, str):
+        return [Column(fields.Text())], values
+    if type(first) in PYTHON_NUMBERS:
+        array = _python_numbers(values, path)
+        return [array_column(array.dtype, (), [array], hint, path)], array
+    if isinstance(first, ClassId):
+        labels = {id(value.label): value.label for value in values}.values()
+        return [Column(label) for label in labels], values
+    if isinstance(first, images.ImageFile | sounds.AudioFile):
+        image = fields.Image(raw=isinstance(first, raw_images.RawImageFile))
+        kind = image if isinstance(first, images.ImageFile) else fields.Audio()
+        files = list(values)
+        return [media_column(kind, files, path, rates)], files
+    if isinstance(first, bytes | bytearray | memoryview):
+        return [Column(fields.Bytes())], list(map(bytes, values))
+    if isinstance(first, JsonObject | JsonValue):
+        return [JSON], values
+    if isinstance(first, Mapping):
+        return [Column({})], values  # among values of other types, so it will be refused
+    if isinstance(first, list | tuple) and _are_frames(values):
+        return [media_column(fields.Frames(), values, path, None)], values
+    if isinstance(first, list | tuple | np.ndarray | np.generic):
+        return of_arrays(values, hint, path)
+    if type(first).__module__.startswith("PIL."):
+        files = each_of(values, path, "cannot be stored", images.encode)
+        return [media_column(fields.Image(), files, path, None)], files
+    for base in (bool, int, float):  # an enum, say
+        if isinstance(first, base):
+            return _of_one_type(list(map(base, values)), hint, path, rates)
+    if (plain := plain_scalar(first)) is not first or hasattr(first, "__array__"):
+        convert = plain_scalar if plain is not first else np.asarray
+        return _of_one_type(each_of(values, path, "cannot be stored", convert), hint, path, rates)
+    raise Misfit(
+        f"is a {type(first).__name__}, which cannot be stored. Turn it into text, bytes or numbers "
+        "in a transform; for the path of a media file, declare the field as Image() or Audio()",
+        path,
+    )
+
+
+def _are_frames(lists: list[Any]) -> bool:
+    return any(lists) and all(isinstance(item, FrameFile) for each in lists for item in each)
+
+
+def _python_numbers(values: list[Any], path: Path) -> Any:
+    with contextlib.suppress(OverflowError):
+        return np.array(values, PYTHON_NUMBERS[type(values[0])])
+    if min(values) >= 0 and max(values) < 2**64:
+        return np.array(values, np.uint64)
+    raise Misfit(
+        f"is {show(max(values, key=abs))}, which is too large for 64 bits. To keep such values, "
+        f"pass {declaration(path, 'Text()')}",
+        path,
+    )

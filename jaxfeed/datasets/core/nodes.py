@@ -1,0 +1,352 @@
+"""The protocol of sources and views, of which a dataset is a tree.
+
+A source holds records. A view only says where its rows come from (`resolve`), and how to put
+them together (`assemble`). Reading, explaining, naming a bad record and fingerprints all follow
+from that, in `reader.py` and `tracing.py`. Whatever a node need not provide has a default that is
+right, so leaving it out can cost speed and nothing else.
+"""
+
+from __future__ import annotations
+
+import abc
+import copy
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, BinaryIO, NamedTuple, Protocol, Self, final
+
+import numpy as np
+
+from jaxfeed.datasets.core.batches import Batch, Row
+from jaxfeed.datasets.core.request import Flags, Order, Request, Spans
+from jaxfeed.datasets.core.spec import Spec
+from jaxfeed.errors import InputError
+from jaxfeed.order.dealing import Slots, deal
+from jaxfeed.order.extents import Extents
+from jaxfeed.order.shuffles import shuffled
+from jaxfeed.support.hashing import Ints, digest, subkeys
+
+# Rows come one at a time where that saves memory: a large image is cropped before the next one
+# is decoded. The reader turns either form into the other.
+Values = Batch | Iterator[Row]
+
+# In `Read.rows`, for what is read only as context, and so is not a record of any row.
+NO_ROW = -1
+# Reading and pickling take several of the 1,000 frames that Python allows for each view.
+MOST_DEPTH = 100
+
+
+class Node(abc.ABC):
+    """A source or a view. It never changes, and it pickles."""
+
+    spec: Spec
+    children: Sequence[Node] = ()
+    depth = 0  # the most views on the way down to a source
+
+    @property
+    @abc.abstractmethod
+    def fingerprint(self) -> str:
+        """A hash of which rows there are, in which order."""
+
+    @property
+    def summary(self) -> str | None:
+        """How the rows were chosen, in words. A state keeps it, to explain a mismatch."""
+        return None
+
+    def keys_at(
+        self, positions: Ints, passes: Ints, order: Order, slots: Slots | None = None
+    ) -> Ints:
+        """The key at each position of a pass. Under "blocks", they are of one window."""
+        if not order.shuffle:
+            return positions
+        places = deal(positions, passes, slots)
+        return shuffled(order.shuffle, places, self.spec.rows, order.hash_keys("order", passes))
+
+    @final
+    def keys_of(self, indices: Ints) -> Ints:
+        """The key of the row with each index."""
+        if not self.spec.has_own_order:
+            return indices
+        return self.keys_at(indices, np.zeros_like(indices), Order())
+
+    def source_of(self, keys: Ints) -> Ints:
+        """Each row's place in `spec.source_names`."""
+        return np.zeros_like(keys)
+
+    def with_only(self, names: tuple[str, ...]) -> Node | None:
+        """The same rows with only these fields, if this node can then leave the others unread."""
+        return None
+
+    def with_files(self, names: Sequence[str]) -> Node:
+        """The same rows, with these media fields left as files where that can be done."""
+        return self
+
+    def extents(self, field: str) -> Extents | None:
+        """Where the rows lie when `field` is put end to end, if that is known without a list."""
+        return None
+
+
+class Opening(NamedTuple):
+    """The call that opened a source: `load` or `load_tokens`, its path, and its other arguments."""
+
+    function: str
+    path: str
+    arguments: dict[str, Any]
+
+
+class Source(Node):
+    """What holds records. A row's key is its record's number."""
+
+    # The path or the name by which messages and `explain` refer to it.
+    location: str
+    # None if it cannot be opened again from a path.
+    opening: Opening | None = None
+    # The records that must never enter a batch, in ascending order.
+    excluded: Ints = np.empty(0, np.int64)
+
+    @abc.abstractmethod
+    def read(self, request: Request) -> Values:
+        """The requested records."""
+
+    def read_spans(self, request: Request) -> Batch | None:
+        """For each field of `request.spans`, the spans end to end, if they can be read alone.
+
+        The batch is flat, and its keys are the names as given. A field's entries are in one array
+        if the columns give them all one shape, and otherwise in a list.
+        """
+        return None
+
+    def open_files(self, field: str, request: Request) -> list[BinaryIO] | None:
+        """The file that this field holds in each row, if it can be read in part.
+
+        Each is seekable, and fetches and checks only what is read of it. A C decoder swallows the
+        error of a read, so `close` raises it again: use each file in a `with` block.
+        """
+        return None
+
+    def lengths(self, field: str, records: Ints) -> Ints | None:
+        """The field's first axis in each record, if that is known without reading them."""
+        return None
+
+    def warm(self, request: Request) -> None:
+        """Notes that these records will be read soon."""
+
+    def expect_shuffle(self) -> None:
+        """Notes that a run will read it shuffled, so that it can warn if that will be slow."""
+
+
+@dataclass(slots=True)
+class Read:
+    """What a view needs from one of its children."""
+
+    child: Node
+    request: Request
+    # For each row of `request`, the row of the view's own request that it becomes part of.
+    # None if they are the same rows, in the same order.
+    rows: Ints | None = None
+    # It only says which records the rows stand for, and its values are never read.
+    is_unused: bool = False
+    # For each row of `request`, the time step within it at which a window lies.
+    time_steps: Ints | None = None
+
+
+class Part(Protocol):
+    """The outcome of a `Read`. Nothing is read until one of these methods is called."""
+
+    @property
+    def read(self) -> Read: ...
+
+    def batch(self) -> Batch: ...
+
+    def rows(self) -> Iterator[Row]: ...
+
+    def spans(self) -> Batch:
+        """For each field of the request's spans, those spans end to end."""
+
+
+class View(Node):
+    """What makes rows of the rows of its children. A subclass calls `__init__` last."""
+
+    def __init__(self, *children: Node) -> None:
+        self.children, self.depth = children, 1 + max(child.depth for child in children)
+        if self.depth > MOST_DEPTH:
+            raise InputError(
+                f"The dataset would be more than {MOST_DEPTH} steps deep. Instead of a loop that "
+                "joins or changes it again and again, pass one list to concat, or use one map."
+            )
+        self.spec = self._whole_spec()
+
+    @abc.abstractmethod
+    def make_spec(self) -> Spec:
+        """The spec, from those of `self.children`. `spec_over` gives the usual one."""
+
+    def _whole_spec(self) -> Spec:
+        return self.make_spec()
+
+    @abc.abstractmethod
+    def identity(self) -> Sequence[Any]:
+        """The view's kind and every option that decides its rows, as JSON values or arrays.
+
+        The fingerprint hashes these and the children's fingerprints.
+        """
+
+    @abc.abstractmethod
+    def resolve(self, request: Request) -> Sequence[Read]:
+        """What to read from the children for these rows. It reads nothing itself."""
+
+    @abc.abstractmethod
+    def assemble(self, request: Request, parts: Sequence[Part]) -> Values:
+        """The requested rows, from a part for each read that `resolve` gave."""
+
+    def assemble_batch(self, request: Request, parts: Sequence[Part]) -> Values:
+        """`assemble`, where the rows are wanted as one batch and a view has a quicker way to it."""
+        return self.assemble(request, parts)
+
+    def own_reads(self, request: Request) -> Sequence[Read]:
+        """The reads of the one row of a child that each row stands for, and takes its source from.
+
+        There are none if a row is made of several on equal terms, as a packed one is.
+        """
+        return self.resolve(request)[:1]
+
+    def holder_of(self, field: str) -> int | None:
+        """The child that holds this field as the view gives it, in the rows of the same indices.
+
+        Lengths and spans of the field then come from there. `resolve` must pass a request's spans
+        on, and `assemble_spans` must put them together.
+        """
+        return None
+
+    def assemble_spans(self, request: Request, parts: Sequence[Part]) -> Batch:
+        """As `Source.read_spans`, for fields that all have a holder."""
+        raise NotImplementedError
+
+    def passes_on(self, spans: Spans) -> bool:
+        """Whether these spans are read from the children, and not cut from the view's own rows."""
+        if self.spec.columns is None:
+            return False
+        return all(self.holder_of(name) is not None for name in spans.fields)
+
+    def extents(self, field: str) -> Extents | None:
+        holder = self.holder_of(field)
+        return None if holder is None else self.children[holder].extents(field)
+
+    def indices_holding(self, number: int, indices: Ints) -> Ints | None:
+        """The rows that are made of these rows of child `number`, if that is quick to tell.
+
+        It speeds up `Feed.find`, and is only for a view that has the usual `keys_at`.
+        """
+        return None
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return digest(*self.hashed_parts([child.fingerprint for child in self.children]))
+
+    def hashed_parts(self, children: list[str]) -> Sequence[Any]:
+        """The order in which identity and children are hashed. Released views pin their own."""
+        return [*self.identity(), children]
+
+    @final
+    def with_children(self, children: Sequence[Node]) -> Self:
+        """The same view of children that have the same rows, with other fields or values."""
+        changed = copy.copy(self)
+        changed.children = tuple(children)
+        changed.spec = changed._whole_spec()
+        return changed
+
+    @final
+    def read_of(
+        self,
+        number: int,
+        request: Request,
+        indices: Ints,
+        rows: Ints | None = None,
+        used_before: Flags | bool = True,
+    ) -> Read:
+        """The read of the rows at `indices` of child `number`, for `rows` of `request`.
+
+        A child's row may be part of several rows of a view. So that these do not share their
+        random draws, each gets its own wherever `used_before` is True.
+        """
+        child = self.children[number]
+        own = request if rows is None else request.take(rows)
+        salts = own.draw_salts
+        if salts is not None and child.spec.random_maps:
+            fresh = subkeys(subkeys(salts, own.keys + 1), np.full_like(own.keys, number + 1))
+            salts = np.where(used_before, fresh, salts)
+        return Read(child, own._replace(keys=child.keys_of(indices), draw_salts=salts), rows)
+
+
+class Selection(View):
+    """A view each of whose rows is one row of one child, unchanged.
+
+    The reader puts such rows together itself, and passes requests for lengths and spans down.
+    """
+
+    @final
+    def assemble(self, request: Request, parts: Sequence[Part]) -> Values:
+        raise TypeError("The reader assembles a selection.")
+
+    @final
+    def own_reads(self, request: Request) -> Sequence[Read]:
+        return self.resolve(request)
+
+    @final
+    def passes_on(self, spans: Spans) -> bool:
+        return True
+
+    def with_files(self, names: Sequence[str]) -> Node:
+        return self.with_children([child.with_files(names) for child in self.children])
+
+
+class Transform(View):
+    """A view with the rows, the order and the fingerprint of its one child, but other values."""
+
+    # False for one that asks its source for less, so that the whole rows are not fetched ahead.
+    reads_whole_rows = True
+
+    def _whole_spec(self) -> Spec:
+        child = self.children[0].spec
+        return self.make_spec().replace(
+            rows=child.length, source_names=child.source_names, has_own_order=child.has_own_order
+        )
+
+    @final
+    def identity(self) -> Sequence[Any]:
+        return ()
+
+    @final
+    @property
+    def fingerprint(self) -> str:
+        return self.children[0].fingerprint
+
+    @final
+    @property
+    def summary(self) -> str | None:
+        return self.children[0].summary
+
+    @final
+    def resolve(self, request: Request) -> Sequence[Read]:
+        return [Read(self.children[0], request, is_unused=not self.reads_whole_rows)]
+
+    @final
+    def keys_at(
+        self, positions: Ints, passes: Ints, order: Order, slots: Slots | None = None
+    ) -> Ints:
+        return self.children[0].keys_at(positions, passes, order, slots)
+
+    @final
+    def source_of(self, keys: Ints) -> Ints:
+        return self.children[0].source_of(keys)
+
+    def __init_subclass__(cls) -> None:
+        # Otherwise a view that moves rows would get its child's fingerprint, with no error.
+        if "resolve" in vars(cls):
+            raise TypeError(f"{cls.__name__} chooses its rows, so make it a View or a Selection.")
+
+
+def below_transforms(node: Node) -> Node:
+    """The node that decides which rows there are."""
+    while isinstance(node, Transform):
+        node = node.children[0]
+    return node

@@ -1,0 +1,161 @@
+"""Which pieces of which documents the rows of a pack hold, in each mode."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+
+import numpy as np
+
+from jaxfeed.datasets.core import scanning, tracing
+from jaxfeed.datasets.core.nodes import Node
+from jaxfeed.datasets.core.reader import read_spans
+from jaxfeed.datasets.core.request import Flags, Order, Request, Spans
+from jaxfeed.datasets.views.packing.options import PackOptions
+from jaxfeed.errors import InputError
+from jaxfeed.order import packing
+from jaxfeed.order.dealing import Slots, deal
+from jaxfeed.order.extents import Extents, ExtentsWithBos
+from jaxfeed.order.packing import Chunks, Pieces, SinglePlan, WholePlan
+from jaxfeed.order.shuffles import shuffled
+from jaxfeed.order.stretches import Pools, StretchRows, TokenRanges
+from jaxfeed.support.hashing import Ints
+
+_log = logging.getLogger("jaxfeed")
+
+_TOKENS_AT_ONCE = 1 << 22
+
+
+class JoinedLayout:
+    """`"concat"`: the documents end to end, cut into rows.
+
+    In a run that has changed, the keys from `pass_rows` on are the `more_rows` that finish the
+    pass which was under way, and `more_ranges` gives their tokens.
+    """
+
+    tokens_lost = 0
+
+    def __init__(
+        self,
+        extents: Extents,
+        tokens: int,
+        options: PackOptions,
+        more_rows: int = 0,
+        more_ranges: Callable[[Ints], TokenRanges] | None = None,
+    ) -> None:
+        self.extents, self.tokens, self._more_ranges = extents, tokens, more_ranges
+        self._length, self._unit = options.length, options.unit
+        self.pass_rows = -(-tokens // self._length)
+        self.rows = self.pass_rows + more_rows
+        # Otherwise a stretch is some of the rows that the unshuffled tokens have.
+        self.regroups_rows = self._unit % self._length != 0
+
+    @classmethod
+    def of(
+        cls, documents: Node, options: PackOptions, saved: Extents | None = None
+    ) -> JoinedLayout:
+        extents = saved or scanning.extents(documents, options.field)
+        if options.bos_id is not None:
+            extents = ExtentsWithBos(extents, documents.spec.rows)
+        return cls(extents, extents.total, options)
+
+    def keys_at(self, positions: Ints, passes: Ints, order: Order, slots: Slots | None) -> Ints:
+        places = deal(positions, passes, slots)
+        if self.regroups_rows or not order.shuffle:
+            return places
+        if self._unit == self._length:  # the same as below, and quicker
+            return shuffled(order.shuffle, places, self.pass_rows, order.hash_keys("order", passes))
+        return self._shuffled_ranges(places, passes, order).begin // self._length
+
+    def pieces(self, request: Request) -> Pieces:
+        keys = request.keys
+        is_more = keys >= self.pass_rows
+        if self._more_ranges is None or not is_more.any():
+            return packing.pieces_in(self.extents, self._ranges(request))
+        usual, more = np.flatnonzero(~is_more), np.flatnonzero(is_more)
+        one, other = (
+            self._ranges(request.take(usual)),
+            self._more_ranges(keys[more] - self.pass_rows),
+        )
+        parts = one._replace(row=usual[one.row]), other._replace(row=more[other.row])
+        joined = TokenRanges(*map(np.concatenate, zip(*parts, strict=True)))
+        by_row = np.argsort(joined.row, kind="stable")
+        return packing.pieces_in(self.extents, TokenRanges(*(part[by_row] for part in joined)))
+
+    def _ranges(self, request: Request) -> TokenRanges:
+        if self.regroups_rows:
+            return self._shuffled_ranges(request.keys, request.passes, request.order)
+        begin = request.keys * self._length
+        end = np.minimum(begin + self._length, self.tokens)
+        return TokenRanges(np.arange(len(begin)), begin, end)
+
+    def _shuffled_ranges(self, places: Ints, passes: Ints, order: Order) -> TokenRanges:
+        distinct, pool = np.unique(passes, return_inverse=True)
+        hash_keys = order.hash_keys("order", distinct)
+        pools = Pools.unread(range(self.tokens), self._unit, order.shuffle, hash_keys)
+        return StretchRows(pools, self._length, order.shuffle).ranges(pool, places)
+
+
+class FittedLayout:
+    """`"whole"` and `"single"`: no document that fits in a row is cut."""
+
+    def __init__(
+        self,
+        plan: SinglePlan | WholePlan,
+        tokens: int,
+        tokens_lost: int,
+        unlearnt: Ints | None = None,
+    ) -> None:
+        # The documents that are dropped because truncation leaves nothing of them to learn.
+        self.unlearnt = unlearnt if unlearnt is not None and len(unlearnt) else None
+        self.plan, self.rows, self.tokens, self.tokens_lost = plan, plan.rows, tokens, tokens_lost
+        self.regroups_rows = isinstance(plan, WholePlan)
+
+    @classmethod
+    def of(cls, documents: Node, options: PackOptions, drops_unlearnt: bool = True) -> FittedLayout:
+        lengths = scanning.lengths(documents, options.field)
+        if options.bos_id is not None:
+            lengths += 1
+        too_long = np.flatnonzero(lengths > options.length)
+        if len(too_long) and options.overlong == "raise":
+            raise InputError(
+                f"{len(too_long):,} documents are longer than a row of {options.length}; the first "
+                f"is document {too_long[0]}, with {lengths[too_long[0]]} tokens. Use longer rows, "
+                'or pass overlong="split", "truncate" or "drop".'
+            )
+        parts = Chunks.of(lengths, options.length, options.overlong)
+        unlearnt = too_long[:0]
+        if drops_unlearnt and options.overlong == "truncate" and options.mask is not None:
+            unlearnt = too_long[~_have_targets(documents, too_long, options.mask, options)]
+        if len(unlearnt):
+            parts = parts._replace(document=np.delete(np.arange(len(lengths)), unlearnt))
+        sizes, total = parts.sizes(), int(lengths.sum())
+        lost = total - int(sizes.sum())
+        if lost:
+            dropped = f" It drops {len(unlearnt)} of them, which have nothing left to learn."
+            _log.warning(
+                f"pack with overlong={options.overlong!r} loses {lost} of {total} tokens "
+                f"({lost / total:.2%}), from {len(too_long)} documents longer "
+                f"than {options.length}.{dropped if len(unlearnt) else ''}"
+            )
+        plan = WholePlan.of(parts, sizes) if options.mode == "whole" else SinglePlan(parts)
+        return cls(plan, total - lost, lost, unlearnt)
+
+    def pieces(self, request: Request) -> Pieces:
+        regroups = self.regroups_rows and request.order.shuffle
+        grouping = request.order.hash_keys("regroup", request.passes) if regroups else None
+        return self.plan.pieces(request.keys, grouping)
+
+
+def _have_targets(documents: Node, indices: Ints, mask: str, options: PackOptions) -> Flags:
+    """Whether the first row's worth of each of these long documents predicts any token."""
+    # Exclusions must change neither the rows nor the fingerprint.
+    documents, found = tracing.without_exclusions(documents), np.empty(len(indices), bool)
+    first_target, step = int(options.bos_id is None), max(1, _TOKENS_AT_ONCE // options.length)
+    for start in range(0, len(indices), step):
+        some = indices[start : start + step]
+        spans = Spans((mask,), np.full_like(some, first_target), np.full_like(some, options.length))
+        request = scanning.request_for(documents, some)._replace(spans=spans)
+        flags = read_spans(documents, request)[mask]
+        found[start : start + step] = flags.reshape(len(some), -1).any(axis=1)
+    return found

@@ -1,0 +1,106 @@
+"""Lays pieces of documents out in rows, and makes the fields that describe them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxfeed.datasets.core.spec import Separator
+from jaxfeed.order.packing import Pieces
+from jaxfeed.support.arrays import starts_of
+
+
+class PackedRows:
+    """Its methods take the pieces' values end to end, and give arrays of (rows, width, ...)."""
+
+    def __init__(self, pieces: Pieces, rows: int, width: int) -> None:
+        self._pieces, self._shape = pieces, (rows, width)
+        # A run is a piece, or the padding that ends a row and is often empty.
+        counts = np.bincount(pieces.row, minlength=rows)
+        self._first_run = starts_of(counts + 1)
+        self._of_pieces = np.arange(len(pieces.row)) + pieces.row
+        self._runs = np.zeros(len(pieces.row) + rows, np.int64)
+        self._runs[self._of_pieces] = pieces.size
+        self._filled = np.add.reduceat(self._runs, self._first_run)
+        self._runs[self._first_run + counts] = width - self._filled
+        self._ends = self._runs.cumsum()
+        self._count = int(self._filled.sum())
+
+        numbers = np.zeros_like(self._runs)
+        numbers[self._of_pieces] = self._of_pieces - self._first_run[pieces.row] + 1
+        self.segment_ids = self._along_runs(numbers)
+        self._padding = None if self._count == rows * width else self.segment_ids == 0
+
+    def positions(self) -> NDArray[np.int32]:
+        width = self._shape[1]
+        positions = self._along_runs(-((self._ends - self._runs) % width))
+        positions += np.arange(width, dtype=np.int32)
+        return self._pad(positions, 0)
+
+    def spread(self, values: NDArray[Any], pad: int = 0, dtype: Any = None) -> NDArray[Any]:
+        values, inner = values[: self._count], values.shape[1:]
+        if self._padding is None:
+            rows = values.reshape(*self._shape, *inner)
+        else:
+            # Copying whole rows and wiping their ends is far quicker than assigning under a mask.
+            width = self._shape[1]
+            spare = np.concatenate([values, np.zeros((width, *inner), values.dtype)])
+            shape, strides = (self._count + 1, width, *inner), (spare.strides[0], *spare.strides)
+            windows = np.lib.stride_tricks.as_strided(spare, shape, strides)
+            rows = windows[starts_of(self._filled)]
+        return self._pad(rows.astype(dtype or rows.dtype, "C", copy=False), pad)
+
+    def shifted(self, rows: NDArray[Any], values: NDArray[Any], pad: int) -> NDArray[Any]:
+        """The successor in its document of each value in `rows`, which are `values` spread.
+
+        After the pieces' own, `values` holds the one that follows each piece that was cut off.
+        """
+        pieces, following = self._pieces, np.empty(rows.size, rows.dtype)
+        following[:-1] = rows.reshape(-1)[1:]
+        following[self._ends - 1] = pad
+        cut = self._of_pieces[pieces.start + pieces.size < pieces.length]
+        following[self._ends[cut] - 1] = values[self._count :]
+        return following.reshape(self._shape)
+
+    def _along_runs(self, values: NDArray[np.int64]) -> NDArray[np.int32]:
+        return values.astype(np.int32).repeat(self._runs).reshape(self._shape)
+
+    def _pad(self, rows: NDArray[Any], pad: int) -> NDArray[Any]:
+        if self._padding is not None:
+            padding = self._padding.reshape(self._shape + (1,) * (rows.ndim - 2))
+            np.copyto(rows, np.full((), pad, rows.dtype), where=padding)
+        return rows
+
+
+def ends_documents(tokens: NDArray[Any], separator: Separator, pieces: Pieces) -> NDArray[np.bool_]:
+    """Which of the pieces' tokens are the last of a document. `tokens` are as in `shifted`."""
+    is_separator = np.asarray(tokens == separator.id)
+    if not separator.starts:
+        return is_separator
+    is_end, piece_ends = np.append(is_separator[1:], False), pieces.size.cumsum()
+    is_end[piece_ends - 1] = False
+    if len(following := is_separator[pieces.size.sum() :]):
+        is_end[piece_ends[pieces.start + pieces.size < pieces.length] - 1] = following
+    return is_end
+
+
+def split_after(
+    is_end: NDArray[np.bool_], pieces: Pieces, values: dict[str, NDArray[Any]]
+) -> tuple[Pieces, dict[str, NDArray[Any]]]:
+    """Smaller pieces, and their values, if a document ends at each value where `is_end` holds."""
+    piece_ends = pieces.size.cumsum()
+    count = int(pieces.size.sum())
+    ends = np.union1d(piece_ends, np.flatnonzero(is_end[:count]) + 1)
+    whole = piece_ends.searchsorted(ends)
+    was_cut = pieces.start + pieces.size < pieces.length
+    is_cut = was_cut[whole] & (ends == piece_ends[whole]) & ~is_end[ends - 1]
+    sizes = np.diff(ends, prepend=0)
+    # What follows a cut piece is no longer its successor if the piece ends a document.
+    is_lost = is_end[piece_ends[was_cut] - 1]
+    if len(is_end) > count and is_lost.any():
+        lost = count + np.flatnonzero(is_lost)
+        values = {name: np.delete(array, lost, axis=0) for name, array in values.items()}
+    starts = np.zeros_like(sizes)
+    return Pieces(pieces.row[whole], pieces.document[whole], starts, sizes, sizes + is_cut), values

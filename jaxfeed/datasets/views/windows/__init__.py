@@ -1,0 +1,1 @@
+"""Windows over episodes and time series."""

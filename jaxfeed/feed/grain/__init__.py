@@ -1,0 +1,1 @@
+"""The sampler and the loader for Grain's own interfaces."""

@@ -1,0 +1,1 @@
+"""The position of a running feed, its prefetching, its devices and the other hosts."""

@@ -1,0 +1,1 @@
+"""Which rows each step has, and the state that says so."""

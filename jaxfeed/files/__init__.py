@@ -1,0 +1,1 @@
+"""Bytes on disks, in buckets and on web servers. Nothing here knows of records."""

@@ -1,0 +1,1 @@
+"""What local and remote files have in common."""

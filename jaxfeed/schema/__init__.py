@@ -1,0 +1,1 @@
+"""The types of fields: naming, widening and fitting them."""

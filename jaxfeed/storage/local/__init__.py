@@ -1,1 +1,0 @@
-"""Datasets on a disk."""

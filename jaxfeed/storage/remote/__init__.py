@@ -1,1 +1,0 @@
-"""Datasets in an object store or behind a web server, and the cache for them."""
