@@ -5,16 +5,17 @@ MAXTEXT_PYTHON ?= python3.12
 
 # Short selections of what leans most on other libraries.
 NEWEST_TESTS := tests/test_checkpoint.py tests/test_preemption.py tests/feed/test_devices.py \
-	tests/feed/test_grain*.py tests/project/test_format_1.py tests/storage/test_forks.py \
-	tests/support/test_machine.py tests/conversion/test_tokenizing.py tests/conversion/test_chat.py
-OLDEST_TESTS := $(NEWEST_TESTS) tests/sampling tests/project/test_released_results.py \
-	tests/storage/test_records.py tests/storage/test_credentials.py tests/storage/test_retries.py \
-	tests/test_media.py tests/media tests/previews
+	tests/feed/test_grain*.py tests/project/test_format_1.py tests/files/test_forks.py \
+	tests/support/test_machine.py tests/conversion/test_tokenizing.py tests/conversion/test_chat.py \
+	tests/project/test_private_names.py
+OLDEST_TESTS := $(NEWEST_TESTS) tests/feed/sampling tests/project/test_released_results.py \
+	tests/storage/test_records.py tests/files/test_credentials.py tests/files/test_retries.py \
+	tests/media tests/previews
 
 # Without compiled files, every process that imports JAX takes many seconds longer.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test test-oldest test-newest lint demo maxtext bench soak clean
+.PHONY: quick test test-oldest test-newest lint demo maxtext bench soak clean
 .PRECIOUS: $(VENV)/.has-%
 
 test: $(VENV)/.has-dev
@@ -22,12 +23,12 @@ test: $(VENV)/.has-dev
 
 # The oldest Python, with every dependency at its floor in pyproject.toml.
 test-oldest:
-	.ci/test-on 3.11 floors text,image,audio,remote $(wildcard $(OLDEST_TESTS)) \
+	.ci/test-on 3.11 floors text,image,audio,video,remote $(OLDEST_TESTS) \
 		-k "not two_thousand_shards" $(ARGS)
 
 # The newest Python, with the newest dependencies.
 test-newest:
-	.ci/test-on 3.13 latest text,image,audio,remote $(wildcard $(NEWEST_TESTS)) $(ARGS)
+	.ci/test-on 3.13 latest text,image,audio,video,remote $(NEWEST_TESTS) $(ARGS)
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .
@@ -57,7 +58,7 @@ $(VENV)/.has-%: pyproject.toml | $(BIN)/python
 
 .venv-bench/.has-peers: pyproject.toml benchmarks/requirements.txt
 	$(PYTHON) -m venv .venv-bench
-	.venv-bench/bin/python -m pip install --quiet --editable ".[text,image,audio,remote]" -r benchmarks/requirements.txt
+	.venv-bench/bin/python -m pip install --quiet --editable ".[text,image,audio,video,remote]" -r benchmarks/requirements.txt
 	.venv-bench/bin/python -m pip install --quiet --no-deps mosaicml-streaming litdata
 	@touch $@
 

@@ -23,9 +23,16 @@ from jaxfeed.errors import (
 from jaxfeed.support import terminal as _terminal
 
 if TYPE_CHECKING:
-    from jaxfeed import audio, checkpoint, fields, image
+    from jaxfeed import audio, checkpoint, fields, image, video
     from jaxfeed.conversion.convert import convert
-    from jaxfeed.datasets.combining import buckets, concat, from_source, interleave, mix
+    from jaxfeed.datasets.combining import (
+        buckets,
+        concat,
+        from_arrays,
+        from_source,
+        interleave,
+        mix,
+    )
     from jaxfeed.datasets.dataset import Dataset
     from jaxfeed.datasets.loading import load, load_tokens
     from jaxfeed.feed.feed import Feed
@@ -53,6 +60,7 @@ __all__ = [
     "concat",
     "convert",
     "fields",
+    "from_arrays",
     "from_source",
     "image",
     "interleave",
@@ -60,11 +68,12 @@ __all__ = [
     "load_tokens",
     "mix",
     "preview",
+    "video",
 ]
 
 # Names are imported on first use. So a worker process loads only what its job needs, and nobody
 # loads JAX for `checkpoint` without asking for it.
-_MODULES = ("audio", "checkpoint", "fields", "image")
+_MODULES = ("audio", "checkpoint", "fields", "image", "video")
 _DEFINED_IN = {
     "Dataset": "jaxfeed.datasets.dataset",
     "Feed": "jaxfeed.feed.feed",
@@ -72,6 +81,7 @@ _DEFINED_IN = {
     "buckets": "jaxfeed.datasets.combining",
     "concat": "jaxfeed.datasets.combining",
     "convert": "jaxfeed.conversion.convert",
+    "from_arrays": "jaxfeed.datasets.combining",
     "from_source": "jaxfeed.datasets.combining",
     "interleave": "jaxfeed.datasets.combining",
     "load": "jaxfeed.datasets.loading",

@@ -15,11 +15,31 @@ import numpy as np
 from jaxfeed.errors import InputError
 from jaxfeed.support import checks
 
-__all__ = ["Array", "Audio", "Bytes", "Field", "Frames", "Image", "Json", "Label", "Text"]
+__all__ = [
+    "Array",
+    "Audio",
+    "Bytes",
+    "Field",
+    "Frames",
+    "Image",
+    "Images",
+    "Json",
+    "Label",
+    "Text",
+    "Video",
+]
 
 
 class Field:
     """The base of all field types."""
+
+
+class MediaField(Field):
+    """One that stores files, and decodes them when they are read."""
+
+
+class ImageListField(MediaField):
+    """One that stores a list of image files, each of which can be read alone."""
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -104,7 +124,7 @@ class Label(Field):
 
 
 @dataclass(frozen=True, init=False, repr=False)
-class Image(Field):
+class Image(MediaField):
     """An image file, stored as it is and read as upright uint8 `(H, W, C)`.
 
     Args:
@@ -122,31 +142,57 @@ class Image(Field):
     raw: bool = False
 
     def __init__(self, *, raw: bool = False) -> None:
-        # Left unset at its default, since a conversion hashes the objects in its transform.
-        if checks.flag("raw", raw):
-            object.__setattr__(self, "raw", True)
+        object.__setattr__(self, "raw", checks.flag("raw", raw))
 
     def __repr__(self) -> str:
         return "Image(raw=True)" if self.raw else "Image()"
 
 
 @dataclass(frozen=True)
-class Audio(Field):
+class Audio(MediaField):
     """An audio file, stored as it is and read as float32 `(frames, channels)`, with its rate."""
 
 
 @dataclass(frozen=True)
-class Frames(Field):
+class Frames(ImageListField):
     """A sequence of image files of one size, such as the camera of an episode.
 
     They are stored as they are and read as uint8 `(T, H, W, C)`. A window over them reads and
-    decodes only its own. Conversion takes a list of what `Image` takes, or an array of frames.
+    decodes only its own. Conversion takes a list of what `Image` takes, an array of frames,
+    or a video file, whose frames become JPEGs of quality 95.
 
     Example:
         >>> clip = np.zeros((5, 8, 8, 3), "uint8")
         >>> clips = jf.convert([{"clip": clip}], "data/clips", schema={"clip": jf.fields.Frames()})
         >>> clips[0]["clip"].shape
         (5, 8, 8, 3)
+    """
+
+
+@dataclass(frozen=True)
+class Images(ImageListField):
+    """A list of image files of any sizes, which may be empty, read as a list of arrays.
+
+    An image transform gives each its own geometry, and stacks them.
+
+    Example:
+        >>> row = {"images": [np.zeros((2, 5, 3), "uint8"), np.zeros((4, 4, 3), "uint8")]}
+        >>> chats = jf.convert([row], "data/chats", schema={"images": jf.fields.Images()})
+        >>> chats.map(jf.image.resize(8, "images"))[0]["images"].shape
+        (2, 8, 8, 3)
+    """
+
+
+@dataclass(frozen=True)
+class Video(MediaField):
+    """A video file, stored as it is and read as upright RGB uint8 `(T, H, W, 3)`.
+
+    Conversion takes a path or bytes. `jaxfeed.video` and `windows` decode only the frames that
+    they need.
+
+    Example:
+        >>> {"video": jf.fields.Video()}  # a schema, for rows such as {"video": "walk.mp4"}
+        {'video': Video()}
     """
 
 

@@ -1,7 +1,8 @@
-"""Image transforms. All give upright, antialiased RGB uint8.
+"""Image transforms. All give upright, antialiased pixels, by default RGB uint8.
 
 First in a chain they work from the stored file, and decode a JPEG no larger than they need. The
-image may be a stack of frames. Masks and boxes are those of the upright image, and move with it.
+frames of a stack or a video share one geometry, and each of a list of `Images` gets its own. Masks
+and boxes are those of the upright image, and move with it.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ import numpy as np
 from jaxfeed.errors import InputError
 from jaxfeed.media.annotations import moved_boxes, moved_mask
 from jaxfeed.media.geometry import Box, Geometry, Size
-from jaxfeed.media.resizing import INTERPOLATIONS, Pictures
+from jaxfeed.media.resizing import INTERPOLATIONS, Pictures, is_list_of_images
 from jaxfeed.schema import field_paths
 from jaxfeed.support import checks
 
@@ -26,6 +27,7 @@ __all__ = ["center_crop", "random_resized_crop", "resize"]
 
 _Row = dict[str, Any]
 _Interpolation = Literal["bilinear", "bicubic"] | None
+_Channels = Literal["rgb", "keep"] | None
 _WIDEST = 4 / 3
 
 
@@ -36,6 +38,7 @@ def resize(
     masks: Sequence[str] = (),
     boxes: Sequence[str] = (),
     interpolation: _Interpolation = None,
+    channels: _Channels = None,
 ) -> Callable[[_Row], _Row]:
     """A function for `Dataset.map` that scales the whole image.
 
@@ -48,6 +51,8 @@ def resize(
             flipped, and come as float32. A box that is cut away stays, with no area.
         interpolation: `"bilinear"` and `"bicubic"` give exactly what torchvision gives for a
             Pillow image. The default is faster.
+        channels: `"rgb"` gives RGB uint8, without alpha. `"keep"` keeps any number of channels,
+            and their dtype. That is the default for a stored `Array` with other than 1 or 3.
 
     Example:
         >>> row = {"image": np.zeros((8, 8, 1), "uint8"), "boxes": [[0, 4, 8, 8]]}
@@ -55,7 +60,7 @@ def resize(
         >>> row["image"].shape, row["boxes"].tolist()
         ((2, 3, 3), [[0.0, 1.0, 3.0, 2.0]])
     """
-    return _Resize(_size(size), field, **_options(field, masks, boxes, interpolation))
+    return _Resize(_size(size), field, **_options(field, masks, boxes, interpolation, channels))
 
 
 def center_crop(
@@ -66,6 +71,7 @@ def center_crop(
     masks: Sequence[str] = (),
     boxes: Sequence[str] = (),
     interpolation: _Interpolation = None,
+    channels: _Channels = None,
 ) -> Callable[[_Row], _Row]:
     """A function for `Dataset.map` that takes the middle of the image. Zeros fill what lacks.
 
@@ -77,6 +83,7 @@ def center_crop(
         boxes: As for `resize`.
         interpolation: With `"bilinear"` or `"bicubic"`, the result is exactly that of
             torchvision's `Resize(resize)` and `CenterCrop(size)` on a Pillow image.
+        channels: As for `resize`.
 
     Example:
         >>> crop = jf.image.center_crop(224, resize=256, interpolation="bicubic")
@@ -84,7 +91,9 @@ def center_crop(
         (224, 224, 3)
     """
     shorter = None if resize is None else checks.integer("resize", resize, 1, 2**15)
-    return _CenterCrop(_size(size), field, shorter, **_options(field, masks, boxes, interpolation))
+    return _CenterCrop(
+        _size(size), field, shorter, **_options(field, masks, boxes, interpolation, channels)
+    )
 
 
 def random_resized_crop(
@@ -96,6 +105,7 @@ def random_resized_crop(
     masks: Sequence[str] = (),
     boxes: Sequence[str] = (),
     interpolation: _Interpolation = None,
+    channels: _Channels = None,
 ) -> Callable[[_Row, np.random.Generator], _Row]:
     """A function for `Dataset.random_map` that scales a random box, with sides from 3:4 to 4:3.
 
@@ -107,6 +117,7 @@ def random_resized_crop(
         masks: As for `resize`.
         boxes: As for `resize`.
         interpolation: As for `resize`. It does not change which box is drawn.
+        channels: As for `resize`.
 
     Example:
         >>> row = {"image": np.zeros((40, 60, 3), "uint8"), "ids": np.full((40, 60), 300)}
@@ -120,7 +131,7 @@ def random_resized_crop(
         least = most = math.nan
     if not 0 < least <= most <= 1:
         raise InputError(f"scale must be (least, most) with 0 < least <= most <= 1, not {scale!r}.")
-    options = _options(field, masks, boxes, interpolation)
+    options = _options(field, masks, boxes, interpolation, channels)
     flip = checks.flag("flip", flip)
     return _RandomResizedCrop(_size(size), field, (least, most), flip, **options)
 
@@ -130,14 +141,18 @@ def _size(size: Any) -> Size:
     return checks.integer("size", height, 1, 2**15), checks.integer("size", width, 1, 2**15)
 
 
-def _options(field: str, masks: object, boxes: object, interpolation: object) -> dict[str, Any]:
+def _options(
+    field: str, masks: object, boxes: object, interpolation: object, channels: object
+) -> dict[str, Any]:
     masks, boxes = checks.names("masks", masks), checks.names("boxes", boxes)
     named = [field, *masks, *boxes]
     if twice := [name for name in named if named.count(name) > 1]:
         raise InputError(f"Field {twice[0]!r} is named twice among field, masks and boxes.")
     if interpolation is not None:
         checks.choice("interpolation", interpolation, INTERPOLATIONS)
-    return {"masks": masks, "boxes": boxes, "interpolation": interpolation}
+    if channels is not None:
+        checks.choice("channels", channels, ("rgb", "keep"))
+    return {"masks": masks, "boxes": boxes, "interpolation": interpolation, "channels": channels}
 
 
 @dataclass(frozen=True)
@@ -150,19 +165,23 @@ class ImageTransform:
     masks: tuple[str, ...] = ()
     boxes: tuple[str, ...] = ()
     interpolation: str | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        # A conversion hashes this state of its transform, so options at their defaults stay out.
-        values = {field: getattr(self, field.name) for field in dataclasses.fields(self)}
-        return {field.name: value for field, value in values.items() if value != field.default}
+    channels: str | None = None
 
     @property
     def _takes_encoded(self) -> tuple[str, ...]:
         return (self.field,)
 
+    def for_stored_arrays(self, channels: set[int | None]) -> ImageTransform:
+        """The transform for a field that is stored as arrays with these last axes."""
+        keeps = self.channels is None and channels - {1, 3, None}
+        return dataclasses.replace(self, channels="keep") if keeps else self
+
     def _apply(self, row: _Row, plan: Callable[[Size], Geometry]) -> _Row:
         path = field_paths.path_of(self.field, row)
-        frames = Pictures(field_paths.get(row, path))
+        value = field_paths.get(row, path)
+        if is_list_of_images(value):
+            return self._apply_to_each(row, plan)
+        frames = Pictures(value, self.channels == "keep")
         pixels, geometry = frames.cut(plan(frames.size), self.interpolation)
         row = field_paths.with_value(row, path, pixels)
         for name in self.masks + self.boxes:
@@ -175,6 +194,29 @@ class ImageTransform:
             else:
                 value = moved_boxes(name, value, geometry)
             row = field_paths.with_value(row, path, value)
+        return row
+
+    def _apply_to_each(self, row: _Row, plan: Callable[[Size], Geometry]) -> _Row:
+        """For a list of images. Masks and boxes are then lists too, with an entry for each."""
+        paths = {n: field_paths.path_of(n, row) for n in (self.field, *self.masks, *self.boxes)}
+        lists = {name: field_paths.get(row, path) for name, path in paths.items()}
+        count = len(lists[self.field])
+        for name, values in lists.items():
+            if values is not None and len(values) != count:
+                raise ValueError(f"{name!r} needs an entry for each of the {count} images")
+        results = [
+            self._apply({n: None if each is None else each[at] for n, each in lists.items()}, plan)
+            for at in range(count)
+        ]
+        for name in (name for name, values in lists.items() if values is not None):
+            values = [result[name] for result in results]
+            if name not in self.boxes:
+                values = (
+                    np.stack(values)
+                    if values
+                    else np.zeros((0, *self.size, 3 if name == self.field else 1), np.uint8)
+                )
+            row = field_paths.with_value(row, paths[name], values)
         return row
 
 

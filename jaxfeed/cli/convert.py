@@ -26,7 +26,10 @@ from jaxfeed.support.paths import location
 
 _TYPES = {
     kind.__name__.lower(): kind()
-    for kind in (fields.Text, fields.Bytes, fields.Json, fields.Image, fields.Frames, fields.Audio)
+    for kind in (
+        *(fields.Text, fields.Bytes, fields.Json, fields.Audio),
+        *(fields.Image, fields.Images, fields.Frames, fields.Video),
+    )
 } | {"raw_image": fields.Image(raw=True)}
 _PASSED_ON = (
     *("format", "split", "tokenizer", "text_field", "eos_id", "shard_size", "shard_records"),

@@ -84,7 +84,7 @@ def plain(value: Any, kind: Any, limits: Limits) -> Any:
 
 def _plain_array(array: Any, kind: Any, limits: Limits) -> Any:
     form = {"dtype": array.dtype.name, "shape": array.shape}
-    if isinstance(kind, fields.Image | fields.Frames | fields.Audio):
+    if isinstance(kind, fields.MediaField):
         return form
     if array.size > limits.numbers:
         return form | {"first": _plain_array(array.flat[:_FIRST_NUMBERS], None, limits)}

@@ -16,7 +16,8 @@ from jaxfeed.conversion.running.engines import Engine
 from jaxfeed.conversion.running.identity import Identity, with_named_media
 from jaxfeed.conversion.running.job import SplitConversion
 from jaxfeed.conversion.text.tokenizer_options import make_tokenizer
-from jaxfeed.datasets.dataset import Dataset
+from jaxfeed.datasets.core.tracing import sources_in
+from jaxfeed.datasets.dataset import Dataset, node_of
 from jaxfeed.datasets.loading import load, split_name, splits_at
 from jaxfeed.errors import InputError, StorageError
 from jaxfeed.files.stores import open_store
@@ -136,7 +137,11 @@ def convert(
         inputs, InputOptions(format, dict(format_options or {}), split, splits, output)
     )
     names = list(map(str, reading.splits))
-    outdated = _check_output(output, mode, reading, split)
+    # A split that is made anew from itself takes no rows from the others.
+    is_own = isinstance(inputs, Dataset) and all(
+        source.location == f"{output}/{names[0]}" for source in sources_in(node_of(inputs))
+    )
+    outdated = _check_output(output, mode, reading, names[0] if is_own else split)
     # An option that decides the records belongs here, as None at its default.
     options = {
         "format": format,

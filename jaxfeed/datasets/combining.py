@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Literal
+from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
 from jaxfeed.datasets.core.nodes import Node
 from jaxfeed.datasets.dataset import Dataset, dataset_of, node_of
+from jaxfeed.datasets.sources.arrays import ArraySource
 from jaxfeed.datasets.sources.objects import Indexable, Objects
 from jaxfeed.datasets.views.buckets import Buckets
 from jaxfeed.datasets.views.concat import Concat
@@ -124,6 +125,24 @@ def _named_nodes(caller: str, datasets: Mapping[str, Dataset]) -> dict[str, Node
     return dict(zip(datasets, nodes, strict=True))
 
 
+def from_arrays(arrays: Mapping[str, Any], name: str = "arrays") -> Dataset:
+    """A dataset of arrays whose first axis counts rows. They are read in place, and not copied.
+
+    Its fingerprint comes from their shapes and 64 of their rows. Do not change them while it is in
+    use. Workers get the path of an array that is in a file.
+
+    Args:
+        arrays: By field name: NumPy arrays, memory maps, Zarr or HDF5 arrays, or dicts of those.
+        name: Stands for the data in messages.
+
+    Example:
+        >>> data = jf.from_arrays({"image": np.zeros((6, 8, 8), "uint8"), "label": np.arange(6)})
+        >>> len(data), data.schema["image"], int(data[4]["label"])
+        (6, Array('uint8', (8, 8)), 4)
+    """
+    return dataset_of(ArraySource(arrays, name))
+
+
 def from_source(
     source: Indexable,
     name: str,
@@ -149,7 +168,8 @@ def from_source(
     if not is_indexable or isinstance(source, str | dict):
         raise InputError(
             f"from_source needs a sequence of dicts, not a {type(source).__name__}. "
-            "Write an iterable to disk with jaxfeed.convert, and open a path with jaxfeed.load."
+            "Pass a dict of arrays to jaxfeed.from_arrays, an iterable to convert, and a path to "
+            "load."
         )
     if not isinstance(name, str) or not name:
         raise InputError(f"from_source needs a name for the data, not {name!r}.")

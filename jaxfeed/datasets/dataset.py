@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from jaxfeed.datasets.core import scanning, tracing
 from jaxfeed.datasets.core.batches import Row
 from jaxfeed.datasets.core.keep import keep
-from jaxfeed.datasets.core.nodes import Node, Source
+from jaxfeed.datasets.core.nodes import Node, Source, Transform
 from jaxfeed.datasets.core.reader import read_rows
 from jaxfeed.datasets.html_summary import html_summary
 from jaxfeed.datasets.image_sizes import image_sizes
@@ -25,15 +25,18 @@ from jaxfeed.datasets.sources.objects import check_draws_are_not_frozen
 from jaxfeed.datasets.splitting import split
 from jaxfeed.datasets.views import select as subsets
 from jaxfeed.datasets.views.buckets import by_length
+from jaxfeed.datasets.views.lengths import Declared, DeclaredLengths
 from jaxfeed.datasets.views.map import BatchMap, Map, RandomMap, UserFunction
 from jaxfeed.datasets.views.mix import Mix, on_each_source
 from jaxfeed.datasets.views.packing.options import PackOptions
 from jaxfeed.datasets.views.packing.pack import Pack
 from jaxfeed.datasets.views.pad import Pad
 from jaxfeed.datasets.views.repeat import Repeat
+from jaxfeed.datasets.views.sample import Sample
 from jaxfeed.datasets.views.windows.base import WindowOptions
 from jaxfeed.datasets.views.windows.episodes import EpisodeWindows
 from jaxfeed.datasets.views.windows.series import SeriesWindows
+from jaxfeed.datasets.views.with_index import WithIndex
 from jaxfeed.datasets.views.zip import Zip
 from jaxfeed.errors import InputError, NoLengthError, printable
 from jaxfeed.schema.columns import Schema, to_schema
@@ -303,6 +306,33 @@ class Dataset:
         """
         return dataset_of(Repeat(self._node, times))
 
+    def sample(self, weights: ArrayLike | str, rows: int | None = None) -> Dataset:
+        """A finite dataset of rows that are drawn by weight, anew in each shuffled pass.
+
+        A row with the share `w` of all weights comes `floor` or `ceil` of `w * rows` times.
+
+        Args:
+            weights: A number from 0 up for each row, or the name of a field that holds it.
+            rows: How many rows a pass has. By default, as many as this dataset.
+
+        Example:
+            >>> sorted(numbers[:3].sample([3, 0, 1], rows=4).column("x").tolist())
+            [0, 0, 0, 2]
+        """
+        return dataset_of(Sample(self._node, weights, rows))
+
+    def with_index(self, name: str = "index") -> Dataset:
+        """Adds each row's index in this dataset, so that predictions can be written back.
+
+        Args:
+            name: The new field.
+
+        Example:
+            >>> {name: int(value) for name, value in numbers[5:].with_index()[1].items()}
+            {'x': 6, 'index': 1}
+        """
+        return dataset_of(WithIndex(self._node, name))
+
     def exclude(self, records: ArrayLike) -> Dataset:
         """Keeps bad records out of every batch, and moves nothing else, so a restore accepts it.
 
@@ -360,11 +390,12 @@ class Dataset:
         """
         return scanning.lengths(self._node, name)
 
-    def image_sizes(self, field: str = "image") -> NDArray[np.int64]:
+    def image_sizes(self, field: str = "image") -> NDArray[Any]:
         """Each image's upright `(height, width)`, from its header. Nothing is decoded.
 
         Args:
-            field: A field of images or of frames. Where it is None, the size is `(0, 0)`.
+            field: A field of images, frames or videos. Where it is None, the size is `(0, 0)`.
+                `Images` give an array of objects, with each row's `(N, 2)`.
 
         Example:
             >>> rows = [{"image": np.zeros((2, width, 3), "uint8")} for width in (3, 5)]
@@ -380,6 +411,7 @@ class Dataset:
         batched: bool = False,
         *,
         schema: Schema | None = None,
+        lengths: Declared | None = None,
     ) -> Dataset:
         """Changes each row when it is read. It cannot drop or add rows.
 
@@ -388,6 +420,9 @@ class Dataset:
             batched: If True, `fn` takes and gives a batch, and must treat rows independently.
             schema: The type of every field of the result, from `jaxfeed.fields`. Declare it
                 where the dtype or the shape of a field differs between rows.
+            lengths: For a `pack` that follows, the new length of each field that `fn` makes, or
+                makes longer or shorter: an array with one for each row, or a function from the
+                array of earlier lengths to that.
 
         Example:
             >>> int(numbers.map(lambda row: {"square": row["x"] ** 2})[3]["square"])
@@ -395,16 +430,22 @@ class Dataset:
             >>> ones = {"ones": jf.fields.Array("float32", (None,))}
             >>> numbers.map(lambda row: {"ones": [1] * row["x"]}, schema=ones)[2]
             {'ones': array([1., 1.], dtype=float32)}
+            >>> def with_end(row):
+            ...     return {"tokens": np.append(row["tokens"], 9)}
+            >>> longer = documents.map(with_end, lengths={"tokens": lambda n: n + 1})
+            >>> longer.pack(6)[0]["tokens"].tolist()
+            [1, 2, 3, 9, 4, 5]
         """
         view = BatchMap if checks.flag("batched", batched) else Map
         function = UserFunction(fn, "map", declared_columns(schema))
-        return dataset_of(on_each_source(self._node, lambda source: view(source, function)))
+        return self._mapped(lambda source: view(source, function), lengths)
 
     def random_map(
         self,
         fn: Callable[[Row, np.random.Generator], Mapping[str, Any]] | GrainRandomMap,
         *,
         schema: Schema | None = None,
+        lengths: Declared | None = None,
     ) -> Dataset:
         """Changes each row at random, in the same way on any hosts and after any restore.
 
@@ -413,6 +454,7 @@ class Dataset:
                 the feed's seed, the source, the pass and the row. Outside a feed, the seed and
                 the pass are 0.
             schema: As for `map`.
+            lengths: As for `map`. They cannot depend on the draws.
 
         Example:
             >>> noisy = numbers.random_map(lambda row, rng: row | {"noise": rng.random()})
@@ -420,7 +462,14 @@ class Dataset:
             True
         """
         function = UserFunction(fn, "random_map", declared_columns(schema))
-        return dataset_of(on_each_source(self._node, lambda source: RandomMap(source, function)))
+        return self._mapped(lambda source: RandomMap(source, function), lengths)
+
+    def _mapped(self, mapped: Callable[[Node], Transform], lengths: Declared | None) -> Dataset:
+        if lengths is None:
+            return dataset_of(on_each_source(self._node, mapped))
+        if self._node.spec.is_endless or self._node.spec.buckets:
+            raise InputError("lengths is for a pack, which comes before a mix or buckets.")
+        return dataset_of(DeclaredLengths(mapped(self._node), lengths))
 
     def pad(
         self,
@@ -481,7 +530,7 @@ class Dataset:
 
     def pack(
         self,
-        length: int,
+        length: int | Mapping[str, int],
         field: str = "tokens",
         *,
         mode: Literal["concat", "whole", "single"] = "concat",
@@ -492,11 +541,15 @@ class Dataset:
         pad_id: int = 0,
         unit: int | None = None,
         bos_id: int | None = None,
+        max_segments: int | None = None,
+        carry: Sequence[str] = (),
     ) -> PackedDataset:
         """Rows of `length` int32 tokens, with `segment_ids` (0 on padding) and `positions`.
 
         Args:
-            length: The tokens in a row.
+            length: The tokens in a row. For `"whole"`, it may be a dict with a budget for each of
+                several fields: the most entries along its first axis. Each but `field` then gives
+                `{name}_segment_ids` and `{name}_positions`. A document has one id in all.
             field: The field that holds each document's tokens.
             mode: `"concat"` joins the documents and cuts them into full rows. `"whole"` fills
                 rows with whole documents. `"single"` gives each document a row.
@@ -508,14 +561,22 @@ class Dataset:
             unit: For `"concat"`, the tokens that a shuffle moves together; by default `length`.
                 A run can later go on with rows of up to this length, with unbroken context.
             bos_id: A token to put before each document.
+            max_segments: For `"whole"`, the most documents in a row.
+            carry: Fields with one value for each document, such as a score. Each gives
+                `max_segments` entries, of which entry `i` is that of segment `i + 1`.
 
         Example:
             >>> row = documents.pack(5, targets=True)[0]
             >>> row["tokens"].tolist(), row["segment_ids"].tolist(), row["targets"].tolist()
             ([1, 2, 3, 4, 5], [1, 1, 1, 2, 2], [2, 3, 0, 5, 6])
+            >>> pairs = jf.convert([{"a": [1], "b": [2, 3]}, {"a": [4, 5], "b": [6]}], "data/pairs")
+            >>> row = pairs.pack({"a": 4, "b": 3}, mode="whole")[0]
+            >>> row["a"].tolist(), row["a_segment_ids"].tolist(), row["b_segment_ids"].tolist()
+            ([4, 5, 1, 0], [1, 1, 2, 0], [1, 2, 2])
         """
         options = PackOptions.checked(
-            length, field, mode, targets, mask, extra, overlong, pad_id, unit, bos_id
+            *(length, field, mode, targets, mask, extra, overlong),
+            *(pad_id, unit, bos_id, max_segments, carry),
         )
         return PackedDataset(Pack(self._node, options))
 
@@ -554,7 +615,7 @@ class PackedDataset(Dataset):
 
     @property
     def fill(self) -> float:
-        """The share of the rows that is not padding."""
+        """The share of the rows that is not padding, in the field that is fullest."""
         return self._node.fill
 
     def __repr__(self) -> str:

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxfeed import audio, image
-from jaxfeed.datasets.combining import buckets, concat, interleave, mix
+from jaxfeed import audio, image, video
+from jaxfeed.datasets.combining import buckets, concat, from_arrays, interleave, mix
 from jaxfeed.datasets.dataset import Dataset
 from jaxfeed.datasets.loading import load, load_tokens
 from jaxfeed.errors import InputError
@@ -42,6 +42,7 @@ _LOADERS: dict[str, Any] = {"path": load, "tokens": load_tokens}
 _KINDS = {
     "path": ("split", "decode", "version", "cache_dir", "cache_size"),
     "tokens": ("dtype", "eos_id", "bos_id", "cache_dir", "cache_size"),
+    "arrays": ("name",),
     "concat": (),
     "zip": (),
     "interleave": ("order",),
@@ -111,6 +112,8 @@ _STEPS: dict[str, tuple[Callable[..., Any], str | None]] = {
     "filter": (_filter, None),
     "split": (_split, None),
     "repeat": (Dataset.repeat, None),
+    "sample": (Dataset.sample, None),
+    "with_index": (Dataset.with_index, None),
     "exclude": (Dataset.exclude, None),
     "windows": (Dataset.windows, None),
     "pad": (Dataset.pad, None),
@@ -119,6 +122,8 @@ _STEPS: dict[str, tuple[Callable[..., Any], str | None]] = {
     "image.resize": (image.resize, "map"),
     "image.center_crop": (image.center_crop, "map"),
     "image.random_resized_crop": (image.random_resized_crop, "random_map"),
+    "video.random_clip": (video.random_clip, "random_map"),
+    "video.clips": (video.clips, "map"),
     "audio.resample": (audio.resample, "map"),
     "audio.random_crop": (audio.random_crop, "random_map"),
 }
@@ -179,7 +184,7 @@ class _ConfigReader:
         source, options = node[kind], {key: node[key] for key in _KINDS[kind] if key in node}
         if kind in ("concat", "zip"):
             source = [self.dataset(part, f"{place}.{kind}[{i}]") for i, part in enumerate(source)]
-        elif kind not in _LOADERS:
+        elif kind not in (*_LOADERS, "arrays"):
             source = {
                 name: self.dataset(part, f"{place}.{kind}.{name}") for name, part in source.items()
             }
@@ -189,12 +194,20 @@ class _ConfigReader:
                 if options.get("cache_dir"):
                     options["cache_dir"] = self._resolve(options["cache_dir"])
                 data = _LOADERS[kind](self._resolve(source), **options)
+            elif self._reads and kind == "arrays":
+                data = from_arrays({n: self._mapped(path) for n, path in source.items()}, **options)
             elif self._reads:
                 data = _COMBINERS[kind](source, **options)
         for number, step in enumerate(steps):
             with self.at(f"{place}.steps[{number}]"):
                 data = self._step(data, {step: {}} if isinstance(step, str) else step)
         return data
+
+    def _mapped(self, path: str) -> Any:
+        try:
+            return np.load(self._resolve(path), mmap_mode="r", allow_pickle=False)
+        except OSError as error:
+            raise InputError(f"Cannot open the array {path}: {error.strerror}.") from error
 
     def _resolve(self, path: str) -> str:
         return (

@@ -85,6 +85,10 @@ _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}  # by channels
 PNG_CHANNELS = {0: 1, 4: 2, 2: 3, 6: 4}  # by colour type, which is byte 25 of the file
 
 
+class ImageList(list[Any]):
+    """The value of an `Images` field. Unlike frames, its images do not share a geometry."""
+
+
 class ImageFile(bytes):
     """Bytes that an input format knows to be an image."""
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from jaxfeed.media import images
 from jaxfeed.media.geometry import Box, Geometry, Size
 from jaxfeed.media.images import Jpeg, Pixels
+from jaxfeed.media.videos import IndexedVideo, VideoFile
 from jaxfeed.support.checks import optional
 
 INTERPOLATIONS = ("bilinear", "bicubic")
@@ -26,18 +28,20 @@ def _opencv() -> Any:
 class Picture:
     """An image whose size is known. A JPEG is decoded only once the crop is known too."""
 
-    def __init__(self, value: Any) -> None:
-        self._file = value if isinstance(value, bytes) else None
+    def __init__(self, value: Any, keeps_channels: bool = False) -> None:
+        self._keeps_channels = keeps_channels
         self._jpeg = Jpeg.open(value) if isinstance(value, bytes) else None
         if self._jpeg:
             self.size = self._jpeg.size
             return
         self._pixels = images.decode(value) if isinstance(value, bytes) else np.asarray(value)
         shape, dtype = self._pixels.shape, self._pixels.dtype
-        if dtype != np.uint8 or len(shape) not in (2, 3) or not all(shape) or shape[2:] > (4,):
+        fits = dtype.kind in "iufV" if keeps_channels else dtype == np.uint8 and shape[2:] <= (4,)
+        if not fits or len(shape) not in (2, 3) or not all(shape):
             raise ValueError(
                 "an image must be a file's bytes, uint8 (H, W, C) or a stack of those, not "
-                f"{dtype} {shape}. Name a field of other values in masks="
+                f'{dtype} {shape}. For other numbers or channels pass channels="keep", and name '
+                "a field of ids in masks="
             )
         self.size = shape[0], shape[1]
 
@@ -56,20 +60,30 @@ class Picture:
             rows, columns = _whole_pixels(box, self.size, self.size)
             pixels = self._top(rows.stop)
         above, left = self._jpeg.overhang(shrink) if self._jpeg else (0, 0)
-        pixels = _without_alpha(pixels[rows, columns])
+        pixels = pixels[rows, columns]
         corner = rows.start * shrink - above, columns.start * shrink - left
         shown = Box(*corner, pixels.shape[0] * shrink, pixels.shape[1] * shrink)
-        return _finished(_resize(pixels, size), geometry), shown
+        if self._keeps_channels:
+            return _by_channels(pixels, 4, lambda some: _resize(some, size), geometry), shown
+        return _finished(_resize(_without_alpha(pixels), size), geometry), shown
 
     def cut_with_pillow(self, geometry: Geometry, interpolation: str) -> Pixels:
         """RGB pixels as torchvision makes them: decoded at full scale, cropped, then resized."""
         images.check_size(*geometry.scaled)
         pillow = optional("PIL.Image", "image")
         rows, columns = _whole_pixels(geometry.box, self.size, self.size)
-        pixels = _without_alpha(self._top(rows.stop)[rows, columns])
-        image = pillow.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-        scaled = image.resize(geometry.scaled[::-1], pillow.Resampling[interpolation.upper()])
-        return _finished(np.asarray(scaled)[geometry.visible].copy(), geometry)
+        pixels = self._top(rows.stop)[rows, columns]
+
+        def scale(some: Any) -> Any:
+            some = some if some.dtype == np.uint8 else some.astype(np.float32)
+            image = pillow.fromarray(some[..., 0] if some.shape[2] == 1 else some)
+            scaled = image.resize(geometry.scaled[::-1], pillow.Resampling[interpolation.upper()])
+            return np.asarray(scaled)[geometry.visible].copy()
+
+        if self._keeps_channels:
+            kept: Pixels = _by_channels(pixels, 1, scale, geometry)
+            return kept
+        return _finished(scale(_without_alpha(pixels)), geometry)
 
     def _top(self, rows: int) -> Pixels:
         return self._jpeg.decode_top(rows) if self._jpeg else np.atleast_3d(self._pixels)
@@ -78,12 +92,18 @@ class Picture:
 class Pictures:
     """One image, or a stack of equally large ones: `(T, H, W, C)`, or a list of files or arrays."""
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: Any, keeps_channels: bool = False) -> None:
+        value = IndexedVideo.in_memory(value).decode() if isinstance(value, VideoFile) else value
+        self._outer: tuple[int, ...] = ()  # the axes of clips and their frames
+        if getattr(value, "ndim", 0) == 5:
+            self._outer, value = value.shape[:2], value.reshape(-1, *value.shape[2:])
         if isinstance(value, list | tuple):
             self.is_stack = all(isinstance(v, bytes) or np.ndim(v) > 1 for v in value)
         else:
             self.is_stack = getattr(value, "ndim", 0) == 4
-        self._pictures = [Picture(each) for each in (value if self.is_stack else [value])]
+        self._pictures = [
+            Picture(each, keeps_channels) for each in (value if self.is_stack else [value])
+        ]
         sizes = sorted({picture.size for picture in self._pictures})
         if len(sizes) != 1:
             raise ValueError(f"a stack needs frames of one size, but has {sizes or 'none'}")
@@ -99,7 +119,29 @@ class Pictures:
                 results = [each.cut(geometry, may_shrink=False) for each in self._pictures]
             cuts = [pixels for pixels, _ in results]
             geometry = geometry._replace(box=results[0][1])
-        return np.stack(cuts) if self.is_stack else cuts[0], geometry
+        if not self.is_stack:
+            return cuts[0], geometry
+        return np.stack(cuts).reshape(*self._outer or (-1,), *cuts[0].shape), geometry
+
+
+def is_list_of_images(value: Any) -> bool:
+    """Whether it is a list of `Images`, or another list that cannot be the frames of one stack."""
+    if not isinstance(value, list | tuple) or isinstance(value, images.ImageList):
+        return isinstance(value, images.ImageList)
+    are_arrays = all(isinstance(each, np.ndarray) and each.ndim > 1 for each in value)
+    return are_arrays and len({each.shape[:2] for each in value}) != 1
+
+
+def _by_channels(pixels: Any, most: int, scale: Callable[[Any], Any], geometry: Geometry) -> Any:
+    """Scales so many channels at a time, as the library can, and keeps the dtype."""
+    dtype = pixels.dtype
+    if dtype not in (np.uint8, np.uint16, np.int16, np.float32):
+        pixels = pixels.astype(np.float64)
+    parts = [scale(pixels[..., at : at + most]) for at in range(0, pixels.shape[2], most)]
+    scaled = geometry.padded(np.dstack(parts))
+    if dtype.kind in "iu" and scaled.dtype != dtype:
+        scaled = scaled.round().clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return np.ascontiguousarray(scaled[:, ::-1] if geometry.mirror else scaled, dtype)
 
 
 def _whole_pixels(box: Box, size: Size, decoded: tuple[int, ...]) -> tuple[slice, slice]:

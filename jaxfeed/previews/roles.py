@@ -21,6 +21,7 @@ from jaxfeed.image import ImageTransform
 from jaxfeed.media import images, raw_images
 from jaxfeed.media.annotations import axis_of_rows
 from jaxfeed.media.errors import DecodeError
+from jaxfeed.media.videos import IndexedVideo, VideoFile
 from jaxfeed.schema import field_paths
 from jaxfeed.schema.columns import leaves
 
@@ -74,6 +75,11 @@ def decoded(value: Any, is_raw: bool) -> Any:
     if isinstance(value, bytes) and images.has_signature(value):
         with contextlib.suppress(DecodeError):
             return raw_images.decode(value) if is_raw else images.decode(value)
+    if isinstance(value, VideoFile):
+        video = IndexedVideo.in_memory(value)
+        return video.decode(np.linspace(0, len(video) - 1, min(len(video), 8)).round().astype(int))
+    if is_numbers(value) and value.ndim == 5:  # several clips
+        return value.reshape(-1, *value.shape[2:])
     if isinstance(value, list) and value and isinstance(value[0], bytes | np.ndarray):
         frames = [decoded(each, is_raw) for each in value]
         if all(is_numbers(frame) and frame.shape == frames[0].shape for frame in frames):
@@ -110,11 +116,13 @@ def as_frames(value: Any, is_image: bool = False) -> tuple[NDArray[Any], bool] |
 
 
 def padding_of(name: str, row: Mapping[str, Any]) -> NDArray[np.bool_]:
-    """Which entries of a field `pad` or `windows` has added."""
+    """Which entries of a field `pad`, `pack` or `windows` has added."""
     value, valid, length = row[name], _valid_flags(name, row), row.get(f"{name}_length")
     count = len(value)
     if valid is not None:
         return ~valid
+    if np.shape(row.get(f"{name}_segment_ids", ())) == (count,):
+        return np.asarray(row[f"{name}_segment_ids"] == 0)
     if is_numbers(value) and isinstance(length, int | np.integer) and 0 <= length < count:
         # A row does not say which side was padded, but padding is all one value.
         on_right = np.arange(count) >= length

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from jaxfeed.media.annotations import axis_of_rows
 from jaxfeed.media.geometry import Box, Geometry, Size, move_boxes, move_mask
-from jaxfeed.media.images import Pixels
+from jaxfeed.media.images import ImageList, Pixels
 from jaxfeed.media.resizing import Picture
 from jaxfeed.previews import roles
 from jaxfeed.previews.cards import Strip, Tile
@@ -104,6 +104,9 @@ class _ImageField:
 
 def strips_of(row: Mapping[str, Any], stated: Stated) -> tuple[list[Strip], set[str]]:
     """The tiles of a flat row, and the fields that need no line of text besides."""
+    lists = [name for name, value in row.items() if isinstance(value, ImageList) and value]
+    listed = {f"{name}[{at}]": image for name in lists for at, image in enumerate(row[name])}
+    row = {name: value for name, value in row.items() if name not in lists} | listed
     row = {name: roles.decoded(value, stated.may_be_mask(name)) for name, value in row.items()}
     sounds = [name for name in row if _is_audio(name, row)][:_MOST_STRIPS]
     images: list[_ImageField] = []
@@ -122,7 +125,7 @@ def strips_of(row: Mapping[str, Any], stated: Stated) -> tuple[list[Strip], set[
     strips = [Strip(singles), *(Strip([_waveform(name, row)]) for name in sounds)]
     strips += [strip for each in images if each.is_stack for strip in _stack(each, row)]
     drawn = {name for each in images for name in (each.name, *each.masks)}
-    drawn |= {*sounds, *(f"{name}_rate" for name in sounds)}
+    drawn |= {*lists, *sounds, *(f"{name}_rate" for name in sounds)}
     return [strip for strip in strips if strip.tiles], drawn
 
 
@@ -226,6 +229,8 @@ def _stack(image: _ImageField, row: Mapping[str, Any]) -> list[Strip]:
     if len(row[image.name]) == count:
         is_padding = roles.padding_of(image.name, row)
     strips: dict[str, list[Tile]] = {name: [] for name in (image.name, *image.masks)}
+    if f"{image.name}_segment_ids" in row:  # a pack's padding is not worth a look
+        count = max(1, int(np.flatnonzero(~is_padding).max(initial=0)) + 1)
     for time in np.linspace(0, count - 1, min(count, _MOST_FRAMES)).round().astype(int).tolist():
         pixels, masked = _frame(image, time, FRAME_SIDE, levels)
         caption = f"[{time}] padding" if is_padding[time] else f"[{time}]"

@@ -27,6 +27,8 @@ _PLAIN: dict[str, fields.Field] = {
     "raw_image": fields.Image(raw=True),
     "audio": fields.Audio(),
     "frames": fields.Frames(),
+    "images": fields.Images(),
+    "video": fields.Video(),
 }
 
 

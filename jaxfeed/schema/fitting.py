@@ -21,6 +21,8 @@ _PYTHON_TYPES = {
     fields.Image: bytes,
     fields.Audio: bytes,
     fields.Frames: list,
+    fields.Images: list,
+    fields.Video: bytes,
 }
 
 

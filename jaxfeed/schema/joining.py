@@ -50,7 +50,7 @@ def _common_column(every: list[Column]) -> Column | None:
         children = common_columns(types)
         return None if children is None else Column(children, nullable)
     shape = _shape_of_all([column.shape for column in every])
-    if isinstance(first.type, fields.Image | fields.Audio | fields.Frames):
+    if isinstance(first.type, fields.MediaField):
         if len({column.decoded is None for column in every}) > 1:
             return None  # one source gives files, and another arrays
     if not names and all(kind == first.type for kind in types):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxfeed.errors import InputError
+from jaxfeed.media.images import ImageList
 from jaxfeed.schema.columns import MAX_DEPTH, MAX_RECORD_BYTES
 from jaxfeed.schema.marks import JsonObject
 
@@ -90,7 +91,7 @@ def snapshot(value: Any) -> Any:
         return np.array(value)
     if isinstance(value, Mapping):
         return {name: snapshot(item) for name, item in value.items()}
-    if type(value) in (list, tuple):
+    if type(value) in (list, tuple, ImageList):
         are_unchangeable = UNCHANGEABLE.issuperset(map(type, value))
         return type(value)(value if are_unchangeable else map(snapshot, value))
     try:

@@ -109,7 +109,12 @@ def describe(column: Column) -> str:
         return f"labels of the classes {kind.names[:8]}"
     if kind == fields.Image(raw=True):
         return "raw images"
-    names = {dict: "dicts", fields.Json: "lists", fields.Image: "images"}
+    names = {
+        dict: "dicts",
+        fields.Json: "lists",
+        fields.Image: "images",
+        fields.Images: "lists of images",
+    }
     return names.get(type(kind), type(kind).__name__.lower())
 
 
@@ -130,7 +135,7 @@ def widen(old: Column | None, new: Column, path: Path = ()) -> Column:
         notes |= {SHAPELESS}
     decoded = common_shape(old.decoded, new.decoded) if old.decoded and new.decoded else None
     decoded = decoded or old.decoded or new.decoded
-    if isinstance(kind, fields.Frames):
+    if isinstance(kind, fields.ImageListField):
         shapes = [NO_FRAMES if EMPTY in each.notes else each.decoded for each in (old, new)]
         decoded = functools.reduce(common_frames, filter(None, shapes)) if decoded else None
     return Column(kind, nullable, decoded, notes, common_raw_dtype([old, new]))
@@ -208,7 +213,7 @@ def _widen_type(one: Column, other: Column) -> fields.Field | None:
         return (
             fields.Array(b.dtype, (None, *b.shape[1:]), names=b.names) if EMPTY in one.notes else a
         )
-    if EMPTY in one.notes and isinstance(b, fields.Frames):
+    if EMPTY in one.notes and isinstance(b, fields.ImageListField):
         return b
     if isinstance(a, fields.Label) and isinstance(b, fields.Label):
         return b if b.names[: len(a.names)] == a.names else None

@@ -166,5 +166,5 @@ def sequence_of(slot: Slot, field: RecordRanges, spans: RowSpans) -> Sequence:
     """For a slot that `is_sequence`."""
     if slot.array is not None:
         return _Arrays(slot, field, spans)
-    kind = _FrameSequence if isinstance(slot.column.type, fields.Frames) else _JsonLists
+    kind = _FrameSequence if isinstance(slot.column.type, fields.ImageListField) else _JsonLists
     return kind(slot, field, spans)

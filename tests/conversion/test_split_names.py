@@ -180,3 +180,51 @@ def test_the_manual_names_every_word_for_a_split():
     section = manual.partition("### Names of splits")[2].partition("\n#")[0]
     words = {*split_names.MEANINGS, *split_names.OTHER_SPLITS}
     assert words <= set(re.findall("[a-z]+", section))
+
+
+@pytest.mark.parametrize("train", [["a/train", "b/train"], "*/train"])
+def test_classes_lie_below_the_split_folders_that_are_joined(tmp_path, train):
+    write(tmp_path, "a/train/cat/1.png a/train/dog/2.png b/train/cat/3.png a/test/dog/4.png")
+    assert converted(tmp_path, splits={"train": train, "test": "a/test"}) == {
+        "train": "a/train/cat/1.png:cat a/train/dog/2.png:dog b/train/cat/3.png:cat",
+        "test": "a/test/dog/4.png:dog",
+    }
+
+
+@pytest.mark.parametrize(
+    ("names", "splits", "words"),
+    [
+        ("train/cat/1.png train/dog/2.png x/y/cat/3.png", {"train": ["train", "x/y"]}, "no class"),
+        ("cat/1.png dog/2.png train/cat/3.png train/dog/4.png", {"train": "**"}, "no class"),
+        ("train/cat/1.png train/dog/2.png test/Cat/3.png test/Dog/4.png", None, "two labels"),
+        (
+            "train/train_a/1.png train/train_b/2.png test/test_a/3.png test/test_b/4.png",
+            None,
+            "two labels",
+        ),
+    ],
+)
+def test_folders_that_would_give_wrong_labels_are_refused(tmp_path, names, splits, words):
+    with pytest.raises(jf.InputError, match=words):
+        converted(write(tmp_path, names), splits=splits)
+
+
+@pytest.mark.parametrize("name", ["fold{}/{}.csv", "cv{}_{}.csv"])
+def test_folds_of_a_cross_validation_are_not_joined(tmp_path, name):
+    write(tmp_path, " ".join(name.format(n, split) for n in (0, 1) for split in ("train", "val")))
+    with pytest.raises(jf.InputError, match="one at a time") as refusal:
+        converted(tmp_path)
+    found = converted(tmp_path, **arguments_in(str(refusal.value))[0])
+    assert found == {split: name.format(0, split) for split in ("train", "val")}
+
+
+def test_a_file_that_two_inputs_name_is_not_stored_twice(tmp_path):
+    write(tmp_path, "a.jsonl b.jsonl")
+    with pytest.raises(jf.InputError, match="more than once"):
+        converted([tmp_path / "a.jsonl", tmp_path / "*.jsonl"])
+
+
+def test_a_split_that_is_made_from_itself_leaves_the_others(tmp_path):
+    data = jf.convert(write(tmp_path / "in", "train.jsonl test.jsonl"), tmp_path / "out")
+    jf.convert(data, tmp_path / "out", mode="overwrite", transform=lambda row: row | {"n": 1})
+    assert jf.load(tmp_path / "out", "test")[0] == {"origin": "test.jsonl"}

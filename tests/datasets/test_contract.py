@@ -29,6 +29,10 @@ def noise(row, rng):
     return row | {"noise": rng.random()}
 
 
+def with_a_draw(row, rng):
+    return {"tokens": np.append(row["tokens"], rng.integers(99))}
+
+
 def ones(row):
     return {"id": row["id"], "ones": [1] * int(row["id"] % 3)}
 
@@ -91,6 +95,15 @@ CASES = {
     "buckets by length": lambda d: jf.interleave({"a": d.narrow, "b": d.wide}).bucket(
         "tokens", [5, 8]
     ),
+    "pack to budgets": lambda d: jf.concat([d.narrow, d.wide]).pack(
+        {"tokens": 16, "weights": 12}, mode="whole", targets=True, max_segments=3, carry=["id"]
+    ),
+    "pack of a random map": lambda d: d.narrow.random_map(
+        with_a_draw, lengths={"tokens": lambda n: n + 1}
+    ).pack(5, targets=True),
+    "arrays": lambda d: d.arrays,
+    "sample": lambda d: d.narrow.random_map(noise).sample(np.arange(23) % 4 + 1, 30),
+    "index": lambda d: jf.interleave({"a": d.narrow, "b": d.wide}).with_index(),
     "single pack": lambda d: d.objects.pack(4, mode="single", overlong="split"),
 }
 
@@ -119,6 +132,7 @@ def make_sources(store, folder, first):
         wide=store(rows(14, first + 50, np.int32)),
         media=store(map(picture, range(first, first + 9)), schema={"image": jf.fields.Image()}),
         sounds=store(map(sound, range(first, first + 7)), schema={"audio": jf.fields.Audio()}),
+        arrays=jf.from_arrays({"id": np.arange(first, first + 11), "x": np.ones((11, 2))}),
         plain=jf.load(folder / f"{first}.array_record"),
         objects=jf.from_source(list(rows(13, first, np.int64)), f"from {first}"),
     )

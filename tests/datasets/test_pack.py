@@ -91,12 +91,12 @@ def test_whole_regroups_in_each_shuffled_epoch(store):
 @pytest.mark.parametrize(
     ("mistake", "remedy"),
     [
-        (lambda data: data.map(dict).pack(8), "Transform when converting"),
+        (lambda data: data.pad("tokens", 9).pack(8), "padding"),
         (lambda data: jf.mix({"a": data}).pack(8), "Pack each source, then mix"),
         (lambda data: data.pack(16, mode="whole")[:1], "split the documents"),
         (lambda data: data.pack(8, extra=["positions"]), "two fields named 'positions'"),
         (lambda data: data.pack(8, mask="short"), "needs targets=True"),
-        (lambda data: data.pack(8, mode="whole"), "document 1, with 9 tokens"),
+        (lambda data: data.pack(8, mode="whole"), "document 1, with 9, which is record 1"),
         (lambda data: data.pack(8, "text"), "tokenizer="),
         (lambda data: data.pack(8, extra=["short"])[0], "differ in length"),
     ],

@@ -14,8 +14,8 @@ PRELUDE = """
     from jax.sharding import Mesh, NamedSharding, PartitionSpec as P
     from orbax.checkpoint import v1
     import jaxfeed as jf
-    from jaxfeed.feed import host_watch
-    from jaxfeed.sampling import agreement
+    from jaxfeed.feed.runtime import host_watch
+    from jaxfeed.feed.sampling import agreement
 
     path, out = sys.argv[1:]
     me, results = jax.process_index(), {}

@@ -151,7 +151,7 @@ def test_many_writers_keep_the_limit(tmp_path):
 def test_the_room_of_a_killed_writer_is_taken_back(tmp_path):
     code = f"""if True:
         import os
-        from jaxfeed.storage.remote.cache import Cache
+        from jaxfeed.files.remote.cache import Cache
 
         def download(file):
             os.write(file.fileno(), bytes(800))

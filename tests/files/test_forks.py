@@ -43,7 +43,7 @@ def run(source, *arguments):
 
 
 REMOTE = """
-from jaxfeed.storage.remote import clients
+from jaxfeed.files.remote import clients
 
 in_a_fork(lambda: jf.load(sys.argv[1])[1]["id"])
 data = jf.load(sys.argv[1], cache_dir=sys.argv[2])
@@ -68,10 +68,10 @@ LOCAL = """
 import numpy as np
 from array_record.python.array_record_module import ArrayRecordWriter
 from jaxfeed.storage.foreign.array_records import ArrayRecords
-from jaxfeed.storage.listing import find_file
-from jaxfeed.storage.local import mapping
-from jaxfeed.storage.local.shards import OPEN_FILES
-from jaxfeed.storage.remote.cache import Cache
+from jaxfeed.files.listing import find_file
+from jaxfeed.files.local import mapping
+from jaxfeed.files.local.shards import OPEN_FILES
+from jaxfeed.files.remote.cache import Cache
 
 stored = jf.load(sys.argv[1])
 stored[0]
@@ -100,7 +100,7 @@ def test_local_files_are_read_in_a_fork_whatever_the_parent_was_doing(tmp_path):
 
 
 FILE_LOCKS = """
-from jaxfeed.storage.stores import open_store
+from jaxfeed.files.stores import open_store
 
 store, (wait, wake) = open_store(sys.argv[1]), os.pipe()
 if not (holder := os.fork()):

@@ -30,7 +30,7 @@ class Clock:
 def clock(monkeypatch, no_copies):
     clock = Clock()
     for module in ("retries", "clients"):
-        monkeypatch.setattr(f"jaxfeed.storage.remote.{module}.time", clock)
+        monkeypatch.setattr(f"jaxfeed.files.remote.{module}.time", clock)
     return clock
 
 

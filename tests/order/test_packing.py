@@ -6,7 +6,7 @@ from jaxfeed.order.packing import Chunks, WholePlan
 
 
 def whole_plan(lengths, width):
-    return WholePlan.of(Chunks(lengths, width), lengths)
+    return WholePlan.of(Chunks(lengths, width), [lengths], [width], None)
 
 
 def rows_of_best_fit_decreasing(lengths, width):

@@ -12,7 +12,7 @@ from jaxfeed.datasets.dataset import PackedDataset
 
 
 def public_names():
-    for module in (jf, jf.audio, jf.checkpoint, jf.fields, jf.image):
+    for module in (jf, jf.audio, jf.checkpoint, jf.fields, jf.image, jf.video):
         for name in module.__all__:
             if not inspect.ismodule(value := getattr(module, name)):
                 yield name, value

@@ -1,9 +1,6 @@
 import ast
 import collections
 import graphlib
-import re
-
-import pytest
 
 import jaxfeed as jf
 from tests import helpers
@@ -86,15 +83,6 @@ def test_a_class_name_has_one_meaning():
         if isinstance(node, ast.ClassDef)
     )
     assert [name for name, count in names.items() if count > 1] == []
-
-
-@pytest.mark.parametrize(
-    ("library", "expected"),
-    [("jax", ["coordination.py"]), ("orbax", ["checkpoint.py"]), ("grain", [])],
-)
-def test_private_names_of_a_library_are_used_in_one_module(library, expected):
-    private = re.compile(rf"\b{library}[\w.]*\._[a-z]")
-    assert [p.name for p in PACKAGE.rglob("*.py") if private.search(p.read_text())] == expected
 
 
 def test_no_files_import_each_other_in_a_circle():

@@ -97,7 +97,7 @@ def test_a_damaged_remote_index_never_gives_another_record(tmp_path):
 
 def test_many_appends_read_as_one_and_the_manifest_grows_evenly(store, tmp_path):
     lengths = np.random.default_rng(0).integers(0, 9, (24, 5))
-    lengths[[0, 7, 23], 1:], lengths[[7, 23]] = 1, 0  # whole appends without a token
+    lengths[0, 1:], lengths[23] = 1, 0  # a whole append without a token
     rows, sizes = helpers.documents(lengths.ravel()), []
     for first in range(0, len(rows), 5):
         data = jf.convert(

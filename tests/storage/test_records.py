@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import jaxfeed as jf
 from jaxfeed.files.local import mapping
-from jaxfeed.storage import records
+from jaxfeed.storage.format import encoded
 from jaxfeed.storage.records import RecordReader, split
 from tests import helpers
 from tests.helpers import assert_same, feed, flip, shards_of
@@ -141,8 +141,8 @@ def test_parts_of_records_in_any_order_equal_slices_of_them(store, lengths, per_
 
 def test_a_run_of_short_documents_is_checked_by_sector(store, monkeypatch):
     rows, hashed = store(helpers.documents([10] * 5000)).pack(2000), []
-    digest = records.xxh3_64_digest
-    monkeypatch.setattr(records, "xxh3_64_digest", lambda part: hashed.append(1) or digest(part))
+    digest = encoded.xxh3_64_digest
+    monkeypatch.setattr(encoded, "xxh3_64_digest", lambda part: hashed.append(1) or digest(part))
     assert rows[7]["tokens"].tolist() == list(range(14_001, 16_001))
     assert 5 <= len(hashed) <= 7  # for 200 documents
 
@@ -170,7 +170,7 @@ def test_two_thousand_shards_under_a_limit_of_256_descriptors(tmp_path):
         import resource, sys
         import numpy as np
         import jaxfeed as jf
-        from jaxfeed.storage.local.mapping import Mapping
+        from jaxfeed.files.local.mapping import Mapping
 
         resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
         jf.convert(({"id": n} for n in range(4000)), sys.argv[1], shard_records=2)

@@ -17,6 +17,7 @@ from typing import Any
 from jaxfeed.conversion.formats import registry
 from jaxfeed.conversion.reading.base import Context, Format, Input, Options, Piece
 from jaxfeed.conversion.reading.files import File
+from jaxfeed.errors import InputError
 
 Splits = dict[str | None, Input]  # None: the input has no splits of its own
 Groups = dict[str | None, list[str]]  # the same with the names of files
@@ -109,7 +110,22 @@ def _pieces_in_context(source: Input, changes: dict[str, Any], context: Context)
 def with_shared_classes(splits: Splits) -> Splits:
     """The same splits, with labels that are numbered alike in all."""
     classes = {name for source in splits.values() for name in source.classes}
+    _check_spelled_alike(splits)
     return {split: with_context(source, classes=classes) for split, source in splits.items()}
+
+
+def _check_spelled_alike(splits: Splits) -> None:
+    """Refuses "cat" in one split for "Cat" in another, or "train_cat" for "test_cat"."""
+    spellings: dict[str, tuple[str, Input]] = {}
+    for split, source in splits.items():
+        for name in source.classes:
+            bare = name.casefold().replace(str(split).casefold(), "").strip("-_. ")
+            other, owner = spellings.setdefault(bare, (name, source))
+            if other not in source.classes and name not in owner.classes:
+                raise InputError(
+                    f"The class {name!r} of the split {split!r} is spelled {other!r} in another "
+                    "split, so it would get two labels. Give those folders one name."
+                )
 
 
 _MOST_GLOBS = 12

@@ -41,8 +41,10 @@ def read(folder: Folder, data: Data) -> Reading:
         groups = name_splits(folder.root, names, data.format)
     paths = _from_classes_on(folder, groups, _without_split_folders(folder, names))
     labels = {split: _labels(folder, paths, split) for split in groups}
-    if any(labels.values()) and not folder.is_one_split:
-        _check_one_level(folder, paths)
+    if any(labels.values()):
+        _check_no_class_holds_classes(folder, paths)
+        if not folder.is_one_split:
+            _check_one_level(folder, paths)
     checks.known_keys(f"format_options for {data.format}", folder.options, media.OPTIONS)
     splits = {split: _input(folder, data.format, groups[split], labels[split]) for split in groups}
     return Reading(
@@ -59,6 +61,10 @@ def is_container(name: str) -> bool:
 def _without_split_folders(folder: Folder, names: list[str]) -> Paths:
     """The folders of splits are no classes, even if the user joins them."""
     paths = {name: tuple(name.split("/")[:-1]) for name in names}
+    if folder.is_one_split:  # as for "a/train/cat" and "b/train/dog"
+        inside = {path: _below_split_folder(path) for path in set(paths.values())}
+        if all(inside.values()) and not all(is_container(each[0]) for each in inside.values()):
+            return {name: inside[path] for name, path in paths.items()}
     level = split_folders(names)
     if level is None or (folder.is_one_split and len(level.splits) == 1):
         return paths
@@ -77,6 +83,12 @@ def _without_split_folders(folder: Folder, names: list[str]) -> Paths:
             below = below[1:]  # an archive that was unpacked into a folder of its own name
         paths[name] = path[shared:depth] + below
     return paths
+
+
+def _below_split_folder(path: tuple[str, ...]) -> tuple[str, ...]:
+    """Empty unless a folder that is named as a split holds further folders."""
+    depths = [depth for depth, name in enumerate(path[:-1]) if is_split(name)]
+    return path[depths[0] + 1 :] if depths else ()
 
 
 def _from_classes_on(folder: Folder, groups: Groups, paths: Paths) -> PathsBySplit:
@@ -132,6 +144,23 @@ def _labels(folder: Folder, by_split: PathsBySplit, split: str | None) -> dict[s
             f'glob "{folder.root}/**".'
         )
     return {name: path[0] for name, path in paths.items()}
+
+
+def _check_no_class_holds_classes(folder: Folder, by_split: PathsBySplit) -> None:
+    """Beside "cat", or beside "more/cat", the "train" of "train/cat" is no class."""
+    paths = {path for some in by_split.values() for path in some.values() if path}
+    owners: dict[str, set[str]] = {}
+    for path in paths:
+        for name in path:
+            owners.setdefault(name, set()).add(path[0])
+    for path in sorted(paths):
+        for inner in (name for name in path[1:] if name != path[0] and not is_container(name)):
+            if inner in owners[inner] or (is_split(path[0]) and len(owners[inner]) > 1):
+                raise InputError(
+                    f"In {folder.root}, the folders {inner!r} lie at different depths or in "
+                    f"different sets, so {path[0]!r} may be no class. Convert one folder of "
+                    'classes at a time, and add the others with mode="append".'
+                )
 
 
 def _check_one_level(folder: Folder, by_split: PathsBySplit) -> None:

@@ -182,7 +182,9 @@ def _are_notes(
             return False
         with read_errors(note.url):
             content = note.read() if is_media and note.suffix else b""
-        if any(files[name].name.encode(errors="ignore") in content for name in data[:64]):
+        # A short name may stand in any text, unless it comes with its suffix.
+        listed = (stem(name) if len(stem(name)) > 7 else files[name].name for name in data[:64])
+        if any(name.encode(errors="ignore") in content for name in listed):
             return False
     return True
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import itertools
 import os
@@ -25,6 +26,7 @@ from jaxfeed.conversion.formats.iterable import from_dataset, from_iterable
 from jaxfeed.conversion.formats.registry import FOLDER_FORMATS, FORMATS
 from jaxfeed.conversion.reading.base import Input
 from jaxfeed.conversion.reading.files import File
+from jaxfeed.datasets.combining import from_arrays
 from jaxfeed.datasets.dataset import Dataset
 from jaxfeed.datasets.loading import split_name
 from jaxfeed.errors import InputError
@@ -99,6 +101,10 @@ def _of_object(data: Any) -> Splits:
         return {None: from_dataset(data)}
     if (splits := huggingface.from_object(data)) is not None:
         return splits
+    if isinstance(data, Mapping) and all(
+        hasattr(v, "shape") or isinstance(v, Mapping) for v in data.values()
+    ):
+        return {None: from_dataset(from_arrays(data))}
     if hasattr(data, "columns"):  # iterating a table gives its columns
         raise InputError(
             f"Cannot convert a {type(data).__name__}. Save it as Parquet, or give it as dicts."
@@ -108,7 +114,7 @@ def _of_object(data: Any) -> Splits:
     ):
         raise InputError(
             f"Cannot convert a {type(data).__name__}. Give a path, a folder, a glob, "
-            '"tfds:NAME", a dataset, or an iterable of dicts with one dict for each record.'
+            '"tfds:NAME", a dataset, a dict of arrays, or an iterable with a dict for each record.'
         )
     return {None: from_iterable(data)}
 
@@ -120,6 +126,7 @@ def _of_paths(paths: list[str], asked: InputOptions) -> Reading:
     found = _with_archives_as_folders(
         [each for path in paths for each in _find(location("An input", path), asked.output)], asked
     )
+    _refuse_array_stores(found)
     if asked.splits is not None:
         if [each.kind for each in found] == ["file"]:
             raise InputError("splits is for several files. To name the split of one, pass split.")
@@ -164,6 +171,22 @@ def _find(path: str, output: str | None) -> Iterator[_PathContents]:
             raise InputError(
                 f"{each} is an empty folder." if exists else f"The input {each} does not exist."
             )
+
+
+def _refuse_array_stores(found: list[_PathContents]) -> None:
+    """Which of their arrays are fields, and along which axis rows run, only the user knows."""
+    for each in found:
+        files = list(each.files.values())
+        if each.root.endswith(".zarr") or "zarr.json" in each.files:
+            path, opened = each.root, f'zarr.open("{each.root}", mode="r")'
+        elif all(file.suffix in ("h5", "hdf5") for file in files):
+            path, opened = files[0].url, f'h5py.File("{files[0].url}")'
+        else:
+            continue
+        raise InputError(
+            f"{path} holds arrays, which need no conversion. Open it with store = {opened}, and "
+            'pass jaxfeed.from_arrays({"x": store["x"], ...}) to a Feed, or to convert.'
+        )
 
 
 def _in_order(file: listing.Found) -> Any:
@@ -257,6 +280,12 @@ def _not_a_folder(format: str, file: File) -> InputError:
 
 def _of_several(found: list[_PathContents], asked: InputOptions) -> Reading:
     """Inputs that the user named one by one are joined in that order."""
+    counts = collections.Counter(file.url for file in _files_of(found))
+    if twice := [url for url, count in counts.items() if count > 1]:
+        raise InputError(
+            f"The inputs name {checks.listing(twice, 3)} more than once, so its rows would be "
+            "stored twice. Name each file once. To train on rows more often, use repeat."
+        )
     parts: list[Reading | list[File]] = []
     for each in found:
         if each.kind == "file":

@@ -16,7 +16,7 @@ OWN_FILE = "it belongs to the saved dataset"
 
 def _read_as(format: str, folder: Folder) -> Reading | None:
     """The folder as one of `FOLDER_FORMATS`, or None if the files that describe it are missing."""
-    folder = folder.unwrapped() if format == "huggingface" else folder
+    folder = folder.unwrapped() if format != "tfds" else folder
     splits = FOLDER_FORMATS[format](folder.root, folder.files, folder.options)
     if splits is None:
         return None
@@ -39,11 +39,6 @@ def read(folder: Folder) -> Reading | None:
         return None
     names = {file.name for file in folder.files.values()}
     is_ours = "manifest.json" in names and any(name.endswith(".index") for name in names)
-    if "meta/info.json" in folder.unwrapped().files and any(n.endswith(".parquet") for n in names):
-        raise InputError(
-            f"{folder.root} is a LeRobot dataset. To read only its frames, give the glob "
-            f'"{folder.unwrapped().root}/data/**/*.parquet".'
-        )
     is_tfds = {"features.json", "dataset_info.json"} <= names
     if is_ours or is_tfds:
         if any(isinstance(file, Member) for file in folder.files.values()):

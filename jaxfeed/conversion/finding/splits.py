@@ -24,6 +24,7 @@ _SPLIT_COLUMNS = frozenset({"split", "splits", "set", "subset"})
 _ANY_WORD = re.compile("|".join(MEANINGS), re.IGNORECASE)
 _SPLIT_SUFFIX = re.compile(rf"\.({'|'.join(MEANINGS)}|test[ab])", re.IGNORECASE)
 _SUFFIXES = re.compile(r"(\.[A-Za-z]\w*(-\d+-of-\d+|[-_.]\d+)?)(\.(gz|gzip|bz2|xz|zstd?))?$")
+_FOLD = re.compile(r"(?<![a-z])(?:k?fold|cv|seed)[-_ =]?\d+", re.IGNORECASE)
 _HUB_SHARD = re.compile(r"((?:.*/)?)([^/]+?)-\d{5}-of-\d{5}[^/]*")
 
 
@@ -35,6 +36,13 @@ def name_splits(root: str, names: Sequence[str], format: str) -> Groups:
         names: The files, relative to it.
         format: Theirs. The names of texts and media may be titles, such as "unit-testing.txt".
     """
+    groups = _groups_by_name(root, names, format)
+    if len(groups) > 1:
+        _check_one_fold(root, groups)
+    return groups
+
+
+def _groups_by_name(root: str, names: Sequence[str], format: str) -> Groups:
     groups = _by_partition(root, names) or _by_hub_shards(root, names)
     if groups:
         return groups
@@ -252,6 +260,23 @@ def _is_all_training(groups: Groups, format: str) -> bool:
     if format in MEDIA:
         return len({name.rpartition("/")[0] for name in named if is_split(_parts(name)[0])}) < 2
     return not any(is_split(part) for name in named for part in _parts(name))
+
+
+def _check_one_fold(root: str, groups: Groups) -> None:
+    """What one fold of a cross-validation holds out, the others train on."""
+    folds = [{fold for name in some for fold in _FOLD.findall(name)} for some in groups.values()]
+    shared = sorted({fold for a, b in itertools.combinations(folds, 2) for fold in a & b})
+    if len(shared) > 1:
+        first = {
+            str(split): [name for name in some if shared[0] in _FOLD.findall(name)]
+            for split, some in groups.items()
+        }
+        everything = [name for some in groups.values() for name in some]
+        chosen = splits_for({split: some for split, some in first.items() if some}, everything)
+        raise InputError(
+            f"In {root}, {checks.listing(shared, 3)} each have splits of their own, so one may "
+            f"train on what another holds out. Convert one at a time, as with {chosen}."
+        )
 
 
 def _check_all_named(root: str, groups: Groups) -> None:

@@ -6,6 +6,7 @@ import logging
 
 from jaxfeed.conversion.finding import saved
 from jaxfeed.conversion.finding.base import Reading
+from jaxfeed.conversion.formats.registry import MEDIA
 from jaxfeed.support import checks, terminal
 
 # The command shows what this logger is told at the level INFO.
@@ -34,7 +35,7 @@ def describe(reading: Reading, in_full: bool) -> list[str]:
         size = f": {_count(len(names), 'file')}, {_size(source.size)}" if names else ""
         labels = ", no labels" if not source.classes and any(s.classes for s in sources) else ""
         if in_full:
-            most = _MOST_MEDIA_LISTED if source.format in ("image", "audio") else len(names)
+            most = _MOST_MEDIA_LISTED if source.format in MEDIA else len(names)
             lines += [f"Split {split}{size}{labels}", *_indented(names, most)]
         else:
             examples = f" ({checks.listing(names, 2)})" if names else ""

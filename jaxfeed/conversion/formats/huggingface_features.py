@@ -13,12 +13,13 @@ from jaxfeed.conversion.typing.declared import read_named
 from jaxfeed.errors import InputError
 from jaxfeed.media import images, sounds
 from jaxfeed.media.errors import DecodeError
+from jaxfeed.media.videos import VideoFile
 from jaxfeed.schema.columns import Column, Columns
 from jaxfeed.schema.marks import JsonObject, JsonValue
 
-_MEDIA = ("Image", "Audio")
+_MEDIA = ("Image", "Audio", "Video")
 # Stored as a file's bytes and its path, or as the path alone.
-_OTHER_FILES = ("Video", "Pdf", "Nifti", "Mesh", "BioSequence", "BioStructure")
+_OTHER_FILES = ("Pdf", "Nifti", "Mesh", "BioSequence", "BioStructure")
 
 
 class Feature(NamedTuple):
@@ -81,6 +82,8 @@ class Feature(NamedTuple):
         data = self._content(value) if isinstance(value, dict) else value
         if not isinstance(data, bytes):
             return data
+        if self.kind == "Video":
+            return VideoFile(data)
         with contextlib.suppress(DecodeError):  # a bad file is named later, with its row
             data = self._as_asked(data)
         return images.ImageFile(data) if self.kind == "Image" else sounds.AudioFile(data)

@@ -17,6 +17,7 @@ from jaxfeed.datasets.core.nodes import Node
 from jaxfeed.datasets.core.reader import read_rows
 from jaxfeed.datasets.core.spec import Spec
 from jaxfeed.datasets.dataset import Dataset, node_of
+from jaxfeed.datasets.sources.arrays import ArraySource
 from jaxfeed.datasets.sources.files import FileSource
 from jaxfeed.datasets.sources.foreign import Foreign
 from jaxfeed.errors import InputError
@@ -64,6 +65,8 @@ def typed(row: dict[str, Any], columns: Columns) -> dict[str, Any]:
             row[name] = (ImageFile if isinstance(kind, fields.Image) else AudioFile)(value)
         elif isinstance(kind, fields.Frames) and isinstance(value, list):
             row[name] = list(map(FrameFile, value))
+        elif isinstance(kind, fields.Images) and isinstance(value, list):
+            row[name] = [ImageFile(each) if isinstance(each, bytes) else each for each in value]
         elif isinstance(kind, fields.Label) and value is not None:
             row[name] = ClassId(value, kind)
         elif isinstance(kind, fields.Array) and kind.names and isinstance(value, np.ndarray):
@@ -77,7 +80,8 @@ def _types(columns: Columns) -> Columns:
     return {
         name: Column(_types(column.type) if isinstance(column.type, dict) else column.type)
         for name, column in columns.items()
-        if isinstance(column.type, dict | fields.Json) and not column.notes
+        if (isinstance(column.type, dict | fields.Json) and not column.notes)
+        or column.type == fields.Images()
     }
 
 
@@ -87,7 +91,8 @@ class DatasetRows(Piece):
         self._node = node.with_files(list(node.spec.columns or ()))
         self._start, self._stop = start, stop
         self.name, self.size = "the dataset", (stop - start) * node.spec.row_bytes
-        self.portable = not node.spec.runs_user_code
+        has_arrays = any(isinstance(each, ArraySource) for each in tracing.sources_in(node))
+        self.portable = not (node.spec.runs_user_code or has_arrays)
 
     def read(self, report: Report) -> Iterator[Item]:
         spec, number = self._node.spec, self._start
@@ -144,6 +149,8 @@ def from_dataset(data: Dataset) -> Input:
         return [DatasetRows(data, at, min(at + step, length)) for at in range(0, length, step)]
 
     identity = [data.fingerprint, list(spec.columns)] if is_plain and spec.columns else None
+    if any(isinstance(each, ArraySource) for each in tracing.sources_in(node_of(data))):
+        identity = None  # their fingerprint holds only a sample
     if identity and (excluded := tracing.fingerprint_of_exclusions(node_of(data))):
         identity.append(excluded)
     if identity and (kept := _kept_nested_fields(node_of(data))):

@@ -1,4 +1,4 @@
-"""Image and audio files, with their classes or with the rows of a table that names them."""
+"""Image, audio and video files, with their classes or with the rows of a table that names them."""
 
 from __future__ import annotations
 
@@ -24,18 +24,23 @@ from jaxfeed.conversion.reading.base import (
 )
 from jaxfeed.conversion.reading.files import File
 from jaxfeed.conversion.typing.declared import read_named
-from jaxfeed.media import images, sounds
+from jaxfeed.media import images, sounds, video_scan, videos
+from jaxfeed.media.errors import DecodeError
+from jaxfeed.media.videos import VideoFile
 from jaxfeed.schema.columns import MAX_RECORD_BYTES
 from jaxfeed.schema.marks import ClassId
 from jaxfeed.support import checks
 from jaxfeed.support.paths import is_url
 
-_WRAPPERS: dict[str, Any] = {"image": images.ImageFile, "audio": sounds.AudioFile}
+_WRAPPERS: dict[str, Any] = {
+    "image": images.ImageFile,
+    "audio": sounds.AudioFile,
+    "video": VideoFile,
+}
 # Media that no decoder of ours reads. They are refused by name, never passed over.
 _UNREADABLE = {
     "image": frozenset("heic heif jxl dcm exr".split()),
-    "audio": frozenset("m4a aac wma amr ape wv webm".split()),
-    "video": frozenset("mp4 mkv avi mov".split()),
+    "audio": frozenset("m4a aac wma amr ape wv".split()),
 }
 
 
@@ -46,16 +51,18 @@ def typed_file(suffix: str, data: bytes) -> Any:
     """The bytes, marked as the kind of media that this suffix stands for, or None."""
     if suffix in images.SUFFIXES:
         return images.ImageFile(data)
+    if suffix in videos.SUFFIXES:
+        return VideoFile(data)
     return sounds.AudioFile(data) if suffix in sounds.SUFFIXES else None
 
 
 def unreadable_kind(file: File) -> str | None:
-    """ "image", "audio" or "video" for a media file that jaxfeed cannot decode."""
+    """Which kind of media a file is, if jaxfeed cannot decode it."""
     return next((kind for kind, some in _UNREADABLE.items() if file.suffix in some), None)
 
 
 def unreadable(name: str, kind: str) -> str:
-    remedy = {"image": "PNG or JPEG", "audio": "FLAC or WAV", "video": "frames or audio"}[kind]
+    remedy = {"image": "PNG or JPEG", "audio": "FLAC or WAV"}[kind]
     return f"{name} is {kind} of a kind that jaxfeed cannot decode. Save it as {remedy} first"
 
 
@@ -107,6 +114,7 @@ def _stored_classes(files: Sequence[File], context: Context) -> dict[str, str]:
 
 IMAGE = Format("image", images.SUFFIXES, OPTIONS, functools.partial(pieces, "image"))
 AUDIO = Format("audio", sounds.SUFFIXES, OPTIONS, functools.partial(pieces, "audio"))
+VIDEO = Format("video", videos.SUFFIXES, OPTIONS, functools.partial(pieces, "video"))
 
 
 _MAIN_COLUMNS = ("file_name", "filename", "file", "path")
@@ -185,7 +193,13 @@ def _media(item: _DescribedRow, value: Any) -> Any:
             data = member.read()
     else:
         data = read_named(file.name if is_url(file.url) else file.url, file.folder)
-    return images.ImageFile(data) if (typed := typed_file(file.suffix, data)) is None else typed
+    typed = typed_file(file.suffix, data)
+    if isinstance(typed, VideoFile):  # scanned here, so that an error names the file
+        try:
+            return video_scan.scanned(typed)
+        except DecodeError as error:
+            raise ValueError(f"{value} cannot be read as a video: {error}") from None
+    return images.ImageFile(data) if typed is None else typed
 
 
 def first_url(folder: str, row: Any) -> str | None:
@@ -199,7 +213,7 @@ class Described(Piece):
 
     Args:
         rows: A piece of the table.
-        main_field: What the column `file_name` becomes: "image" or "audio".
+        main_field: What the column `file_name` becomes: "image", "audio" or "video".
         size: About how many bytes its rows and their files take.
         mean_file: The mean size of a file.
         members: The files that lie in an archive, by URL.

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from jaxfeed.conversion.formats import (
     arrow,
     huggingface,
+    lerobot,
     media,
     numpy,
     parquet,
@@ -43,14 +44,19 @@ FORMATS = {
         webdataset.WEBDATASET,
         media.IMAGE,
         media.AUDIO,
+        media.VIDEO,
     )
 }
 
 # Formats that are a whole folder with files of their own that describe it.
-FOLDER_FORMATS = {"huggingface": huggingface.from_folder, "tfds": tfds.from_folder}
+FOLDER_FORMATS = {
+    "huggingface": huggingface.from_folder,
+    "tfds": tfds.from_folder,
+    "lerobot": lerobot.from_folder,
+}
 
 
-MEDIA = ("image", "audio")
+MEDIA = ("image", "audio", "video")
 
 _BY_SUFFIX = {suffix: format for format in FORMATS.values() for suffix in format.suffixes}
 _POINTER = re.compile(rb"version https://git-lfs\.github\.com/spec/v1\s+oid sha256:")

@@ -48,8 +48,10 @@ def _run_on_executor(
     converter: bytes, tasks: Sequence[ConversionTask], executor: futures.Executor
 ) -> None:
     """Of several failures, the earliest task's is raised."""
-    running = [executor.submit(_run_task, processes.serialize(task), converter) for task in tasks]
+    running: list[futures.Future[None]] = []
     try:
+        for task in tasks:
+            running.append(executor.submit(_run_task, processes.serialize(task), converter))
         with progress("tasks", len(tasks), " tasks") as bar:
             for future in running:
                 future.result()

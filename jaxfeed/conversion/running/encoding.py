@@ -285,7 +285,7 @@ def settled(column: Column) -> Column:
     if isinstance(column.type, dict):
         return replace(column, type={name: settled(child) for name, child in column.type.items()})
     kind = column.type
-    is_media = isinstance(kind, fields.Image | fields.Audio | fields.Frames)
+    is_media = isinstance(kind, fields.MediaField)
     opaque = is_media or isinstance(kind, fields.Label | fields.Json)
     fills = isinstance(kind, fields.Array) and kind.fill is not None
     if fills or (opaque and not column.notes & {NULL, EMPTY}):

@@ -33,7 +33,7 @@ _NO_SAMPLE = 0
 _MOST_SAMPLED_FILES = 1024
 _SAMPLED_BYTES = 32 << 10  # at each end of a file
 # In these formats several files make up one record, so one of them alone may well come again.
-_READ_TOGETHER = ("npy", "huggingface", "tfds")
+_READ_TOGETHER = ("npy", "huggingface", "tfds", "lerobot")
 
 
 def save(run: Run, source: Input) -> None:

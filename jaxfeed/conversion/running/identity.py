@@ -52,9 +52,7 @@ def _values_in(source: Input, declared: Columns) -> Iterator[tuple[str, Any]]:
 
 def _has_media(columns: Columns) -> bool:
     return any(
-        _has_media(kind)
-        if isinstance(kind, dict)
-        else isinstance(kind, fields.Image | fields.Audio | fields.Frames)
+        _has_media(kind) if isinstance(kind, dict) else isinstance(kind, fields.MediaField)
         for kind in (column.type for column in columns.values())
     )
 
@@ -65,10 +63,8 @@ def _media_values(row: Any, columns: Columns) -> Iterator[Any]:
         value = None if path is None else field_paths.get(row, path)
         if isinstance(column.type, dict):
             yield from _media_values(value, column.type)
-        elif isinstance(column.type, fields.Image | fields.Audio) and value is not None:
-            yield value
-        elif isinstance(column.type, fields.Frames) and isinstance(value, list):
-            yield from value
+        elif isinstance(column.type, fields.MediaField) and value is not None:
+            yield from value if isinstance(value, list) else [value]
 
 
 _UNKNOWN = "?"
@@ -80,6 +76,7 @@ _IN_WORDS = {
     "inputs": "the input files or their content",
     "in_place": "the files that the input names or reads in place",
     "layout": "the classes or partitions that the folders give",
+    "chat_rules": "the way in which this release renders chats",
     "card": "the features that the card declares",
 }
 
@@ -134,6 +131,10 @@ class Identity:
     def gives_rows_of(self, other: Identity) -> bool:
         """Whether the two are known to give the same rows. If not, they still may."""
         return self.is_known and not self.differences(other, _BESIDE_ROWS)
+
+    def is_call_of(self, other: Identity) -> bool:
+        """Whether the two had the same inputs and options, under the rules of any release."""
+        return self.is_known and not self.differences(other, _BESIDE_ROWS | {"chat_rules"})
 
     def has_other_version_than(self, other: Identity) -> bool:
         versions = {each.parts.get("transform_version") for each in (self, other)}

@@ -92,7 +92,7 @@ class SplitConversion:
     def _was_appended(self, versions: list[Version]) -> bool:
         """It raises for files that the dataset holds, unless this very run has added them."""
         identities = [Identity.parse(version.identity) for version in versions]
-        if self.identity.knows_inputs and any(map(self.identity.gives_rows_of, identities)):
+        if self.identity.knows_inputs and any(map(self.identity.is_call_of, identities)):
             return True
         files = held_files.with_records(self.source)
         for number, version in enumerate(versions if files else ()):
@@ -103,7 +103,7 @@ class SplitConversion:
                 return True
             remedy = f"Append only the new files ({checks.listing(new, 3)})"
             if not new:
-                remedy = "To add other rows of them, convert those apart and append that dataset"
+                remedy = "Put just the rows that are new into a file of their own, and append that"
             raise InputError(
                 f"Version {version.number} of {self.store.root} holds rows of "
                 f"{checks.listing([file.url for file in held], 3)}, so this append could store "
@@ -112,7 +112,7 @@ class SplitConversion:
         return False
 
     def _gives_rows_of(self, versions: list[Version], number: int) -> bool:
-        """Whether this run gives the rows that a version added. In doubt, it makes them again."""
+        """Whether this run gives the rows that a version added. Unless known, they are made."""
         version, kept = versions[number], versions[:number]
         earlier = Identity.parse(version.identity)
         if self.identity.gives_rows_of(earlier):

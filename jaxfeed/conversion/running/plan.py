@@ -52,7 +52,8 @@ def group(pieces: Sequence[Piece], size: int) -> list[ConversionTask]:
 def _check_same_images(name: str, stored: Column, declared: Column) -> None:
     kinds = {type(stored.type), type(declared.type)}
     is_about_images = kinds == {fields.Image} or (
-        fields.Frames in kinds and not stored.notes & {NULL, EMPTY}
+        bool(kinds & {fields.Frames, fields.Images, fields.Video})
+        and not stored.notes & {NULL, EMPTY}
     )
     if is_about_images and stored.type != declared.type:
         raise BadInput(
@@ -74,7 +75,7 @@ def _check_same_classes(stored: Column, declared: Column) -> None:
 
 def _decoded(stored: Column, declared: Column) -> Shape | None:
     """Stored empty lists become sequences of no frames."""
-    if declared.type == fields.Frames() and EMPTY in stored.notes:
+    if isinstance(declared.type, fields.ImageListField) and EMPTY in stored.notes:
         return NO_FRAMES
     return stored.decoded
 

@@ -66,6 +66,7 @@ class ChatTokenizer(Tokenizer):
     def identity(self) -> dict[str, Any]:
         return super().identity() | {
             "chat": self.template.identity,
+            "chat_rules": 2,  # raise it whenever a chat would get other tokens or another mask
             "chat_options": self.variables,
             "learn": "last" if self.learns_last else None,
         }

@@ -29,7 +29,7 @@ class BadChat(Exception):
 class Chat(NamedTuple):
     messages: list[Message]
     tools: list[Any] | None
-    unlearnt: set[int]  # the answers with a weight of 0, by their place among the messages
+    unlearnt: set[int]  # the messages with a weight of 0, and those of the prompt, by their place
 
 
 def clean_chat(value: Any, tools: Any, system: Any, prompt: Any) -> Chat:
@@ -46,6 +46,7 @@ def clean_chat(value: Any, tools: Any, system: Any, prompt: Any) -> Chat:
         raise BadChat("has no messages")
     if "from" in given[0] and system and isinstance(system, str) and given[0]["from"] != "system":
         given.insert(0, {"role": "system", "content": system})
+    own = len(given)
     if given[0].get("role") == "assistant" and isinstance(prompt, str | list) and prompt:
         asked = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
         given = _list_of_dicts(asked, 'a "prompt" of messages') + given
@@ -55,6 +56,7 @@ def clean_chat(value: Any, tools: Any, system: Any, prompt: Any) -> Chat:
     )
     messages = [_clean_message(each, at, has_gained_nulls) for at, each in enumerate(given)]
     unlearnt = {at for at, each in enumerate(given) if _weight(each, at) == 0}
+    unlearnt.update(range(len(given) - own))
     return Chat(messages, _clean_tools(tools, has_gained_nulls), unlearnt)
 
 

@@ -12,7 +12,8 @@ import numpy as np
 
 from jaxfeed import fields
 from jaxfeed.files.stores import open_store
-from jaxfeed.media import images, raw_images, sounds
+from jaxfeed.media import images, raw_images, sounds, video_scan
+from jaxfeed.media.videos import VideoFile
 from jaxfeed.schema.columns import MAX_RECORD_BYTES, Column
 from jaxfeed.schema.fitting import fit_array
 from jaxfeed.schema.marks import ClassId, ClassIds, JsonValue, plain_scalar
@@ -27,9 +28,13 @@ def fit(value: Any, kind: fields.Field, folder: str, rate: Any = None) -> Any:
         return _array(value, kind)
     if isinstance(kind, fields.Label):
         return _label(value, kind)
+    if isinstance(kind, fields.Video):  # scanned here, so that an error shows the file's path
+        return video_scan.scanned(_media(value, kind, folder, rate))
     if isinstance(kind, fields.Image | fields.Audio):
         return _media(value, kind, folder, rate)
-    if isinstance(kind, fields.Frames):
+    if isinstance(kind, fields.Frames) and isinstance(value, str | bytes | os.PathLike | Mapping):
+        return video_scan.as_jpegs(_media(value, fields.Video(), folder, None))
+    if isinstance(kind, fields.ImageListField):
         return _frames(value, folder)
     if isinstance(kind, fields.Bytes):
         if isinstance(value, str):
@@ -123,7 +128,7 @@ def _frames(value: Any, folder: str) -> list[bytes]:
         value = np.asarray(value)
         # With three axes, it could be one image with channels or several without.
         if value.ndim != 4 and value.shape != (0,):
-            raise ValueError("frames must be a list of images, or a uint8 array (T, H, W, C)")
+            raise ValueError("it must be a list of images, or a uint8 array (T, H, W, C)")
     return [_media(frame, fields.Image(), folder, None) for frame in value]
 
 
@@ -135,10 +140,16 @@ def _media(value: Any, kind: fields.Field, folder: str, rate: Any) -> bytes:
         )
     if isinstance(value, tuple) and len(value) == 2 and isinstance(kind, fields.Audio):
         value, rate = value
+    if isinstance(value, VideoFile):
+        return value
     if isinstance(value, bytes | bytearray | memoryview):
         return bytes(value)
     if isinstance(value, str | os.PathLike):
         return read_named(os.fspath(value), folder)
+    if isinstance(kind, fields.Video):
+        raise ValueError(
+            "a video is a path or a file's bytes. Store an array of frames as Frames()"
+        )
     if isinstance(kind, fields.Image):
         return raw_images.encode(value) if kind.raw else images.encode(value)
     if not isinstance(rate, numbers.Integral) or not 0 < int(rate) < 2**31:

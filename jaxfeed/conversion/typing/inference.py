@@ -281,6 +281,6 @@ def _fit_all(values: list[Any], hint: Column, folder: str, path: Path, rates: An
         return declared.fit(value, kind, folder, rate)
 
     ready = each_of(values, path, f"does not fit {reprlib.repr(kind)[:60]}", fit, rates)
-    if isinstance(kind, fields.Image | fields.Audio | fields.Frames):
+    if isinstance(kind, fields.MediaField):
         return widen(hint, media_column(kind, ready, path, rates), path), ready
     return replace(hint, type=kind), ready

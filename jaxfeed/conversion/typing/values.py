@@ -12,9 +12,10 @@ import numpy as np
 
 from jaxfeed import fields
 from jaxfeed.errors import InputError
-from jaxfeed.media import images, raw_images, sounds
+from jaxfeed.media import images, raw_images, sounds, video_scan
+from jaxfeed.media.videos import IndexedVideo, VideoFile
 from jaxfeed.schema import field_paths
-from jaxfeed.schema.columns import Column, Path, Shape, leaves
+from jaxfeed.schema.columns import Column, Path, Shape, common_shape, leaves
 from jaxfeed.schema.marks import ClassId, ClassIds, JsonObject, JsonValue, plain_scalar
 from jaxfeed.schema.widening import (
     DECLARED,
@@ -37,10 +38,6 @@ JSON = Column(fields.Json())
 _EMPTY_LIST = Column(fields.Json(), notes=frozenset({EMPTY}))
 
 
-def common_shape(shapes: set[Any]) -> tuple[int | None, ...]:
-    return tuple(axis[0] if len(set(axis)) == 1 else None for axis in zip(*shapes, strict=True))
-
-
 def of_arrays(values: list[Any], hint: Column | None, path: Path) -> tuple[list[Column], Any]:
     columns, arrays = [], []
     alike: dict[Any, list[Any]] = {}
@@ -58,7 +55,9 @@ def of_arrays(values: list[Any], hint: Column | None, path: Path) -> tuple[list[
         arrays.append(array)
     columns = list({id(column): column for column in columns}.values())
     for (dtype, _), some in alike.items():
-        columns.append(array_column(dtype, common_shape({a.shape for a in some}), some, hint, path))
+        columns.append(
+            array_column(dtype, common_shape(*{a.shape for a in some}), some, hint, path)
+        )
     return columns, arrays
 
 
@@ -167,6 +166,12 @@ def probe_frames(files: Sequence[bytes]) -> Shape:
     return (len(files), *shapes[0]) if files else NO_FRAMES
 
 
+def _probe_images(files: Sequence[bytes]) -> Shape:
+    for file in files:
+        images.refuse_pages(file)
+    return (None, *common_shape(*map(images.probe, files))) if files else NO_FRAMES
+
+
 def notes_of_frames(clips: Iterable[Sequence[bytes]]) -> frozenset[str]:
     return _notes(raw_images.has_raw_values(file) for files in clips for file in files)
 
@@ -180,7 +185,7 @@ def image_column(kind: fields.Image, files: Iterable[Probed]) -> Column:
     dtypes = [file.dtype for file in distinct if file.dtype]
     return Column(
         kind,
-        decoded=common_shape({file.shape for file in distinct}),
+        decoded=common_shape(*{file.shape for file in distinct}),
         notes=_notes(file.loses_values for file in distinct),
         raw_dtype=np.result_type(*dtypes).name if dtypes else None,
     )
@@ -192,7 +197,7 @@ def refuse_lost_values(rows: Column) -> None:
     for path, column in leaves(rows.type):
         if _LOSES_VALUES in column.notes and not column.notes & {PLAIN_IMAGE, DECLARED}:
             raw = declaration(path, "Image(raw=True)")
-            if isinstance(column.type, fields.Frames):
+            if isinstance(column.type, fields.ImageListField):
                 raw = "a transform that decodes them into an array"
             raise InputError(
                 f'All images in field "{field_paths.name_of(path)}" have a palette, 16 or 32-bit '
@@ -239,8 +244,13 @@ def media_column(kind: fields.Field, files: list[Any], path: Path, rates: Any) -
     if isinstance(kind, fields.Image):
         probed = each_of(files, path, "cannot be read as an image", functools.partial(probe, kind))
         return image_column(kind, probed)
-    if isinstance(kind, fields.Frames):
-        clips = each_of(files, path, "cannot be read as frames", probe_frames)
+    if isinstance(kind, fields.Video):
+        files[:] = each_of(files, path, "cannot be read as a video", video_scan.scanned)
+        return Column(kind, decoded=common_shape(*{IndexedVideo.in_memory(f).shape for f in files}))
+    if isinstance(kind, fields.ImageListField):
+        are_frames = isinstance(kind, fields.Frames)
+        what, probe_all = ("frames", probe_frames) if are_frames else ("images", _probe_images)
+        clips = each_of(files, path, f"cannot be read as {what}", probe_all)
         notes = notes_of_frames(files)
         return Column(kind, decoded=functools.reduce(common_frames, set(clips)), notes=notes)
     shapes = []
@@ -254,7 +264,7 @@ def media_column(kind: fields.Field, files: list[Any], path: Path, rates: Any) -
         files[at] = _Sound(files[at])
         files[at].frames = frames
         shapes.append((frames, channels))
-    return Column(kind, decoded=common_shape(set(shapes)))
+    return Column(kind, decoded=common_shape(*set(shapes)))
 
 
 def infer(values: list[Any], types: set[type], hint: Column | None, path: Path, rates: Any) -> Seen:
@@ -300,6 +310,9 @@ def _of_one_type(
         kind = image if isinstance(first, images.ImageFile) else fields.Audio()
         files = list(values)
         return [media_column(kind, files, path, rates)], files
+    if isinstance(first, VideoFile):
+        files = list(values)
+        return [media_column(fields.Video(), files, path, None)], files
     if isinstance(first, bytes | bytearray | memoryview):
         return [Column(fields.Bytes())], list(map(bytes, values))
     if isinstance(first, JsonObject | JsonValue):
@@ -308,6 +321,9 @@ def _of_one_type(
         return [Column({})], values  # among values of other types, so it will be refused
     if isinstance(first, list | tuple) and _are_frames(values):
         return [media_column(fields.Frames(), values, path, None)], values
+    if isinstance(first, list | tuple) and _are_images(values):
+        files = each_of(values, path, "cannot be stored", _image_files)
+        return [media_column(fields.Images(), files, path, None)], files
     if isinstance(first, list | tuple | np.ndarray | np.generic):
         return of_arrays(values, hint, path)
     if type(first).__module__.startswith("PIL."):
@@ -321,13 +337,26 @@ def _of_one_type(
         return _of_one_type(each_of(values, path, "cannot be stored", convert), hint, path, rates)
     raise Misfit(
         f"is a {type(first).__name__}, which cannot be stored. Turn it into text, bytes or numbers "
-        "in a transform; for the path of a media file, declare the field as Image() or Audio()",
+        "in a transform; for the path of a media file, declare the field as Image(), Audio() or "
+        "Video()",
         path,
     )
 
 
 def _are_frames(lists: list[Any]) -> bool:
     return any(lists) and all(isinstance(item, FrameFile) for each in lists for item in each)
+
+
+def _are_images(lists: list[Any]) -> bool:
+    return any(lists) and all(
+        type(item) is images.ImageFile or type(item).__module__.startswith("PIL.")
+        for each in lists
+        for item in each
+    )
+
+
+def _image_files(items: Sequence[Any]) -> list[bytes]:
+    return [item if isinstance(item, bytes) else images.encode(item) for item in items]
 
 
 def _python_numbers(values: list[Any], path: Path) -> Any:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import inspect
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -61,7 +62,19 @@ def function_of(fn: object, method: str) -> tuple[Callable[..., Any], str]:
         hint = f" It belongs in {other}." if other and hasattr(fn, other) else ""
         raise InputError(f"{method} takes a function, not {fn!r}.{hint}")
     name = getattr(getattr(fn, "func", fn), "__name__", type(fn).__name__.lstrip("_"))
+    if method == "map" and not _takes(function, 1) and _takes(function, 2):
+        raise InputError(f"{name} takes a row and a generator, so pass it to random_map, not map.")
+    if method == "random_map" and not _takes(function, 2) and _takes(function, 1):
+        raise InputError(f"{name} takes only a row, so pass it to map, not random_map.")
     return function, f"{method} {name}"
+
+
+def _takes(function: Callable[..., Any], arguments: int) -> bool:
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(*range(arguments))
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 def call_and_copy(function: Callable[..., Any], row: dict[str, Any], *arguments: Any) -> Any:

@@ -81,6 +81,10 @@ class Node(abc.ABC):
         """The same rows, with these media fields left as files where that can be done."""
         return self
 
+    def lengths(self, field: str, keys: Ints, /) -> Ints | None:
+        """The field's first axis in each of these rows, if that is known without reading them."""
+        return None
+
     def extents(self, field: str) -> Extents | None:
         """Where the rows lie when `field` is put end to end, if that is known without a list."""
         return None
@@ -122,10 +126,6 @@ class Source(Node):
         Each is seekable, and fetches and checks only what is read of it. A C decoder swallows the
         error of a read, so `close` raises it again: use each file in a `with` block.
         """
-        return None
-
-    def lengths(self, field: str, records: Ints) -> Ints | None:
-        """The field's first axis in each record, if that is known without reading them."""
         return None
 
     def warm(self, request: Request) -> None:

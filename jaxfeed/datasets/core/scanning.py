@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from jaxfeed.datasets.core import batches, tracing
 from jaxfeed.datasets.core.batches import Placed
 from jaxfeed.datasets.core.keep import keep
-from jaxfeed.datasets.core.nodes import Node, Selection, Source, View
+from jaxfeed.datasets.core.nodes import Node, Selection, View
 from jaxfeed.datasets.core.reader import read_batch, read_rows
 from jaxfeed.datasets.core.request import Order, Request, Stopwatch
 from jaxfeed.errors import InputError
@@ -90,6 +90,18 @@ def lengths(node: Node, *names: str) -> Ints:
     return found
 
 
+def checked_lengths(name: str, given: Any, rows: int) -> Ints:
+    """The lengths that a user states for a field."""
+    array = np.asarray(given)
+    are_integers = array.dtype.kind in "iu" or not array.size
+    if array.shape != (rows,) or not are_integers or (array < 0).any():
+        raise InputError(
+            f"lengths[{name!r}] needs an integer from 0 up for each of the {rows:,} "
+            f"records, but is {array.dtype} of shape {array.shape}."
+        )
+    return array.astype(np.int64)
+
+
 def extents(node: Node, name: str) -> Extents:
     """Where the rows lie when a field is put end to end. They are listed only if they must be."""
     return node.extents(name) or ListedExtents(lengths(node, name))
@@ -147,9 +159,9 @@ def _is_nullable(node: Node, name: str) -> bool:
 
 def _stated_lengths(node: Node, name: str, request: Request) -> Ints | None:
     """Those that a source knows, or the columns, or the child that holds the field."""
-    if isinstance(node, Source):
-        return node.lengths(name, request.keys)
-    assert isinstance(node, View)
+    stated = node.lengths(name, request.keys)
+    if stated is not None or not isinstance(node, View):
+        return stated
     holder = node.holder_of(name)
     if holder is not None:
         child = node.children[holder]

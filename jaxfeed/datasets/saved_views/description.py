@@ -18,14 +18,19 @@ from jaxfeed.support.hashing import digest
 from jaxfeed.support.paths import is_url
 
 NAME = "view.json"
-_FORMAT, _VERSION = "jaxfeed.view", 2
+_FORMAT, _VERSION = "jaxfeed.view", 3
+# What a pack under several budgets stores of its `Patterns`.
+PATTERN_ARRAYS = ("first_run", "run_kind", "rank", "first_of_kind")
 
 # A node's kind, its options, its fingerprint, and its children as places among the earlier nodes.
 Entry = dict[str, Any]
 
 
 def write(store: Store, description: dict[str, Any]) -> None:
-    document = {"format": _FORMAT, "format_version": _VERSION} | description
+    options = {name for entry in description["nodes"] for name in entry.get("options", ())}
+    kinds = {entry["kind"] for entry in description["nodes"]}
+    version = _VERSION if (options | kinds) & {"budgets", "max_segments", "index"} else 2
+    document = {"format": _FORMAT, "format_version": version} | description
     store.write(NAME, json.dumps(document | {"checksum": digest(document)}, indent=1).encode())
 
 
@@ -63,7 +68,7 @@ def describe(source: Source, root: str) -> Entry:
     if source.opening is None:
         raise InputError(
             f"save_view needs records that jaxfeed.load can open again, but {source.location!r} "
-            "comes from from_source. Convert it first."
+            "comes from from_source or from_arrays. Convert it first."
         )
     return {
         "opening": source.opening._asdict(),

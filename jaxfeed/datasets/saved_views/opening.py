@@ -9,7 +9,7 @@ from typing import Any
 
 from jaxfeed.datasets.core.keep import Keep
 from jaxfeed.datasets.core.nodes import Node, Transform, View
-from jaxfeed.datasets.saved_views.description import Entry, Opener, read, reopen
+from jaxfeed.datasets.saved_views.description import PATTERN_ARRAYS, Entry, Opener, read, reopen
 from jaxfeed.datasets.views.buckets import BucketRows, Buckets
 from jaxfeed.datasets.views.concat import Concat
 from jaxfeed.datasets.views.mix import Interleave
@@ -20,11 +20,12 @@ from jaxfeed.datasets.views.pad import Pad
 from jaxfeed.datasets.views.relabel import with_joined_classes
 from jaxfeed.datasets.views.repeat import Repeat
 from jaxfeed.datasets.views.select import Subset
+from jaxfeed.datasets.views.with_index import WithIndex
 from jaxfeed.datasets.views.zip import Zip
 from jaxfeed.errors import CorruptDataError, InputError, StorageError
 from jaxfeed.files.remote.cache import Cache
 from jaxfeed.files.stores import open_store
-from jaxfeed.order.packing import Chunks, SinglePlan, WholePlan
+from jaxfeed.order.packing import Chunks, Patterns, SinglePlan, WholePlan
 from jaxfeed.storage.saved_arrays import ArraysFile, SavedArray, SavedExtents
 from jaxfeed.storage.verify import Finding
 
@@ -83,6 +84,8 @@ def _view(entry: Entry, children: list[Node], file: ArraysFile) -> View:
             return Buckets(parts, costs, entry["multiple"], any(entry["names"]))
         case "keep":
             return Keep(children[0], entry["names"])
+        case "index":
+            return WithIndex(children[0], entry["name"])
         case "pad":
             return Pad(children[0], **entry["options"])
     raise InputError(f"The view {file.root} holds a {entry['kind']!r}. Upgrade jaxfeed to open it.")
@@ -93,14 +96,21 @@ def _extents(entry: Entry, file: ArraysFile) -> SavedExtents:
 
 
 def _pack(entry: Entry, documents: Node, file: ArraysFile) -> Pack:
-    options = PackOptions(**entry["options"] | {"extra": tuple(entry["options"]["extra"])})
+    options = PackOptions.from_json(entry["options"])
     if options.mode == "concat":
         extents = entry["extents"] and _extents(entry["extents"], file)
         return Pack(documents, options, JoinedLayout.of(documents, options, extents))
-    names = ("lengths", "document", "start", "histogram", "by_length")
+    names = ("lengths", "document", "start", "histogram", "by_length", *PATTERN_ARRAYS)
     arrays = {name: SavedArray(file, *entry[name]) for name in names if entry.get(name)}
     parts = Chunks(arrays["lengths"], options.length, arrays.get("document"), arrays.get("start"))
     plan: SinglePlan | WholePlan = SinglePlan(parts)
-    if options.mode == "whole":
-        plan = WholePlan(parts, arrays["histogram"].whole(), arrays["by_length"])
-    return Pack(documents, options, FittedLayout(plan, entry["tokens"], entry["tokens_lost"]))
+    if "histogram" in arrays:
+        patterns = Patterns.of_histogram(arrays["histogram"].whole(), options.length)
+        plan = WholePlan(parts, patterns, arrays["by_length"])
+    elif options.mode == "whole":
+        patterns = Patterns(None, repeats=None, **{name: arrays[name] for name in PATTERN_ARRAYS})
+        plan = WholePlan(parts, patterns, arrays["by_length"])
+    others = {name: SavedArray(file, *at) for name, at in entry.get("other_lengths", {}).items()}
+    totals = entry.get("other_totals", {})
+    layout = FittedLayout(plan, entry["tokens"], entry["tokens_lost"], others, totals)
+    return Pack(documents, options, layout)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from typing import Any
 
 import numpy as np
@@ -23,6 +22,7 @@ from jaxfeed.datasets.views.pad import Pad
 from jaxfeed.datasets.views.relabel import Relabel
 from jaxfeed.datasets.views.repeat import Repeat
 from jaxfeed.datasets.views.select import Subset
+from jaxfeed.datasets.views.with_index import WithIndex
 from jaxfeed.datasets.views.zip import Zip
 from jaxfeed.errors import InputError
 from jaxfeed.files.stores import open_store
@@ -135,6 +135,8 @@ class _Tree:
                 return {"kind": "buckets", "labels": node.seed_names, "names": node.names} | options
             case Keep():
                 return {"kind": "keep", "names": node.names}
+            case WithIndex():
+                return {"kind": "index", "name": node.name}
             case Pad():
                 return {"kind": "pad", "options": node.options}
         raise InputError(
@@ -154,7 +156,7 @@ class _Tree:
         return {"indices": self._array(indices), "extents": extents}
 
     def _pack(self, node: Pack) -> Entry:
-        entry: dict[str, Any] = {"options": dataclasses.asdict(node.options)}
+        entry: dict[str, Any] = {"options": node.options.to_json()}
         layout, documents = node.layout, node.children[0].spec.rows
         if isinstance(layout, JoinedLayout):
             extents = layout.extents
@@ -165,7 +167,17 @@ class _Tree:
         entry |= {"tokens": layout.tokens, "tokens_lost": layout.tokens_lost}
         arrays = {"lengths": lengths, "document": document, "start": start}
         if isinstance(layout.plan, WholePlan):
-            arrays |= {"histogram": layout.plan.histogram, "by_length": layout.plan.by_length}
+            table = layout.plan.patterns
+            if table.first_row is None:
+                arrays |= {name: getattr(table, name) for name in description.PATTERN_ARRAYS}
+            else:
+                arrays["histogram"] = np.diff(
+                    table.first_of_kind[np.arange(len(table.first_of_kind))]
+                )
+            arrays["by_length"] = layout.plan.by_kind
+        if layout.other_lengths:
+            others = {name: self._array(each) for name, each in layout.other_lengths.items()}
+            entry |= {"other_lengths": others, "other_totals": layout.other_totals}
         return entry | {name: self._array(array) for name, array in arrays.items()}
 
 

@@ -20,6 +20,7 @@ from jaxfeed.datasets.core.request import Request
 from jaxfeed.datasets.core.spec import Spec
 from jaxfeed.errors import InputError
 from jaxfeed.media import images, raw_images, sounds
+from jaxfeed.media.videos import IndexedVideo
 from jaxfeed.schema import field_paths
 from jaxfeed.schema.columns import Column, Columns, Shape
 from jaxfeed.schema.joining import rate_fields
@@ -81,6 +82,10 @@ class FileSource(Source):
                     row[name], row[f"{name}_rate"] = samples_and_rate
                 elif isinstance(column.type, fields.Frames) and value is not None:
                     row[name] = decode_frames(value, column.decoded[1:])
+                elif isinstance(column.type, fields.Images) and value is not None:
+                    row[name] = images.ImageList(map(images.decode, value))
+                elif isinstance(column.type, fields.Video) and value is not None:
+                    row[name] = IndexedVideo.in_memory(value).decode()
                 elif value is not None:
                     row[name] = _decode_image(value, column)
             except InputError:  # a decoder is not installed

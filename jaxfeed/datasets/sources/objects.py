@@ -6,13 +6,12 @@ import contextvars
 from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
 
-import numpy as np
-
 from jaxfeed.datasets.core import batches, tracing
 from jaxfeed.datasets.core.batches import Row
 from jaxfeed.datasets.core.functions import user_lock
 from jaxfeed.datasets.core.nodes import Source
 from jaxfeed.datasets.core.request import Request
+from jaxfeed.datasets.core.scanning import checked_lengths
 from jaxfeed.datasets.core.spec import Spec
 from jaxfeed.errors import InputError, StorageError, is_accident
 from jaxfeed.schema import field_paths
@@ -103,14 +102,7 @@ def _checked_lengths(given: object, records: int, columns: Columns | None) -> di
     for field, values in given.items():
         if columns is not None:
             field_paths.path_of(field, columns)  # raises if there is none
-        array = np.asarray(values)
-        are_integers = array.dtype.kind in "iu" or not array.size
-        if array.shape != (records,) or not are_integers or (array < 0).any():
-            raise InputError(
-                f"lengths[{field!r}] needs an integer from 0 up for each of the {records:,} "
-                f"records, but is {array.dtype} of shape {array.shape}."
-            )
-        checked[field] = array.astype(np.int64)
+        checked[field] = checked_lengths(field, values, records)
     return checked
 
 

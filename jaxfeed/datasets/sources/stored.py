@@ -19,6 +19,8 @@ from jaxfeed.datasets.sources.files import FileSource, decode_frames
 from jaxfeed.errors import InputError
 from jaxfeed.files.remote.cache import Cache
 from jaxfeed.media import images
+from jaxfeed.media.errors import DecodeError
+from jaxfeed.media.videos import IndexedVideo
 from jaxfeed.order.extents import Extents
 from jaxfeed.schema import field_paths
 from jaxfeed.schema.columns import Columns, Path, Shape
@@ -28,7 +30,7 @@ from jaxfeed.storage.format.codec import Codec, Slot
 from jaxfeed.storage.format.manifest import Version
 from jaxfeed.storage.records import RecordReader
 from jaxfeed.storage.sequences import NotAList
-from jaxfeed.support.arrays import expand
+from jaxfeed.support.arrays import expand, groups
 from jaxfeed.support.hashing import Ints
 from jaxfeed.support.locks import ProcessLock
 from jaxfeed.support.paths import is_url
@@ -155,6 +157,8 @@ class Stored(FileSource):
         request.stopwatch.enter("read")
         spans = request.spans
         assert spans is not None
+        if any(map(self._is_decoded_video, spans.fields)):
+            return self._spans_with_videos(request, spans)
         slots = self._sequences(spans)
         if slots is None or not len(request.keys):
             return None
@@ -175,11 +179,53 @@ class Stored(FileSource):
                 batch[name] = self._decoded_frames(name, batch[name], decoded[1:], request)
         return batch
 
+    def _is_decoded_video(self, name: str) -> bool:
+        path = field_paths.find(name, self.columns)
+        column = None if path is None else field_paths.column_at(self.columns, path)
+        return bool(column and column.type == fields.Video() and column.decoded)
+
+    def _spans_with_videos(self, request: Request, spans: Spans) -> Batch | None:
+        others = tuple(name for name in spans.fields if not self._is_decoded_video(name))
+        batch = (
+            self.read_spans(request._replace(spans=spans._replace(fields=others))) if others else {}
+        )
+        if batch is None or not len(request.keys):
+            return None
+        return batch | {
+            n: self._video_frames(n, request, spans) for n in spans.fields if n not in others
+        }
+
+    def _video_frames(self, name: str, request: Request, spans: Spans) -> Any:
+        """The frames of all spans. Each record is opened once, and each frame decoded once."""
+        slot, (row, offset) = self._slot(name), expand(spans.size)
+        assert slot is not None and slot.column.decoded is not None
+        frames: list[Any] = [None] * len(row)
+        for _, places in groups(request.keys[row]):
+            first = int(row[places[0]])
+            request.stopwatch.enter("decode")
+            (file,) = self._field_reader([slot], request.only(first)).open_files()
+            with file:
+                video, numbers = IndexedVideo.in_file(file), spans.start[row[places]] + offset[places]
+                if numbers.max() >= len(video):
+                    raise uneven_fields(spans.fields, request.keys[first])
+                try:
+                    for own, frame in video.each_frame(numbers):
+                        for place in places[own].tolist():
+                            frames[place] = frame
+                except DecodeError as error:
+                    what = f"Decoding field {name!r} of {self.location}"
+                    raise tracing.failure(self, request, first, what, error) from error
+        if None in slot.column.decoded[1:]:
+            return list(map(np.array, frames))
+        return np.array(frames, np.uint8).reshape(len(frames), *slot.column.decoded[1:])
+
     def open_files(self, field: str, request: Request) -> list[BinaryIO] | None:
         slot = self._slot(field)
         if slot is None or slot.column.nullable or not self._has_sectors:
             return None
-        if not isinstance(slot.column.type, fields.Audio | fields.Image | fields.Bytes):
+        if not isinstance(
+            slot.column.type, fields.Audio | fields.Image | fields.Video | fields.Bytes
+        ):
             return None
         request.stopwatch.enter("read")
         return self._field_reader([slot], request).open_files() if len(request.keys) else []

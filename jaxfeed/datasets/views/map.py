@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxfeed import fields
 from jaxfeed.datasets.core import batches, tracing
 from jaxfeed.datasets.core.batches import Batch, Row, stack_as_they_come
 from jaxfeed.datasets.core.functions import call_and_copy, function_of, user_lock
@@ -18,7 +19,7 @@ from jaxfeed.datasets.core.spec import Spec
 from jaxfeed.datasets.views.open_files import with_open_files
 from jaxfeed.errors import CorruptDataError, InputError, RecordError, StorageError, is_accident
 from jaxfeed.schema import field_paths
-from jaxfeed.schema.columns import Columns
+from jaxfeed.schema.columns import Column, Columns
 from jaxfeed.schema.fitting import fit_row
 from jaxfeed.support import padding
 from jaxfeed.support.generators import generators
@@ -58,13 +59,17 @@ class UserFunction:
         )
 
 
+def _stored_columns(node: Node, name: str) -> list[Column]:
+    """The field as the nearest nodes below state it, since a map hides its type."""
+    if (columns := node.spec.columns) is None:
+        return [column for child in node.children for column in _stored_columns(child, name)]
+    path = field_paths.find(name, columns)
+    return [field_paths.column_at(columns, path)] if path else []
+
+
 def _has_raw_images(node: Node, name: str) -> bool:
-    for source in tracing.sources_in(node):
-        columns = source.spec.columns or {}
-        path = field_paths.find(name, columns)
-        if path and field_paths.column_at(columns, path).raw_dtype:
-            return True
-    return False
+    sources = tracing.sources_in(node)
+    return any(column.raw_dtype for each in sources for column in _stored_columns(each, name))
 
 
 class Map(Transform):
@@ -81,6 +86,12 @@ class Map(Transform):
 
     def make_spec(self) -> Spec:
         self._call, _ = self._function.bound_to(self.children[0].spec)
+        if for_stored_arrays := getattr(self._call, "for_stored_arrays", None):
+            stored = [
+                c.type for c in _stored_columns(self.children[0], self._function.takes_files[0])
+            ]
+            arrays = [kind for kind in stored if isinstance(kind, fields.Array) and kind.shape[2:]]
+            self._call = for_stored_arrays({kind.shape[-1] for kind in arrays})
         return self._function.spec_after(self.children[0].spec)
 
     def assemble(self, request: Request, parts: Sequence[Part]) -> Iterator[Row]:

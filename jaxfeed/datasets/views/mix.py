@@ -188,8 +188,8 @@ class Interleave(NamedSources):
     def __init__(self, sources: Mapping[str, Node], order: str) -> None:
         self.order = checks.choice("order", order, ("even", "round_robin"))
         names = sorted(sources) if order == "even" else list(sources)
-        self.lengths = [sources[name].spec.length for name in names]
-        self.turns = Even(self.lengths) if order == "even" else RoundRobin(self.lengths)
+        self.source_rows = [sources[name].spec.length for name in names]
+        self.turns = Even(self.source_rows) if order == "even" else RoundRobin(self.source_rows)
         super().__init__([sources[name] for name in names], names)
 
     def identity(self) -> Sequence[Any]:
@@ -197,7 +197,7 @@ class Interleave(NamedSources):
 
     @property
     def summary(self) -> str:
-        sizes = checks.listing(zip(self.names, self.lengths, strict=True))
+        sizes = checks.listing(zip(self.names, self.source_rows, strict=True))
         return f"an interleave ({self.order}) of {sizes}"
 
     def keys_at(

@@ -159,9 +159,9 @@ def length_for_subsets(node: Node) -> int:
     node.spec.check_has_no_buckets()
     if node.spec.regroups_rows and not node.spec.is_endless:
         raise InputError(
-            'The rows of a "whole" pack, or of one whose unit is no multiple of its length, hold '
-            "other documents in every shuffled epoch, so subsets of them would leak into each "
-            "other. Select or split the documents, then pack each."
+            'The rows of a sample, of a "whole" pack, or of one whose unit is no multiple of its '
+            "length, hold other records in every shuffled epoch, so subsets of them would leak "
+            "into each other. Select or split the documents, then pack or sample each."
         )
     return node.spec.length
 

@@ -33,8 +33,8 @@ class Zip(View):
             )
         if any(side.spec.regroups_rows for side in sides):
             raise InputError(
-                'The rows of a "whole" pack, or of one whose unit is no multiple of its length, '
-                "hold other documents in every shuffled epoch. Zip the documents, then pack."
+                'The rows of a sample, of a "whole" pack, or of one whose unit is no multiple of '
+                "its length, hold other records in every shuffled epoch. Zip the documents first."
             )
         # The children of which a field is kept. The others stay for exclusions and the fingerprint.
         self.used = list(range(len(sides)) if used is None else used)

@@ -59,7 +59,8 @@ def saved_shape(saved: Description, node: Node) -> Shape | None:
     (documents,) = pack.children
     versions = {documents.fingerprint: documents.spec.rows} | _earlier_records(documents)
     for fingerprint, records in versions.items():
-        if digest("pack", fingerprint, options.identity()) == saved["fingerprint"]:
+        declared = pack.declared_lengths(records)
+        if digest("pack", fingerprint, options.identity(), *declared) == saved["fingerprint"]:
             tokens = int(layout.extents.bounds(np.array([records - 1]))[1][0]) if records else 0
             return Shape(tokens, options.length, options.unit)
     return None

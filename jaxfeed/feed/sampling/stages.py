@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from jaxfeed.datasets.combining import from_arrays
 from jaxfeed.datasets.core.nodes import Node
 from jaxfeed.datasets.dataset import Dataset, node_of
 from jaxfeed.datasets.views.mix import Mix
@@ -42,9 +43,10 @@ class Settings(NamedTuple):
 
 
 def checked_node(data: object) -> Node:
+    data = from_arrays(data) if isinstance(data, Mapping) else data
     if not isinstance(data, Dataset):
         raise InputError(
-            f"The data must be a jaxfeed dataset, not a {type(data).__name__}. "
+            f"The data must be a jaxfeed dataset or a dict of arrays, not a {type(data).__name__}. "
             "Open it with jaxfeed.load, or wrap it with jaxfeed.from_source."
         )
     if not data:

@@ -94,7 +94,7 @@ def _rows_given(node: Node, order: Order, rows: int) -> Iterator[Given]:
         counts = turns_of(Blend.at_start(node), order).counts(rows).tolist()
     elif isinstance(node, Interleave):
         passes, rest = divmod(rows, max(1, node.spec.rows))
-        in_last_pass = zip(node.lengths, node.turns.counts(rest).tolist(), strict=True)
+        in_last_pass = zip(node.source_rows, node.turns.counts(rest).tolist(), strict=True)
         counts = [passes * length + count for length, count in in_last_pass]
     else:
         yield Given(order.source, node, rows)

@@ -13,6 +13,8 @@ import numpy as np
 
 from jaxfeed import fields
 from jaxfeed.errors import CorruptDataError, InputError
+from jaxfeed.media.images import ImageList
+from jaxfeed.media.videos import VideoFile
 from jaxfeed.schema.columns import MAX_RECORD_BYTES, Column, Columns, Path, leaves
 from jaxfeed.storage.format import arrow_column, frames, json_values
 from jaxfeed.storage.format.arrow_column import ArrowColumn
@@ -44,7 +46,7 @@ class Slot(NamedTuple):
         """Whether it has a first axis, or is JSON, which may hold a list."""
         if self.array is not None:
             return bool(self.array.shape)
-        return isinstance(self.column.type, fields.Frames | fields.Json)
+        return isinstance(self.column.type, fields.ImageListField | fields.Json)
 
     def stacked(self, data: Buffer, count: int) -> Any:
         """The values of a field of fixed size, from their bytes end to end."""
@@ -151,7 +153,9 @@ class Codec:
             with contextlib.suppress(TypeError, UnicodeError):  # a null, or a lone surrogate
                 return list(map(str.encode, values))
             return [None if v is None else v.encode("utf-8", "surrogatepass") for v in values]
-        if isinstance(slot.column.type, fields.Frames):
+        if isinstance(slot.column.type, fields.Video):
+            return [None if file is None else file.table + file for file in values]
+        if isinstance(slot.column.type, fields.ImageListField):
             return [None if files is None else frames.encode(files) for files in values]
         return list(values)  # bytes, media files, and JSON that is already encoded
 
@@ -207,6 +211,10 @@ class Codec:
             return json_values.decode(data)
         if isinstance(kind, fields.Frames):
             return frames.decode(data)
+        if isinstance(kind, fields.Images):
+            return ImageList(frames.decode(data))
+        if isinstance(kind, fields.Video):
+            return VideoFile.of_stored(data)
         if isinstance(kind, dict):
             record = np.frombuffer(bytearray(data), np.uint8)
             return row_of(self._nested[slot.path]._decode(record, np.array([len(data)]), kind), 0)
@@ -234,7 +242,9 @@ def _array_of(column: Column) -> fields.Array | None:
 def _has_length(slot: Slot) -> bool:
     if slot.array is not None:
         return slot.array.shape[:1] == (None,)
-    return isinstance(slot.column.type, fields.Audio | fields.Frames | fields.Json)
+    return isinstance(
+        slot.column.type, fields.Audio | fields.ImageListField | fields.Video | fields.Json
+    )
 
 
 def _encode_array(slot: Slot, kind: fields.Array, value: Any) -> bytes:

@@ -10,6 +10,7 @@ import numpy as np
 from xxhash import xxh3_64_digest
 
 from jaxfeed import fields
+from jaxfeed.media.videos import IndexedVideo
 from jaxfeed.schema.columns import MAX_RECORD_BYTES, Path
 from jaxfeed.storage.format import framing
 from jaxfeed.storage.format.arrow_column import ArrowColumn
@@ -107,6 +108,8 @@ def _lengths(slot: Slot, values: Any) -> Any:
         return [value.entries + 1 if isinstance(value, EncodedList) else 0 for value in values]
     if isinstance(values, ArrowColumn):
         return values.lengths()
+    if isinstance(slot.column.type, fields.Video):
+        return [0 if value is None else len(IndexedVideo.in_memory(value)) for value in values]
     if isinstance(slot.column.type, fields.Audio):
         return [0 if value is None else value.frames for value in values]
     return [0 if value is None else len(value) for value in values]

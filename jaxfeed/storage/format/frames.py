@@ -1,4 +1,4 @@
-"""The bytes of a `Frames` field: a table of offsets, and then the files end to end.
+"""The bytes of a `Frames` or `Images` field: a table of offsets, and then the files end to end.
 
 The table has a uint32 for the start of each file and one for the end of the last. They count from
 the start of the table, so the first also tells how many there are.

@@ -8,6 +8,7 @@ import re
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from jaxfeed import fields
 from jaxfeed.errors import CorruptDataError, InputError
 from jaxfeed.files.core.store import Store
 from jaxfeed.schema import columns as stored_columns
@@ -18,7 +19,7 @@ from jaxfeed.support.hashing import digest
 
 NAME = "manifest.json"
 FORMAT = "jaxfeed"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -103,12 +104,23 @@ def write(store: Store, versions: list[Version]) -> None:
         stated = lasting
     document: dict[str, Any] = {
         "format": FORMAT,
-        "format_version": FORMAT_VERSION,
+        "format_version": FORMAT_VERSION
+        if any(_needs_format_3(v.columns) for v in versions)
+        else 2,
         "versions": entries,
         "segments": [asdict(segment) for segment in segments],
     }
     document["checksum"] = digest(document)
     store.write(NAME, json.dumps(document, separators=(",", ":")).encode())
+
+
+def _needs_format_3(columns: Columns) -> bool:
+    return any(
+        _needs_format_3(kind)
+        if isinstance(kind, dict)
+        else kind in (fields.Images(), fields.Video())
+        for kind in (column.type for column in columns.values())
+    )
 
 
 def read(store: Store) -> list[Version]:

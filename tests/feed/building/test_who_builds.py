@@ -81,11 +81,11 @@ def test_a_rare_row_of_another_dtype_is_an_error_until_the_schema_is_declared():
 @pytest.mark.parametrize(
     ("kind", "words"),
     [
-        ({"id": jf.fields.Array("int8")}, "record 64.*cannot hold 128"),
+        ({"id": jf.fields.Array("int8")}, "record 64.*128 would become"),
         ({"id": jf.fields.Array("int64", (2,))}, r"declared as Array\('int64', \(2,\)\)"),
         ({"id": jf.fields.Text()}, "declared as Text.*but is int64"),
         ({"id": jf.fields.Label(["a", "b"])}, "is 2, which is none of its classes"),
-        ({"id": jf.fields.Array("float8_e5m2")}, "cannot hold 65536"),
+        ({"id": jf.fields.Array("float8_e5m2")}, "65536 would become"),
         ({"other": jf.fields.Array("int64")}, "has the fields 'other', not 'id'"),
     ],
 )

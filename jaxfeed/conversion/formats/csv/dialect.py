@@ -126,7 +126,8 @@ def find_layout(text: TextFile, options: Options, usual: str) -> Layout:
     if not isinstance(delimiter, str) or len(delimiter) != 1 or delimiter in '"\r\n\0':
         raise InputError(f'delimiter must be one character, such as ";", not {delimiter!r}.')
     quoting, spaced = checks.flag("quoting", options.get("quoting", True)), False
-    missing = checks.names("missing", options.get("missing", ()))
+    missing = options.get("missing", ())
+    missing = tuple(map(str, missing if isinstance(missing, list | tuple | set) else [missing]))
 
     def layout(line: int, names: list[str]) -> Layout:
         start = Position(sum(map(len, raw[:line])), line + 1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -11,12 +11,13 @@ from jaxfeed.datasets.core import scanning, tracing
 from jaxfeed.datasets.core.nodes import Node
 from jaxfeed.datasets.core.reader import read_spans
 from jaxfeed.datasets.core.request import Flags, Order, Request, Spans
+from jaxfeed.datasets.views.lengths import planned_lengths
 from jaxfeed.datasets.views.packing.options import PackOptions
 from jaxfeed.errors import InputError
 from jaxfeed.order import packing
 from jaxfeed.order.dealing import Slots, deal
-from jaxfeed.order.extents import Extents, ExtentsWithBos
-from jaxfeed.order.packing import Chunks, Pieces, SinglePlan, WholePlan
+from jaxfeed.order.extents import Extents, ExtentsWithBos, ListedExtents
+from jaxfeed.order.packing import Chunks, Lookup, Pieces, SinglePlan, WholePlan
 from jaxfeed.order.shuffles import shuffled
 from jaxfeed.order.stretches import Pools, StretchRows, TokenRanges
 from jaxfeed.support.hashing import Ints
@@ -34,6 +35,8 @@ class JoinedLayout:
     """
 
     tokens_lost = 0
+    other_lengths: Mapping[str, Lookup] = {}
+    other_totals: dict[str, int] = {}
 
     def __init__(
         self,
@@ -54,6 +57,8 @@ class JoinedLayout:
     def of(
         cls, documents: Node, options: PackOptions, saved: Extents | None = None
     ) -> JoinedLayout:
+        if saved is None and documents.spec.changes_values:
+            saved = ListedExtents(planned_lengths(documents, options.field))
         extents = saved or scanning.extents(documents, options.field)
         if options.bos_id is not None:
             extents = ExtentsWithBos(extents, documents.spec.rows)
@@ -104,8 +109,12 @@ class FittedLayout:
         plan: SinglePlan | WholePlan,
         tokens: int,
         tokens_lost: int,
+        other_lengths: Mapping[str, Lookup],
+        other_totals: dict[str, int],
         unlearnt: Ints | None = None,
     ) -> None:
+        # Of the fields with further budgets: each document's length, and their sum in all rows.
+        self.other_lengths, self.other_totals = other_lengths, other_totals
         # The documents that are dropped because truncation leaves nothing of them to learn.
         self.unlearnt = unlearnt if unlearnt is not None and len(unlearnt) else None
         self.plan, self.rows, self.tokens, self.tokens_lost = plan, plan.rows, tokens, tokens_lost
@@ -113,17 +122,15 @@ class FittedLayout:
 
     @classmethod
     def of(cls, documents: Node, options: PackOptions, drops_unlearnt: bool = True) -> FittedLayout:
-        lengths = scanning.lengths(documents, options.field)
-        if options.bos_id is not None:
-            lengths += 1
-        too_long = np.flatnonzero(lengths > options.length)
-        if len(too_long) and options.overlong == "raise":
-            raise InputError(
-                f"{len(too_long):,} documents are longer than a row of {options.length}; the first "
-                f"is document {too_long[0]}, with {lengths[too_long[0]]} tokens. Use longer rows, "
-                'or pass overlong="split", "truncate" or "drop".'
-            )
-        parts = Chunks.of(lengths, options.length, options.overlong)
+        others = {name: planned_lengths(documents, name) for name in options.widths}
+        others[options.first] += options.bos_id is not None
+        is_too_long = np.zeros(documents.spec.rows, bool)
+        for name, width in options.widths.items():
+            is_too_long |= others[name] > width
+            if options.overlong == "raise" and is_too_long.any():
+                raise _too_long(documents, name, others[name], options)
+        lengths, too_long = others.pop(options.first), np.flatnonzero(is_too_long)
+        parts = Chunks.of(lengths, options.length, options.overlong, is_too_long)
         unlearnt = too_long[:0]
         if drops_unlearnt and options.overlong == "truncate" and options.mask is not None:
             unlearnt = too_long[~_have_targets(documents, too_long, options.mask, options)]
@@ -131,20 +138,37 @@ class FittedLayout:
             parts = parts._replace(document=np.delete(np.arange(len(lengths)), unlearnt))
         sizes, total = parts.sizes(), int(lengths.sum())
         lost = total - int(sizes.sum())
-        if lost:
+        other_sizes = [each[~is_too_long] if len(too_long) else each for each in others.values()]
+        if len(too_long) and options.overlong != "split":
             dropped = f" It drops {len(unlearnt)} of them, which have nothing left to learn."
             _log.warning(
                 f"pack with overlong={options.overlong!r} loses {lost} of {total} tokens "
-                f"({lost / total:.2%}), from {len(too_long)} documents longer "
-                f"than {options.length}.{dropped if len(unlearnt) else ''}"
+                f"({lost / max(1, total):.2%}), from {len(too_long)} documents longer "
+                f"than {options.budgets or options.length}.{dropped if len(unlearnt) else ''}"
             )
-        plan = WholePlan.of(parts, sizes) if options.mode == "whole" else SinglePlan(parts)
-        return cls(plan, total - lost, lost, unlearnt)
+        plan: SinglePlan | WholePlan = SinglePlan(parts)
+        if options.mode == "whole":
+            budgets = list(options.widths.values())
+            plan = WholePlan.of(parts, [sizes, *other_sizes], budgets, options.max_segments)
+        totals = {name: int(each.sum()) for name, each in zip(others, other_sizes, strict=True)}
+        return cls(plan, total - lost, lost, others, totals, unlearnt)
 
     def pieces(self, request: Request) -> Pieces:
         regroups = self.regroups_rows and request.order.shuffle
         grouping = request.order.hash_keys("regroup", request.passes) if regroups else None
         return self.plan.pieces(request.keys, grouping)
+
+
+def _too_long(documents: Node, name: str, lengths: Ints, options: PackOptions) -> InputError:
+    too_long = np.flatnonzero(lengths > options.widths[name])
+    (records,) = tracing.records_of(documents, scanning.request_for(documents, too_long[:1]))
+    choices = '"drop"' if len(options.widths) > 1 else '"split", "truncate" or "drop"'
+    return InputError(
+        f"{len(too_long):,} documents are longer than a row of {options.widths[name]} in field "
+        f"{name!r}; the first is document {too_long[0]}, with {lengths[too_long[0]]}, which is "
+        f"record {records[0].number} of {records[0].source.location}. Use longer rows, or pass "
+        f"overlong={choices}."
+    )
 
 
 def _have_targets(documents: Node, indices: Ints, mask: str, options: PackOptions) -> Flags:

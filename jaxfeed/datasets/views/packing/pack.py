@@ -1,22 +1,24 @@
-"""Packs documents of tokens into rows of one length."""
+"""Packs documents into rows of one shape."""
 
 from __future__ import annotations
 
 import copy
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxfeed.datasets.core import scanning, tracing
-from jaxfeed.datasets.core.batches import Batch, Row
+from jaxfeed import fields
+from jaxfeed.datasets.core import batches, scanning, tracing
+from jaxfeed.datasets.core.batches import Batch
 from jaxfeed.datasets.core.keep import keep
 from jaxfeed.datasets.core.nodes import NO_ROW, Node, Part, Read, View
 from jaxfeed.datasets.core.reader import read_rows
 from jaxfeed.datasets.core.request import Flags, Order, Request, Spans
 from jaxfeed.datasets.core.spec import Spec, spec_over
+from jaxfeed.datasets.views.lengths import has_declared_lengths, planned_lengths
+from jaxfeed.datasets.views.packing.documents import Cuts, cut_documents, empty_field, read_entries
 from jaxfeed.datasets.views.packing.layouts import FittedLayout, JoinedLayout
 from jaxfeed.datasets.views.packing.options import INT32, PackOptions
 from jaxfeed.datasets.views.packing.rows import PackedRows, ends_documents, split_after
@@ -27,17 +29,34 @@ from jaxfeed.schema import field_paths
 from jaxfeed.support.arrays import starts_of
 from jaxfeed.support.hashing import Ints
 
+_DOCUMENTS_COMPARED = 16
+
+
+class _Filling(NamedTuple):
+    """What fills the rows along one budget, or with one entry each, the carried fields."""
+
+    names: tuple[str, ...]
+    pieces: Pieces
+    # The stored spans: those of the pieces, and then the token that follows each cut piece.
+    piece: Ints | None  # of each span; None if there is just one for each piece
+    start: Ints
+    size: Ints
+    has_bos: Flags | None = None  # whether a BOS, which is not stored, comes before the span
+
+    def per_span(self, per_piece: Any) -> Any:
+        return per_piece if self.piece is None else per_piece[self.piece]
+
+    @property
+    def entries(self) -> Ints:
+        return self.size if self.has_bos is None else self.size + self.has_bos
+
 
 @dataclass(slots=True, kw_only=True)
-class _PiecesRead(Read):
-    """A read of pieces of documents, and after them of the token that follows each cut piece."""
+class _PlannedRead(Read):
+    """The first read of a request, which brings the plan of its rows to `assemble`."""
 
-    pieces: Pieces
-    # For each piece and each such token: its size, whether it starts with a BOS, which is not
-    # stored, and whether it is of an excluded record, which is not read. None where none is.
-    sizes: Ints
-    has_bos: Flags | None
-    is_excluded: Flags | None
+    fillings: list[_Filling]
+    is_excluded: Flags | None  # for each piece; such a one is not read
 
 
 class Pack(View):
@@ -47,17 +66,20 @@ class Pack(View):
         options: PackOptions,
         saved_layout: JoinedLayout | FittedLayout | None = None,
     ) -> None:
-        _check_documents(documents.spec)
+        _check_documents(documents.spec, options)
         _check_bos(documents.spec, options.bos_id)
         self.options = options
         documents = keep(documents, options.stored_fields)
-        if documents.spec.columns is not None:
-            options.packed_columns(documents.spec.columns)  # raises before any scan
+        self._describe(documents)  # raises before any scan
         kind = JoinedLayout if options.mode == "concat" else FittedLayout
         self.layout = saved_layout or kind.of(documents, options)
         self.tokens, self.tokens_lost = self.layout.tokens, self.layout.tokens_lost
-        self.fill = self.tokens / (self.layout.rows * options.length) if self.layout.rows else 1.0
+        totals = {options.first: self.tokens} | self.layout.other_totals
+        rows = self.layout.rows
+        self.fill = max(totals[n] / (rows * w) if rows else 1.0 for n, w in options.widths.items())
         super().__init__(documents)
+        if documents.spec.columns is not None and self._types is None and saved_layout is None:
+            self._check_first_documents_stack()
 
     def with_layout(self, options: PackOptions, layout: JoinedLayout) -> Pack:
         """The same documents as they were packed at another time in a run."""
@@ -65,16 +87,62 @@ class Pack(View):
         changed.options, changed.layout = options, layout
         return changed.with_children(self.children)
 
+    def _describe(self, documents: Node) -> None:
+        """Notes the type of each field's entries, if the columns state them all."""
+        spec, options = documents.spec, self.options
+        made = spec.tokenizer.get("fields", ["tokens"]) if spec.tokenizer else []
+        self._token_fields = {options.field, *made} & options.widths.keys()
+        self._types = None if spec.columns is None else options.entry_types(spec.columns)
+        self._empty: Batch = {}
+        for name, kind in (self._types or {}).items():
+            self._empty[name] = np.empty((0, *(size or 0 for size in kind.shape)), kind.dtype)
+
     def make_spec(self) -> Spec:
-        documents = self.children[0].spec
-        stored = documents.columns
-        return spec_over([documents], self.layout.rows).replace(
-            columns=None if stored is None else self.options.packed_columns(stored),
-            row_bytes=16 * self.options.length,
+        documents, options = self.children[0], self.options
+        self._describe(documents)
+        stored, columns = documents.spec.columns, None
+        if self._types is not None and stored is not None:
+            types = dict(self._types)
+            for name, empty in self._empty.items():
+                if self._are_tokens(name, empty):
+                    types[name] = fields.Array(np.int32, names=types[name].names)
+            columns = options.packed_columns(types, stored)
+        # Each document goes through its maps once, for all its fields.
+        self._reads_whole = columns is None or documents.spec.changes_values
+        self._readers = [documents]
+        if not self._reads_whole and (len(options.widths) > 1 or options.carry):
+            groups = [*map(options.fields_along, options.widths), options.carry]
+            self._readers = [keep(documents, names) for names in groups if names]
+        self._nesting: field_paths.Tree | None = stored
+        documents_per_row = documents.spec.rows // max(1, self.layout.rows) + 1
+        other_bytes = documents_per_row * documents.spec.row_bytes if options.budgets else 0
+        return spec_over([documents.spec], self.layout.rows).replace(
+            columns=columns,
+            row_bytes=16 * options.length + other_bytes,
             is_packed=True,
             has_excluded_rows=False,
             regroups_rows=self.layout.regroups_rows,
         )
+
+    def _are_tokens(self, name: str, values: Any) -> bool:
+        """Whether they become int32. Other fields keep their dtype."""
+        return name in self._token_fields and values.ndim == 1 and values.dtype.kind in "iu"
+
+    def _check_first_documents_stack(self) -> None:
+        """Stored shapes differ, so this most likely fails, and had better do so before a run."""
+        documents = tracing.without_exclusions(self.children[0])
+        for name in self.options.stored_fields:
+            lengths = self._lengths_of(name)
+            every = np.arange(documents.spec.rows) if lengths is None else np.flatnonzero(lengths)
+            if len(some := every[:_DOCUMENTS_COMPARED]):
+                own = None if lengths is None else lengths[some]
+                read_entries(keep(documents, (name,)), name, some, own)
+
+    def _lengths_of(self, name: str) -> Ints | None:
+        if name in self.options.carry:
+            return None
+        along = name if name in self.options.widths else self.options.field
+        return planned_lengths(self.children[0], along)
 
     def identity(self) -> Sequence[Any]:
         return "pack", self.options.identity()
@@ -82,7 +150,14 @@ class Pack(View):
     def hashed_parts(self, children: list[str]) -> Sequence[Any]:
         kind, options = self.identity()
         unlearnt = self.layout.unlearnt if isinstance(self.layout, FittedLayout) else None
-        return kind, children[0], options, *([] if unlearnt is None else [unlearnt])
+        declared = self.declared_lengths(self.children[0].spec.rows)
+        return kind, children[0], options, *declared, *([] if unlearnt is None else [unlearnt])
+
+    def declared_lengths(self, documents: int) -> list[Ints]:
+        """Those of the first documents, if a map declares any. No fingerprint below has them."""
+        if not has_declared_lengths(self.children[0]):
+            return []
+        return [planned_lengths(self.children[0], name)[:documents] for name in self.options.widths]
 
     @property
     def summary(self) -> str:
@@ -99,35 +174,50 @@ class Pack(View):
     def resolve(self, request: Request) -> Sequence[Read]:
         request.stopwatch.enter("pack")
         pieces = self.layout.pieces(request)
-        if not pieces.size.all():  # an empty document
+        if not self.options.budgets and not pieces.size.all():  # an empty document
             pieces = Pieces(*(part[pieces.size > 0] for part in pieces))
-        rows, documents, starts, sizes, lengths = pieces
-        if self.options.targets:  # the last token of a cut piece predicts the one after it
-            cut = np.flatnonzero(starts + sizes < lengths)
-            rows = np.append(rows, np.full_like(cut, NO_ROW))
-            documents = np.append(documents, documents[cut])
+        fillings = self._fillings(pieces)
+        # All pieces of a document share its random draws.
+        read = self.read_of(0, request, pieces.document, pieces.row, used_before=False)
+        is_excluded = tracing.excluded_rows(read.child, read.request)
+        reads: list[Read] = []
+        for node, filling in zip(self._readers, fillings, strict=False):
+            wanted, rows, is_left_out = read.request, pieces.row, is_excluded
+            if not self._reads_whole and filling.names != self.options.carry:
+                if filling.piece is not None:
+                    wanted = wanted.take(filling.piece)
+                    rows = np.append(rows, np.full(len(filling.piece) - len(rows), NO_ROW))
+                    is_left_out = None if is_excluded is None else is_excluded[filling.piece]
+                wanted = wanted._replace(spans=Spans(filling.names, filling.start, filling.size))
+            rows = np.full_like(rows, NO_ROW) if reads else rows
+            if is_left_out is not None:
+                wanted, rows = wanted.take(np.flatnonzero(~is_left_out)), rows[~is_left_out]
+            reads.append(
+                _PlannedRead(node, wanted, rows, fillings=fillings, is_excluded=is_excluded)
+            )
+        return reads
+
+    def _fillings(self, pieces: Pieces) -> list[_Filling]:
+        options, piece, starts, sizes, has_bos = self.options, None, pieces.start, pieces.size, None
+        if options.targets:  # the last token of a cut piece predicts the one after it
+            cut = np.flatnonzero(starts + sizes < pieces.length)
+            piece = np.append(np.arange(len(sizes)), cut)
             starts = np.append(starts, (starts + sizes)[cut])
             sizes = np.append(sizes, np.ones_like(cut))
-        spans, has_bos = Spans(self.options.stored_fields, starts, sizes), None
-        if self.options.bos_id is not None:
+        if options.bos_id is not None:
             has_bos = starts == 0
-            spans = spans._replace(start=np.maximum(starts - 1, 0), size=sizes - has_bos)
-        read = self.read_of(0, request, documents, rows)
-        is_excluded = tracing.excluded_rows(read.child, read.request)
-        wanted = read.request._replace(spans=spans)
-        if is_excluded is not None:
-            wanted, rows = wanted.take(np.flatnonzero(~is_excluded)), rows[~is_excluded]
-        return [
-            _PiecesRead(
-                read.child,
-                wanted,
-                rows,
-                pieces=pieces,
-                sizes=sizes,
-                has_bos=has_bos,
-                is_excluded=is_excluded,
-            )
-        ]
+            starts, sizes = np.maximum(starts - 1, 0), sizes - has_bos
+        names = options.fields_along(options.first)
+        fillings = [_Filling(names, pieces, piece, starts, sizes, has_bos)]
+        others: dict[tuple[str, ...], Ints] = {
+            (n,): each[pieces.document] for n, each in self.layout.other_lengths.items()
+        }
+        if options.carry:
+            others[options.carry] = np.ones_like(pieces.size)
+        for names, sizes in others.items():
+            whole = pieces._replace(start=np.zeros_like(sizes), size=sizes, length=sizes)
+            fillings.append(_Filling(names, whole, None, whole.start, sizes))
+        return fillings
 
     def own_reads(self, request: Request) -> Sequence[Read]:
         if self.options.mode != "single":
@@ -136,84 +226,126 @@ class Pack(View):
 
     def assemble(self, request: Request, parts: Sequence[Part]) -> Batch:
         options, read = self.options, parts[0].read
-        assert isinstance(read, _PiecesRead) and read.request.spans is not None
-        values = parts[0].spans() if read.request.spans.size.any() else self._no_tokens()
+        assert isinstance(read, _PlannedRead)
+        found = self._from_documents(read, parts[0]) if self._reads_whole else _from_parts(parts)
         request.stopwatch.enter("pack")
-        self._check_tokens(values[options.field])
-        if read.has_bos is not None or read.is_excluded is not None:
-            values = self._with_unread_tokens(values, read)
-        (separator,), pieces = self.spec.document_separators, read.pieces
+        batch: Batch = {}
+        widths = [*options.widths.values(), options.max_segments or 0]
+        for filling, width, values in zip(read.fillings, widths, found, strict=False):
+            values = {name: self._checked(name, values.get(name)) for name in filling.names}
+            is_excluded = None if read.is_excluded is None else filling.per_span(read.is_excluded)
+            batch |= self._rows(request, filling, width, values, is_excluded)
+        if options.targets and request.filler is not None:  # here, because a map may rename it
+            batch["loss_mask"][request.filler] = False
+        if not any("/" in name for name in batch):
+            return batch
+        if self._nesting is None:
+            request = scanning.request_for(self.children[0], np.zeros(1, np.int64))
+            self._nesting = next(read_rows(self.children[0], request))
+        return options.nested(batch, self._nesting)
+
+    def _from_documents(self, read: _PlannedRead, part: Part) -> list[Batch]:
+        is_read = np.ones(len(read.fillings[0].pieces.row), bool)
+        is_read = is_read if read.is_excluded is None else ~read.is_excluded
+        place, cuts = is_read.cumsum() - 1, {}
+        for filling in read.fillings:
+            own = filling.per_span(is_read)
+            lengths = filling.pieces.length[is_read] - (filling.has_bos is not None)
+            spans = filling.per_span(place)[own], filling.start[own], filling.size[own]
+            for name in filling.names:
+                cuts[name] = Cuts(*spans, None if name in self.options.carry else lengths)
+        rows = part.rows() if is_read.any() else ()
+        return [cut_documents(read.child, read.request, rows, cuts)] * len(read.fillings)
+
+    def _checked(self, name: str, values: Any) -> Any:
+        """A field's entries. Where none were read, an empty array of their form."""
+        if values is None:
+            if name not in self._empty:
+                self._empty[name] = empty_field(self.children[0], name, self._lengths_of(name))
+            values = self._empty[name]
+        is_tokens = self._are_tokens(name, values)
+        if name == self.options.field and self.options.needs_tokens and not is_tokens:
+            raise InputError(f"Field {name!r} must be int32 tokens with one axis to be packed.")
+        if is_tokens and len(values) and not np.can_cast(values.dtype, np.int32):
+            if values.min() < INT32.min or values.max() > INT32.max:
+                raise InputError(f"Field {name!r} holds values that are not int32 tokens.")
+        return values
+
+    def _rows(
+        self,
+        request: Request,
+        filling: _Filling,
+        width: int,
+        values: Batch,
+        is_excluded: Flags | None,
+    ) -> Batch:
+        """The fields of the rows that lie along one budget."""
+        options, name, pieces = self.options, filling.names[0], filling.pieces
+        dtype = np.int32 if self._are_tokens(name, values[name]) else None
+        if filling.has_bos is not None or is_excluded is not None:
+            values = _with_unread_entries(values, filling, is_excluded, options.bos_id)
+        (separator,) = self.spec.document_separators
         if separator is not None:
-            pieces, values = split_after(
-                ends_documents(values[options.field], separator, pieces), pieces, values
-            )
-        rows, tokens = PackedRows(pieces, len(request.keys), options.length), values[options.field]
-        batch = {
-            options.field: rows.spread(tokens, options.pad_id, np.int32),
-            "segment_ids": rows.segment_ids,
-            "positions": rows.positions(),
-        }
-        if options.targets:
-            mask = options.mask
-            is_predicted = np.ones(len(tokens), bool) if mask is None else values[mask] != 0
-            batch["targets"] = rows.shifted(batch[options.field], tokens, options.pad_id)
-            batch["loss_mask"] = rows.shifted(rows.spread(is_predicted), is_predicted, False)
-            if request.filler is not None:  # here, because a map may rename the field
-                batch["loss_mask"][request.filler] = False
-        batch |= {name: rows.spread(values[name]) for name in options.extra}
-        if read.is_excluded is not None:
-            is_padding = rows.spread(read.is_excluded.repeat(read.sizes))
-            for name, array in batch.items():
-                is_token = name == options.field or (name == "targets" and options.targets)
-                array[is_padding] = options.pad_id if is_token else 0
-        if any("/" in name for name in batch):
-            return options.nested(batch, self.children[0].spec.columns or self._longest_document)
+            is_end = ends_documents(values[name], separator, pieces)
+            pieces, values = split_after(is_end, pieces, values)
+        rows, entries = PackedRows(pieces, len(request.keys), width), values[name]
+        pads = {options.field: options.pad_id}
+        if name in options.carry:
+            batch = {each: rows.spread(values[each]) for each in options.carry}
+        else:
+            batch = {name: rows.spread(entries, pads.get(name, 0), dtype)}
+            ids, positions = options.id_names(name)
+            batch[ids], batch[positions] = rows.segment_ids, rows.positions()
+        if name == options.field and name in options.widths:
+            if options.targets:
+                mask, pads["targets"] = options.mask, options.pad_id
+                is_predicted = np.ones(len(entries), bool) if mask is None else values[mask] != 0
+                batch["targets"] = rows.shifted(batch[name], entries, options.pad_id)
+                batch["loss_mask"] = rows.shifted(rows.spread(is_predicted), is_predicted, False)
+            batch |= {each: rows.spread(values[each]) for each in options.extra}
+        if is_excluded is not None:
+            is_padding = rows.spread(is_excluded.repeat(filling.entries))
+            for each, array in batch.items():
+                array[is_padding] = pads.get(each, 0)
         return batch
 
-    def _with_unread_tokens(self, values: Batch, read: _PiecesRead) -> Batch:
-        """The values with each BOS in its place, and with zeros for excluded records."""
-        is_read = np.ones(read.sizes.sum(), bool)
-        has_bos = np.zeros(len(read.sizes), bool) if read.has_bos is None else read.has_bos
-        bos_places = starts_of(read.sizes)[has_bos]
-        is_read[bos_places] = False
-        if read.is_excluded is not None:
-            is_read[read.is_excluded.repeat(read.sizes)] = False
-        filled = {}
-        for name, array in values.items():
-            dtype = np.int32 if name == self.options.field else array.dtype
-            filled[name] = np.zeros((len(is_read), *array.shape[1:]), dtype)
-            filled[name][is_read] = array
-        if self.options.bos_id is not None:
-            filled[self.options.field][bos_places] = self.options.bos_id
-        return filled
 
-    def _no_tokens(self) -> Batch:
-        """Empty arrays of the types that the documents have."""
-        documents, names = self.children[0], self.options.stored_fields
-        if documents.spec.columns is not None:
-            types: dict[str, Any] = self.options.per_token_types(documents.spec.columns)
-            return {
-                name: np.empty((0, *kind.shape[1:]), kind.dtype) for name, kind in types.items()
-            }
-        row = self._longest_document
-        return {name: np.asarray(field_paths.value_of(name, row))[:0] for name in names}
+def _from_parts(parts: Sequence[Part]) -> list[Batch]:
+    """For each filling, its fields' entries end to end, or nothing if it has none."""
+    found: list[Batch] = []
+    for part in parts:
+        request = part.read.request
+        if request.spans is not None:
+            found.append(part.spans() if request.spans.size.any() else {})
+            continue
+        assert isinstance(part.read, _PlannedRead)
+        batch = part.batch() if len(request.keys) else None
+        names = part.read.fillings[-1].names if batch else ()
+        found.append(
+            {n: batches.field_at(batch, field_paths.path_of(n, batch or {})) for n in names}
+        )
+    return found
 
-    @functools.cached_property
-    def _longest_document(self) -> Row:
-        """It shows the types and the nesting of documents that have no columns."""
-        documents = self.children[0]
-        longest = np.array([scanning.lengths(documents, self.options.field).argmax()])
-        (row,) = read_rows(documents, scanning.request_for(documents, longest))
-        return row
 
-    def _check_tokens(self, tokens: Any) -> None:
-        field = self.options.field
-        if len(tokens) and not np.can_cast(tokens.dtype, np.int32):
-            are_integers = tokens.dtype.kind in "iu"
-            if not are_integers or tokens.min() < INT32.min or tokens.max() > INT32.max:
-                raise InputError(f"Field {field!r} holds values that are not int32 tokens.")
-        if tokens.ndim != 1:
-            raise InputError(f"Field {field!r} must have one axis to be packed.")
+def _with_unread_entries(
+    values: Batch, filling: _Filling, is_excluded: Flags | None, bos_id: int | None
+) -> Batch:
+    """The values with each BOS in its place, and with zeros for excluded records."""
+    is_read = np.ones(filling.entries.sum(), bool)
+    if filling.has_bos is not None:
+        is_read[starts_of(filling.entries)[filling.has_bos]] = False
+    is_bos = ~is_read
+    if is_excluded is not None:
+        is_read[is_excluded.repeat(filling.entries)] = False
+    filled = {}
+    for name, array in values.items():
+        takes_bos = filling.has_bos is not None and name == filling.names[0]
+        dtype = np.int32 if takes_bos else array.dtype
+        filled[name] = np.zeros((len(is_read), *array.shape[1:]), dtype)
+        filled[name][is_read] = array
+        if takes_bos:
+            filled[name][is_bos] = bos_id
+    return filled
 
 
 def _check_bos(spec: Spec, bos_id: int | None) -> None:
@@ -229,19 +361,21 @@ def _check_bos(spec: Spec, bos_id: int | None) -> None:
         )
 
 
-def _check_documents(spec: Spec) -> None:
+def _check_documents(spec: Spec, options: PackOptions) -> None:
     spec.check_has_no_buckets()
     if spec.is_endless:
         raise InputError(
             "A mix cannot be packed. Pack each source, then mix: weights count tokens."
         )
-    if spec.changes_values:
-        raise InputError(
-            "pack cannot follow a map or pad, because rows are planned from the stored "
-            "lengths. Transform when converting, or map after pack."
-        )
     if spec.is_packed:
         raise InputError("These rows are packed already. Pack the documents, once.")
+    if spec.regroups_rows:
+        raise InputError("sample draws other documents in each pass, so it cannot be packed.")
+    if spec.document_separators != {None} and (options.budgets or options.max_segments):
+        raise InputError(
+            "Budgets and max_segments count records, but with eos_id or bos_id one record holds "
+            "many documents. jaxfeed.convert of these token files stores each document apart."
+        )
     if len(spec.document_separators) > 1:
         raise InputError(
             "These sources end their documents in different ways, as token files with and "

@@ -43,11 +43,15 @@ class PackedRows:
         values, inner = values[: self._count], values.shape[1:]
         if self._padding is None:
             rows = values.reshape(*self._shape, *inner)
+        elif inner:
+            rows = np.zeros((*self._shape, *inner), values.dtype)
+            rows[~self._padding] = values
+            return self._pad(rows, pad) if pad else rows
         else:
             # Copying whole rows and wiping their ends is far quicker than assigning under a mask.
             width = self._shape[1]
-            spare = np.concatenate([values, np.zeros((width, *inner), values.dtype)])
-            shape, strides = (self._count + 1, width, *inner), (spare.strides[0], *spare.strides)
+            spare = np.concatenate([values, np.zeros(width, values.dtype)])
+            shape, strides = (self._count + 1, width), spare.strides * 2
             windows = np.lib.stride_tricks.as_strided(spare, shape, strides)
             rows = windows[starts_of(self._filled)]
         return self._pad(rows.astype(dtype or rows.dtype, "C", copy=False), pad)

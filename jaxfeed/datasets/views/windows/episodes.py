@@ -43,7 +43,10 @@ def in_columns(columns: Columns, listed: dict[Path, Ints], length: int | None) -
                 return length
             # The few episodes that have an optional field may be equally long by chance.
             return _ANY_SIZE if column.nullable else column.type.shape[0]
-        return _ANY_SIZE if isinstance(column.type, fields.Json | fields.Frames) else _NO_AXIS
+        if isinstance(column.type, fields.Video) and column.decoded:
+            return _ANY_SIZE
+        is_list = isinstance(column.type, fields.Json | fields.ImageListField)
+        return _ANY_SIZE if is_list else _NO_AXIS
 
     return _timed(columns, listed, size_of)
 
@@ -91,8 +94,10 @@ def windowed(column: Column, offsets: Ints | None) -> Column:
     if isinstance(kind, fields.Array):
         shape = entries + kind.shape[1:]
         return Column(fields.Array(kind.dtype, shape, names=kind.names), column.nullable)
-    if isinstance(kind, fields.Frames) and offsets is None:
+    if isinstance(kind, fields.ImageListField | fields.Video) and offsets is None:
         kind = fields.Image()
+    elif isinstance(kind, fields.Video):
+        kind = fields.Frames()
     decoded = column.decoded and entries + column.decoded[1:]
     return dataclasses.replace(column, type=kind, decoded=decoded)
 
@@ -159,7 +164,7 @@ class EpisodeWindows(Windows):
         return (
             spec.has_exact_columns
             and not (spec.runs_user_code or spec.changes_values or column.nullable)
-            and isinstance(column.type, fields.Array | fields.Frames)
+            and isinstance(column.type, fields.Array | fields.Frames | fields.Video)
             and self.can_name([path])
             and not any(field_paths.is_in_nullable_dict(self.stored, p) for p in self.listed)
         )
