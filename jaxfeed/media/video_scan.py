@@ -202,7 +202,10 @@ def excerpt(file: BinaryIO, start: float, end: float) -> tuple[VideoFile, float]
 
 def as_jpegs(file: bytes) -> list[bytes]:
     """Each frame, upright."""
-    video, encode = IndexedVideo.in_memory(scanned(file)), optional("simplejpeg", "image").encode_jpeg
+    video, encode = (
+        IndexedVideo.in_memory(scanned(file)),
+        optional("simplejpeg", "image").encode_jpeg,
+    )
     files = [b""] * len(video)
     for places, frame in video.each_frame(np.arange(len(video))):
         for place in places:

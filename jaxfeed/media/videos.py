@@ -44,7 +44,9 @@ class VideoFile(bytes):
 
     @classmethod
     def of_stored(cls, stored: memoryview) -> VideoFile:
-        file_bytes = IndexedVideo(lambda start, size: stored[start : start + size]).header.file_bytes
+        file_bytes = IndexedVideo(
+            lambda start, size: stored[start : start + size]
+        ).header.file_bytes
         return cls.of(stored[-file_bytes:], bytes(stored[:-file_bytes]))
 
 

@@ -424,3 +424,10 @@ def test_reasoning_on_calls_under_real_templates(shared, store, tmp_path, transf
         learnt = answers(row, folder)
         assert len(learnt) == sum(each["role"] == "assistant" for each in messages)
         assert "<é>" in learnt[0] and not re.search("Add them|Thanks|tool_response", str(learnt))
+
+
+def test_answers_inside_a_shared_prompt_are_not_learnt(store, tmp_path):
+    write_tokenizer(tmp_path / "tokenizer", template("chatml with tools"))
+    pair = {"prompt": talk("q", "earlier", "r"), "chosen": talk("r", "yes")[1:]}
+    data = store([pair], tokenizer=tmp_path / "tokenizer", chat=["chosen"])
+    assert re.findall(r"\[\[(.*?)\]\]", str(jf.preview(data))) == ["yes<|im_end|>"]

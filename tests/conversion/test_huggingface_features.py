@@ -12,6 +12,7 @@ import jaxfeed as jf
 from tests.conversion.advice import refused
 from tests.conversion.test_real_files import plain
 from tests.helpers import assert_same
+from tests.media import films
 
 PIXELS = np.random.default_rng(0).integers(256, size=(4, 6, 4), dtype=np.uint8)
 TAG = datasets.ClassLabel(names=["joy", "awe"])
@@ -116,15 +117,16 @@ def test_audio_gets_its_features_rate_and_channels(store):
     assert jf.load(f"{same}/..", decode=False)[0]["audio"] == file.getvalue()
 
 
-def test_what_is_not_decoded_keeps_its_bytes(store, tmp_path):
-    (tmp_path / "a.mp4").write_bytes(b"a film")
+def test_videos_and_lists_of_images_are_decoded(store, tmp_path):
+    film = films.write(tmp_path / "a.mp4", 5)
     theirs = dataset(
-        video=(datasets.Value("string"), [str(tmp_path / "a.mp4")]),
+        video=(datasets.Value("string"), [str(film)]),
         pages=(datasets.List(datasets.Image()), [[png(PIXELS)]]),
         objects=(datasets.List({"tag": TAG}), [[{"tag": 1}]]),
     ).cast_column("video", datasets.Video())
-    row = store(theirs)[0]
-    assert (row["video"]["bytes"], row["pages"]) == (b"a film", [png(PIXELS)["bytes"]])
+    ours = store(theirs)
+    assert (ours.schema["video"], ours.schema["pages"]) == (jf.fields.Video(), jf.fields.Images())
+    assert_same([ours[0]["video"], ours[0]["pages"]], [films.decoded(film)[0], [PIXELS]])
     apart = store(theirs, transform=lambda row: [{"page": page} for page in row["pages"]])
     assert_same(apart[0]["page"], PIXELS)
     (tmp_path / "a.mp4").unlink()

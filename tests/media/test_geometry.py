@@ -1,5 +1,4 @@
 import io
-import pickle
 
 import numpy as np
 import pytest
@@ -96,7 +95,7 @@ def test_a_turned_photo_never_takes_its_mask_silently(store):
         ({"boxes": [[1, 2, 3]]}, r"shape \(N, 4\)"),
         ({"boxes": [[1, 2, 3, 4], [1]]}, "four numbers"),
         ({"boxes": [[10, 10, 4, 4]]}, "x0, y0, x1, y1"),
-        ({"image": [noise(20, 30, 3), noise(30, 20, 3)]}, "frames of one size"),
+        ({"image": [noise(20, 30, 3), noise(30, 20, 3)]}, "an entry for each of the 2 images"),
     ],
 )
 def test_a_row_that_does_not_fit_is_refused(change, message):
@@ -210,11 +209,23 @@ def test_decoding_only_the_top_of_a_jpeg_changes_no_pixel(options):
         assert len(Jpeg.open(whole).decode_top(8)) == 8
 
 
-def test_a_transform_at_its_defaults_has_the_state_that_conversions_have_hashed():
-    assert jf.image.center_crop(4).__reduce_ex__(4)[2] == {
-        "size": (4, 4),
-        "field": "image",
-        "shorter": None,
-    }
-    crop = jf.image.center_crop(4, masks=["m"])
-    assert pickle.loads(pickle.dumps(crop)) == crop
+@pytest.mark.parametrize("dtype, channels", [("uint8", 4), ("uint16", 13), ("float32", 2)])
+@pytest.mark.parametrize("interpolation", [None, "bilinear"])
+def test_a_stored_array_keeps_its_channels(store, dtype, channels, interpolation):
+    bands = np.broadcast_to(np.arange(channels, dtype=dtype) * 17, (20, 30, channels))
+    data = store([{"image": bands}])
+    crop = jf.image.random_resized_crop(8, interpolation=interpolation)
+    for found in (data.random_map(crop)[0], data.map(jf.image.center_crop(8, 10))[0]):
+        assert found["image"].dtype == dtype
+        np.testing.assert_allclose(found["image"], bands[:8, :8], rtol=1e-6)
+
+
+def test_channels_says_what_becomes_of_a_fourth(store):
+    pixels = noise(8, 8, 4)
+    photos, arrays = (
+        store([{"image": pixels}], schema=s) for s in ({"image": jf.fields.Image()}, None)
+    )
+    assert_same(photos.map(jf.image.resize(8))[0]["image"], pixels[..., :3])
+    assert_same(photos.map(jf.image.resize(8, channels="keep"))[0]["image"], pixels)
+    assert_same(arrays.map(jf.image.resize(8, channels="rgb"))[0]["image"], pixels[..., :3])
+    assert_same(jf.from_arrays({"image": pixels[None]}).map(jf.image.resize(8))[0]["image"], pixels)

@@ -110,7 +110,7 @@ def test_raw_is_part_of_the_type_and_of_the_fingerprint(store):
     assert_same(store(raw, transform=dict)[0], raw[0])
     manifest = json.loads(pathlib.Path(str(raw), "manifest.json").read_text())
     assert '"image"' not in json.dumps(manifest)  # which an earlier release would read as 8 bits
-    assert pickle.loads(pickle.dumps(RAW)) == RAW and vars(jf.fields.Image()) == {}
+    assert pickle.loads(pickle.dumps(RAW)) == RAW
     with pytest.raises(jf.RecordError, match="not uint16.*masks="):
         raw.map(jf.image.resize(4, "mask"))[0]
     with pytest.raises(jf.InputError, match="not int64.*cast it"):

@@ -205,7 +205,10 @@ class Stored(FileSource):
             request.stopwatch.enter("decode")
             (file,) = self._field_reader([slot], request.only(first)).open_files()
             with file:
-                video, numbers = IndexedVideo.in_file(file), spans.start[row[places]] + offset[places]
+                video, numbers = (
+                    IndexedVideo.in_file(file),
+                    spans.start[row[places]] + offset[places],
+                )
                 if numbers.max() >= len(video):
                     raise uneven_fields(spans.fields, request.keys[first])
                 try:
