@@ -11,14 +11,20 @@ SECTIONS = {
     "tokens": "loaders",
     "token_rows": "loaders",
     "maps": "maps",
+    "workers": "maps",
+    "arrays": "in_place",
     "examples": "in_place",
     "jpeg": "loaders",
     "imagenet": "tf_data",
     "flac": "loaders",
+    "video": "video",
     "converting": "converting",
+    "cores": "converting",
     "tables": "converting",
     "tokenizing": "converting",
     "packing": "packing",
+    "budgets": "packing",
+    "speeds": "scale",
     "token_files": "token_files",
     "scale": "scale",
     "views": "runs",
@@ -39,6 +45,7 @@ if __name__ == "__main__":
     shared = os.environ.get("JAXFEED_TEST_DATA")
     parser.add_argument("--photos", default=shared and f"{shared}/images/clothing", help="JPEGs")
     parser.add_argument("--audio", default=shared and f"{shared}/audio", help="WAV or FLAC files")
+    parser.add_argument("--video", default=shared and f"{shared}/video/nasa_13013.mp4")
     options = parser.parse_args()
     if unknown := set(options.sections) - set(SECTIONS):
         parser.error(f"there is no section {unknown.pop()}")

@@ -10,7 +10,7 @@ from benchmarks.timing import short
 if __name__ == "__main__":
     plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "fixed", "font.size": 9}
     figure, panels = plt.subplots(2, 2, figsize=(11, 5), layout="constrained")
-    for panel, name in zip(panels.flat, ("rows", "tokens", "jpeg", "flac"), strict=True):
+    for panel, name in zip(panels.flat, ("rows", "segments", "jpeg", "flac"), strict=True):
         title, speeds = json.loads((WORK / f"{name}.json").read_text())
         loaders = sorted(speeds, key=speeds.get)
         colours = ["#1e5aa0" if loader == "jaxfeed" else "#b8bec6" for loader in loaders]

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 import pathlib
 import tempfile
 
@@ -9,6 +10,7 @@ import datasets
 import numpy as np
 import pyarrow
 import pyarrow.csv
+import pyarrow.json
 import pyarrow.parquet
 from array_record.python.array_record_module import ArrayRecordWriter
 
@@ -185,7 +187,9 @@ def tokenizing(options):
     import huggingface_hub
 
     tokenizer_file = huggingface_hub.hf_hub_download("openai-community/gpt2", "tokenizer.json")
-    path, texts = data.made("jsonl", _write_text) / "rows.jsonl", data.texts() * 4
+    lines = (data.made("jsonl", _write_text) / "rows.jsonl").read_bytes()
+    folder = data.made("jsonl-1GB", lambda folder: (folder / "rows.jsonl").write_bytes(lines * 5))
+    path, texts = folder / "rows.jsonl", data.texts() * 20
     datasets.disable_progress_bars()
 
     def bare(out):
@@ -209,4 +213,39 @@ def tokenizing(options):
         "Bare tokenizer": bare,
     }
     measures = {n: functools.partial(_rows_per_second, len(texts), w) for n, w in writers.items()}
-    _compare(f"Tokenizing {path.stat().st_size / 1e6:.0f} MB of jsonl", measures, options.rounds)
+    _compare(f"Tokenizing {path.stat().st_size / 1e6:.0f} MB of jsonl", measures, min(options.rounds, 3))
+
+
+def _write_large(folder):
+    """2 GB of text as JSON Lines, and the same rows in Parquet with row groups of 100,000."""
+    lines = (data.made("jsonl", _write_text) / "rows.jsonl").read_bytes()
+    with open(folder / "rows.jsonl", "wb") as file:
+        file.writelines([lines] * round(2e9 / len(lines)))
+    rows = pyarrow.json.read_json(folder / "rows.jsonl")
+    pyarrow.parquet.write_table(rows, folder / "rows.parquet", row_group_size=100_000)
+
+
+def cores(options):
+    folder, every = data.made("large", _write_large), sorted(os.sched_getaffinity(0))
+    datasets.disable_progress_bars()
+
+    def timed(count, write):
+        os.sched_setaffinity(0, every[:count])
+        return _rows_per_second((folder / "rows.jsonl").stat().st_size / 1e6, write)
+
+    lines = []
+    for name, theirs in (
+        ("rows.jsonl", datasets.Dataset.from_json),
+        ("rows.parquet", datasets.Dataset.from_parquet),
+    ):
+        ours = functools.partial(jf.convert, folder / name)
+        read = functools.partial(theirs, str(folder / name))
+        measures = {
+            "two": functools.partial(timed, 2, ours),
+            "one": functools.partial(timed, 1, ours),
+            "theirs": functools.partial(timed, 2, lambda out, read=read: read(cache_dir=out)),
+        }
+        two, *others = in_turn(measures, min(options.rounds, 3)).values()
+        lines.append([name, spread(two), *(f"{spread(o)}, {ratio(two, o):.2f}x" for o in others)])
+    header = ["File", "jaxfeed, 2 cores", "jaxfeed, 1 core", "Hugging Face, 2 cores"]
+    table("Converting 2 GB of text (MB/s of JSON Lines)", header, lines)

@@ -9,6 +9,7 @@ import soundfile
 from PIL import Image
 
 FRAMES = 80_000
+END_TOKEN = 50_256
 
 
 def rows(records):
@@ -19,6 +20,22 @@ def rows(records):
 def tokens(records):
     return {
         "tokens": np.frombuffer(b"".join(records), np.uint16).reshape(-1, 2048).astype(np.int32)
+    }
+
+
+def segments(records):
+    """Tokens, with the segments and positions that follow from the end tokens."""
+    rows = tokens(records)["tokens"]
+    starts = np.ones(rows.shape, bool)
+    starts[:, 1:] = rows[:, :-1] == END_TOKEN
+    places = np.flatnonzero(starts)
+    lengths, row = np.diff(places, append=rows.size), places // rows.shape[1]
+    numbers = np.arange(1, len(places) + 1) - np.searchsorted(row, row)
+    positions = np.arange(rows.size, dtype=np.int32) - places.astype(np.int32).repeat(lengths)
+    return {
+        "tokens": rows,
+        "segment_ids": numbers.astype(np.int32).repeat(lengths).reshape(rows.shape),
+        "positions": positions.reshape(rows.shape),
     }
 
 

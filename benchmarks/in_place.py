@@ -74,3 +74,21 @@ def examples(options):
         [name, spread(each, BATCH), f"{ratio(each, best):.2f}x"] for name, each in found.items()
     ]
     table("tf.Example in place (rows/s)", ["Loader", "Rows/s", "Against Grain's best"], lines)
+
+
+def arrays(options):
+    images, labels = data.fashion()
+
+    def ours():
+        arrays = jf.from_arrays({"image": images, "label": labels})
+        return iter(jf.Feed(arrays, 256, shuffle=True, repeat=True, host=(0, 1)))
+
+    def gather():
+        while True:
+            for some in np.random.permutation(len(images))[: 234 * 256].reshape(-1, 256):
+                yield {"image": images[some], "label": labels[some]}
+
+    timed = {start: lambda s=start: rate(s(), options.seconds) for start in (ours, gather)}
+    found = in_turn(timed, options.rounds).values()
+    line = [*(spread(each, 256) for each in found), f"{ratio(*found):.2f}x"]
+    table("Arrays in memory (rows/s)", ["`from_arrays`", "NumPy gather", "Ratio"], [line])

@@ -70,19 +70,12 @@ def token_rows(options):
 
 
 def tokens(options):
-    folder, (stream, cut) = data.tokens(), _token_stream()
-    records = list(map(bytes, cut))
-    title = "Packed rows of 2048, batch 32 (tokens/s)"
-    race = Race("tokens", title, 32, 32 * 2048, folder, lambda d: d.pack(2048))
-    longer = [{"tokens": part} for part in np.array_split(stream, len(stream) // 1000)]
-    longer = data.made("tokens-1000", functools.partial(jf.convert, longer))
-    regrouped = functools.cache(Race("tokens", title, 32, 0, longer, race.prepare).ours)
-    layouts = {
-        "Hugging Face, typed columns": peers.HuggingFaceTyped(decoders.tokens),
-        "LitData, token layout": peers.LitDataTokens,
-    }
-    also = {"jaxfeed, documents of 1,000 tokens": lambda: regrouped()()}
-    race.run(records, also, options, peers.PEERS | layouts)
+    """The peers read rows that were cut beforehand, and find segments by the end token."""
+    folder, (_, cut) = data.tokens(), _token_stream()
+    title = "Rows of 2048 with segments and positions, batch 32 (tokens/s)"
+    race = Race("segments", title, 32, 32 * 2048, folder, lambda d: d.pack(2048))
+    layouts = {"LitData, token layout": peers.LitDataTokens}
+    race.run(list(map(bytes, cut)), {}, options, peers.PEERS | layouts)
 
 
 def jpeg(options):

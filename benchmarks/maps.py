@@ -1,6 +1,7 @@
-"""Per-row maps against a bare loop."""
+"""Per-row maps against a bare loop, and a heavy one against other loaders' workers."""
 
 import functools
+import os
 
 import numpy as np
 
@@ -68,3 +69,54 @@ def maps(options):
         lines.append([name, spread(feed, BATCH), *cells])
     header = ["Work", "jaxfeed", "Loop with `np.stack`", "Loop with `np.array`"]
     table("Maps on 28x28 rows (rows/s)", header, lines)
+
+
+def paint(row):
+    """It holds the GIL for about a millisecond, and gives an image of 224x224."""
+    total = 0
+    for value in row["image"].ravel().tolist() * 32:
+        total = (total * 31 + value) % 251
+    return {"image": np.full((224, 224, 3), total, np.uint8), "label": row["label"]}
+
+
+class _Painted:
+    def __init__(self):
+        self._images, self._labels = data.fashion()
+
+    def __len__(self):
+        return len(self._labels)
+
+    def __getitem__(self, index):
+        return paint({"image": self._images[index], "label": self._labels[index]})
+
+
+def workers(options):
+    import grain
+    import torch
+    from absl import flags
+
+    flags.FLAGS.mark_as_parsed()
+    cores = len(os.sched_getaffinity(0))
+    torch.set_num_threads(1)
+
+    def ours(**how):
+        painted = jf.load(data.fashion_rows()).map(paint)
+        return iter(jf.Feed(painted, 32, shuffle=True, repeat=True, host=(0, 1), **how))
+
+    def grains():
+        batches = grain.MapDataset.source(_Painted()).shuffle(0).repeat().batch(32)
+        batches = batches.to_iter_dataset(grain.ReadOptions(0, 0))
+        return iter(batches.mp_prefetch(grain.MultiprocessingOptions(cores, 4)))
+
+    starts = {
+        'jaxfeed, `workers="auto"`': lambda: ours(workers="auto"),
+        "jaxfeed, one thread": ours,
+        f"PyTorch, {cores} workers": lambda: iter(
+            torch.utils.data.DataLoader(_Painted(), 32, shuffle=True, num_workers=cores)
+        ),
+        f"Grain, {cores} workers": grains,
+    }
+    found = _rates(starts, options)
+    own = next(iter(found.values()))
+    lines = [[n, spread(each, 32), f"{ratio(own, each):.2f}x"] for n, each in found.items()]
+    table("A map that holds the GIL (images/s)", ["Loader", "Images/s", "jaxfeed"], lines)

@@ -52,7 +52,7 @@ def _documents(name, lengths):
     return data.made(name, convert)
 
 
-def _speeds(options):
+def speeds(options):
     one, thousand, tokens = _fashion(1), _fashion(1000), data.tokens()
     long = _documents("long", [4_000_000] * 6)
 
@@ -211,6 +211,5 @@ def appends(options):
 
 def scale(options):
     _starts()
-    _speeds(options)
     _waiting()
     _converting_memory()
