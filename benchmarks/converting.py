@@ -213,7 +213,9 @@ def tokenizing(options):
         "Bare tokenizer": bare,
     }
     measures = {n: functools.partial(_rows_per_second, len(texts), w) for n, w in writers.items()}
-    _compare(f"Tokenizing {path.stat().st_size / 1e6:.0f} MB of jsonl", measures, min(options.rounds, 3))
+    _compare(
+        f"Tokenizing {path.stat().st_size / 1e6:.0f} MB of jsonl", measures, min(options.rounds, 3)
+    )
 
 
 def _write_large(folder):

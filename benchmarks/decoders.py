@@ -40,10 +40,10 @@ def segments(records):
 
 
 def jpeg(records):
-    return {"image": np.stack(list(map(_crop, records)))}
+    return {"image": np.stack(list(map(crop, records)))}
 
 
-def _crop(record):
+def crop(record):
     image = Image.open(io.BytesIO(record)).convert("RGB")
     while True:
         area, aspect = (

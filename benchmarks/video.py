@@ -65,7 +65,7 @@ def _looped(folder, minutes):
     return data.made(f"video-{minutes}-minutes", write)
 
 
-def _pyav(path, start):
+def read_with_pyav(path, start):
     with av.open(path) as container:
         stream = container.streams.video[0]
         stream.codec_context.thread_count = 1
@@ -99,7 +99,7 @@ def _torchcodec(path, start):
     return reader[start : start + FRAMES].numpy()
 
 
-READERS = {"PyAV": _pyav, "decord": _decord, "OpenCV": _opencv, "TorchCodec": _torchcodec}
+READERS = {"PyAV": read_with_pyav, "decord": _decord, "OpenCV": _opencv, "TorchCodec": _torchcodec}
 
 
 def _flaw(read, path):

@@ -24,9 +24,10 @@ def init(key, vocabulary=VOCABULARY):
     }
 
 
-def token_losses(params, batch):
+def token_losses(params, batch, embedded=None):
     """The loss of each target, and 0 wherever `loss_mask` is False."""
-    x = params["embed"][batch["tokens"]] + params["place"][batch["positions"]]
+    x = params["embed"][batch["tokens"]] if embedded is None else embedded
+    x += params["place"][batch["positions"]]
     heads = (jax.nn.standardize(x) @ params["attend"]).reshape(*x.shape[:2], 3, HEADS, -1)
     same_document = batch["segment_ids"][:, None, :, None] == batch["segment_ids"][:, None, None, :]
     attended = jax.nn.dot_product_attention(
@@ -39,5 +40,5 @@ def token_losses(params, batch):
     return losses * batch["loss_mask"]
 
 
-def loss(params, batch):
-    return token_losses(params, batch).sum() / jnp.maximum(batch["loss_mask"].sum(), 1)
+def loss(params, batch, embedded=None):
+    return token_losses(params, batch, embedded).sum() / jnp.maximum(batch["loss_mask"].sum(), 1)

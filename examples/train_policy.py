@@ -1,11 +1,14 @@
 """Learns to predict a robot's next actions from its last two camera frames and states.
 
 python train_policy.py BRIDGE_FOLDER ../data/bridge ../configs/policy.yaml
+python train_policy.py LEROBOT_FOLDER ../data/lerobot ../configs/lerobot.yaml
 
-BRIDGE_FOLDER is BridgeData V2 as TFDS has prepared it, with episodes in the RLDS form.
+BRIDGE_FOLDER is BridgeData V2 as TFDS has prepared it, with episodes in the RLDS form. The policy
+sees all that the config keeps beside the actions.
 """
 
 import argparse
+import pathlib
 
 import jax
 import jax.numpy as jnp
@@ -21,9 +24,14 @@ optimizer = optax.adam(1e-3)
 
 def features(steps):
     """A coarse grid of colours from each frame, beside the states."""
-    frames, states = steps["observation"]["image_0"], steps["observation"]["state"]
-    coarse = jax.image.resize(frames / 255 - 0.5, (*frames.shape[:2], GRID, GRID, 3), "linear")
-    return jnp.concatenate([each.reshape(len(each), -1) for each in (coarse, states)], axis=1)
+    inputs = []
+    for path, values in jax.tree.leaves_with_path(steps):
+        if values.ndim == 5:
+            shape = (*values.shape[:2], GRID, GRID, 3)
+            values = jax.image.resize(values / 255 - 0.5, shape, "linear")
+        if not path[0].key.startswith("action"):
+            inputs.append(values.reshape(len(values), -1))
+    return jnp.concatenate(inputs, axis=1)
 
 
 def initial_weights(steps):
@@ -48,8 +56,9 @@ def train_step(weights, optimizer_state, batch):
 
 
 def main(args):
-    # The frames stay image files, and each window decodes only its own.
-    jf.convert(args.bridge, args.output, format_options={"frames": "files"})
+    # Frames stay image files or videos, and each window decodes only its own.
+    is_tfds = any(pathlib.Path(args.episodes).rglob("features.json"))
+    jf.convert(args.episodes, args.output, format_options={"frames": "files"} if is_tfds else {})
 
     sharding = NamedSharding(Mesh(jax.devices(), ("data",)), P("data"))
     with jf.Feed.from_config(args.config, sharding=sharding) as feed:
@@ -63,7 +72,7 @@ def main(args):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("bridge", help="the prepared TFDS folder")
+    parser.add_argument("episodes", help="a prepared TFDS folder, or one of LeRobot")
     parser.add_argument("output", help="the folder for the episodes, as the config names it")
     parser.add_argument("config")
     parser.add_argument("--steps", type=int, default=200)

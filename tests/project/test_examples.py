@@ -12,8 +12,10 @@ import jaxfeed as jf
 from examples import maxtext
 from examples.launch_local import launch, wait
 from tests import helpers
+from tests.conversion import lerobot_folders
 from tests.conversion.chat_templates import template
 from tests.conversion.test_chat import write_tokenizer
+from tests.media import films
 
 
 @pytest.fixture
@@ -128,6 +130,33 @@ def test_the_policy_learns_from_windows(project, shared):
     arguments = [shared / "tfds/bridge_dataset", "data/bridge", "configs/policy.yaml", "--steps=30"]
     losses = numbers("loss", helpers.python("examples/train_policy.py", *arguments).stdout)
     assert losses[-1] < 0.7 * losses[0]
+
+
+def test_the_policy_learns_from_a_lerobot_folder(project, tmp_path):
+    folder = lerobot_folders.write(tmp_path / "robot", "v3.0", [12, 9, 14], "libx264")
+    arguments = [folder, "data/lerobot", "configs/lerobot.yaml", "--steps=20"]
+    losses = numbers("loss", helpers.python("examples/train_policy.py", *arguments).stdout)
+    assert losses[-1] < 0.7 * losses[0]
+
+
+def test_video_training_evaluates_each_video_once(project, tmp_path):
+    for split, count in (("train", 3), ("val", 5)):
+        for name, first in (("dark", 0), ("light", 4064)):  # of the bar that shows the number
+            for number in range(count):
+                films.write(
+                    tmp_path / f"films/{split}/{name}/{number}.mp4", 6 + number, first=first
+                )
+    printed = helpers.python("examples/train_video.py", "films", "data/films", "--steps=30").stdout
+    assert numbers("right", printed) == numbers("of", printed) == [10]
+
+
+def test_the_vision_language_model_resumes_on_other_hosts(project, shared, tmp_path):
+    helpers.python("examples/prepare_captions.py", shared / "images/clothing/train", "data")
+    command = ["examples/train_vlm.py", "--data=data", "--checkpoints", tmp_path / "run"]
+    command += ["--steps=19", "--save-every=15"]
+    losses = numbers("loss", helpers.hosts(2, *command))
+    assert len(losses) == 19 and losses[-1] < 0.8 * losses[0]
+    assert numbers("loss", helpers.hosts(1, *command)) == pytest.approx(losses[15:], abs=2e-3)
 
 
 def test_speech_in_buckets_of_duration_learns(project, shared):
