@@ -168,7 +168,7 @@ def _expected(folder):
     return expected
 
 
-def _anonymous(member):
+def anonymous(member):
     return member.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
 
 
@@ -179,4 +179,4 @@ if __name__ == "__main__":
         (folder / "expected.json").write_text(json.dumps(_expected(folder)))
         with tarfile.open(ARCHIVE, "w:xz") as archive:
             for path in sorted(folder.iterdir()):
-                archive.add(path, path.name, filter=_anonymous)
+                archive.add(path, path.name, filter=anonymous)
