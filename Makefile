@@ -3,6 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 MAXTEXT_PYTHON ?= python3.12
 
+QUICK_TESTS := tests/order tests/support tests/project/test_layout.py tests/project/test_docstrings.py \
+	tests/datasets/test_contract.py tests/feed/test_state.py tests/conversion/test_types.py \
+	tests/conversion/test_split_names.py tests/conversion/test_layouts.py tests/cli/test_commands.py
 # Short selections of what leans most on other libraries.
 NEWEST_TESTS := tests/test_checkpoint.py tests/test_preemption.py tests/feed/test_devices.py \
 	tests/feed/test_grain*.py tests/project/test_format_1.py tests/files/test_forks.py \
@@ -15,11 +18,19 @@ OLDEST_TESTS := $(NEWEST_TESTS) tests/feed/sampling tests/project/test_released_
 # Without compiled files, every process that imports JAX takes many seconds longer.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: quick test test-oldest test-newest lint demo maxtext bench soak clean
+.PHONY: quick test test-oldest test-newest lint accelerator demo maxtext bench soak clean
 .PRECIOUS: $(VENV)/.has-%
 
 test: $(VENV)/.has-dev
 	$(BIN)/python -m pytest -n 2 -q -rs $(ARGS)
+
+quick: $(VENV)/.has-dev
+	$(BIN)/python -m pytest -n 2 -q $(QUICK_TESTS) $(ARGS)
+
+# It installs nothing, so that it needs no network: $(PYTHON) must have JAX for your device.
+accelerator:
+	JAXFEED_TEST_PLATFORMS= $(PYTHON) -m pytest -q tests/test_accelerator.py -k "not benchmark"
+	$(PYTHON) -m benchmarks.accelerator $(ARGS)
 
 # The oldest Python, with every dependency at its floor in pyproject.toml.
 test-oldest:

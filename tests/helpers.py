@@ -16,9 +16,9 @@ from examples.launch_local import launch, wait
 
 ROOT = pathlib.Path(__file__).parent.parent
 
-# No accelerator, telemetry or cloud look-up.
+# No telemetry or cloud look-up, and no accelerator except under `make accelerator`.
 OFFLINE = {
-    "JAX_PLATFORMS": "cpu",
+    "JAX_PLATFORMS": os.environ.get("JAXFEED_TEST_PLATFORMS", "cpu"),
     "AWS_EC2_METADATA_DISABLED": "true",
     "AWS_ACCESS_KEY_ID": "test",
     "AWS_SECRET_ACCESS_KEY": "test",
