@@ -89,6 +89,15 @@ def from_array(feed: Stateful, array: jax.Array) -> None:
     Args:
         feed: A feed, or an iterator of one.
         array: The restored leaf.
+
+    Example:
+        >>> import jax
+        >>> feed, later = jf.Feed(numbers, 4), jf.Feed(numbers, 4)
+        >>> feed.seek(2)
+        >>> mesh = jax.sharding.Mesh(jax.devices(), "data")
+        >>> jf.checkpoint.from_array(later, jf.checkpoint.to_array(feed, mesh))
+        >>> later.step
+        2
     """
     _check_is_stateful(feed)
     try:
@@ -267,6 +276,10 @@ class Restore(ocp.args.CheckpointArgs):  # type: ignore[misc]
 
     Args:
         feed: It is moved to the saved state. Without one, the restored item is the state itself.
+
+    Example:
+        >>> import orbax.checkpoint as ocp
+        >>> args = ocp.args.Composite(feed=jf.checkpoint.Restore(jf.Feed(numbers, 4)))  # to restore
     """
 
     feed: Stateful | None = None

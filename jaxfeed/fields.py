@@ -31,7 +31,12 @@ __all__ = [
 
 
 class Field:
-    """The base of all field types."""
+    """The base of all field types.
+
+    Example:
+        >>> isinstance(numbers.schema["x"], jf.fields.Field)
+        True
+    """
 
 
 class MediaField(Field):
@@ -95,12 +100,22 @@ class Array(Field):
 
 @dataclass(frozen=True)
 class Text(Field):
-    """A string."""
+    """A string.
+
+    Example:
+        >>> documents.schema["title"]
+        Text()
+    """
 
 
 @dataclass(frozen=True)
 class Bytes(Field):
-    """Raw bytes."""
+    """Raw bytes.
+
+    Example:
+        >>> jf.convert([{"blob": b"ab"}], "data/blobs").schema
+        {'blob': Bytes()}
+    """
 
 
 @dataclass(frozen=True, init=False)
@@ -109,6 +124,11 @@ class Label(Field):
 
     Args:
         names: The name of each class.
+
+    Example:
+        >>> schema = {"pet": jf.fields.Label(["cat", "dog"])}
+        >>> int(jf.convert([{"pet": "dog"}], "data/pets", schema=schema)[0]["pet"])
+        1
     """
 
     names: list[str]
@@ -150,7 +170,14 @@ class Image(MediaField):
 
 @dataclass(frozen=True)
 class Audio(MediaField):
-    """An audio file, stored as it is and read as float32 `(frames, channels)`, with its rate."""
+    """An audio file, stored as it is and read as float32 `(frames, channels)`, with its rate.
+
+    Example:
+        >>> row = {"audio": (np.zeros(800, "float32"), 8000)}
+        >>> sounds = jf.convert([row], "data/sounds", schema={"audio": jf.fields.Audio()})
+        >>> sounds[0]["audio"].shape, int(sounds[0]["audio_rate"])
+        ((800, 1), 8000)
+    """
 
 
 @dataclass(frozen=True)
@@ -198,7 +225,12 @@ class Video(MediaField):
 
 @dataclass(frozen=True)
 class Json(Field):
-    """Any nesting of lists, dicts and plain values."""
+    """Any nesting of lists, dicts and plain values.
+
+    Example:
+        >>> jf.convert([{"a": {"b": 1}}], "data/json", schema={"a": jf.fields.Json()})[0]
+        {'a': {'b': 1}}
+    """
 
 
 def _fill(value: Any, dtype: np.dtype[Any]) -> Any:

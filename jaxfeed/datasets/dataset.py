@@ -88,18 +88,32 @@ class Dataset:
         """A hash of which rows there are, in which order. A restore compares it.
 
         Maps, `pad`, `keep` and decoding leave it as it is.
+
+        Example:
+            >>> numbers.map(dict).fingerprint == numbers.fingerprint != numbers[1:].fingerprint
+            True
         """
         return self._node.fingerprint
 
     @property
     def schema(self) -> Schema | None:
-        """The type of each field, from `jaxfeed.fields`. None after a map without a `schema`."""
+        """The type of each field, from `jaxfeed.fields`. None after a map without a `schema`.
+
+        Example:
+            >>> numbers.schema
+            {'x': Array('int64', ())}
+        """
         columns = self._node.spec.columns
         return None if columns is None else to_schema(columns)
 
     @property
     def version(self) -> int | None:
-        """The version of the stored split, counted from 1, if the rows come from exactly one."""
+        """The version of the stored split, counted from 1, if the rows come from exactly one.
+
+        Example:
+            >>> numbers.version
+            1
+        """
         return self._node.spec.version
 
     def __len__(self) -> int:
@@ -372,6 +386,10 @@ class Dataset:
 
         Args:
             name: The field.
+
+        Example:
+            >>> numbers[:3].column("x")
+            array([0, 1, 2])
         """
         if not isinstance(name, str):
             raise InputError(f"column takes the name of a field, not {name!r}.")
@@ -605,17 +623,32 @@ class PackedDataset(Dataset):
 
     @property
     def tokens(self) -> int:
-        """The tokens of documents in all rows."""
+        """The tokens of documents in all rows.
+
+        Example:
+            >>> documents.pack(4).tokens
+            7
+        """
         return self._node.tokens
 
     @property
     def tokens_lost(self) -> int:
-        """The tokens that `overlong="truncate"` or `"drop"` leaves out."""
+        """The tokens that `overlong="truncate"` or `"drop"` leaves out.
+
+        Example:
+            >>> documents.pack(3, mode="whole", overlong="drop").tokens_lost
+            4
+        """
         return self._node.tokens_lost
 
     @property
     def fill(self) -> float:
-        """The share of the rows that is not padding, in the field that is fullest."""
+        """The share of the rows that is not padding, in the field that is fullest.
+
+        Example:
+            >>> documents.pack(4).fill
+            0.875
+        """
         return self._node.fill
 
     def __repr__(self) -> str:

@@ -143,6 +143,13 @@ class Feed:
         Args:
             path: The file. The paths in it are relative to its folder.
             **overrides: Arguments of `Feed`, such as `sharding`. They replace the file's.
+
+        Example:
+            >>> import pathlib
+            >>> _ = jf.convert(numbers, "data/numbers")
+            >>> _ = pathlib.Path("run.yaml").write_text("{data: data/numbers, batch_size: 2}")
+            >>> len(jf.Feed.from_config("run.yaml", batch_size=5))
+            2
         """
         arguments = feed_arguments(path, overrides)
         try:
@@ -163,17 +170,34 @@ class Feed:
 
     @property
     def sampler(self) -> Sampler:
-        """The `jaxfeed.Sampler` from which the feed gets every row. A restore may replace it."""
+        """The `jaxfeed.Sampler` from which the feed gets every row. A restore may replace it.
+
+        Example:
+            >>> isinstance(jf.Feed(numbers, 4).sampler, jf.Sampler)
+            True
+        """
         return self._cursor.sampler
 
     @property
     def step(self) -> int:
-        """The step of the next batch, counted from 0 across epochs."""
+        """The step of the next batch, counted from 0 across epochs.
+
+        Example:
+            >>> feed = jf.Feed(numbers, 4)
+            >>> feed.step, len(list(feed)), feed.step
+            (0, 3, 3)
+        """
         return self._cursor.step
 
     @property
     def epoch(self) -> int | None:
-        """The epoch of the next batch's first row. None for a mix."""
+        """The epoch of the next batch's first row. None for a mix.
+
+        Example:
+            >>> feed = jf.Feed(numbers, 4)
+            >>> len(list(feed)), feed.epoch
+            (3, 1)
+        """
         return None if self.sampler.node.spec.is_endless else self.sampler.epoch_of(self.step)
 
     def __len__(self) -> int:
@@ -192,6 +216,12 @@ class Feed:
 
         Args:
             step: The step of the next batch. Pass the same on every host.
+
+        Example:
+            >>> feed = jf.Feed(numbers, 2)
+            >>> feed.seek(3)
+            >>> next(iter(feed))["x"].tolist()
+            [6, 7]
         """
         self._cursor.seek(self._checked_step(step))
 
@@ -214,7 +244,12 @@ class Feed:
 
     @property
     def weights(self) -> dict[str, float] | None:
-        """Each source's share of the outermost mix at the next batch. None if there is no mix."""
+        """Each source's share of the outermost mix at the next batch. None if there is no mix.
+
+        Example:
+            >>> jf.Feed(jf.mix({"a": numbers, "b": numbers}, {"a": 3, "b": 1}), 4).weights
+            {'a': 0.75, 'b': 0.25}
+        """
         return self.sampler.weights_at(self.step) if self.sampler.node.spec.is_endless else None
 
     def set_weights(self, weights: Weights) -> None:
@@ -234,7 +269,12 @@ class Feed:
         self._cursor.set_weights(weights)
 
     def get_state(self) -> dict[str, Any]:
-        """A new JSON-able dict, the same on every host. It counts only batches handed over."""
+        """A new JSON-able dict, the same on every host. It counts only batches handed over.
+
+        Example:
+            >>> jf.Feed(numbers, 4).get_state()["step"]
+            0
+        """
         return self._cursor.get_state()
 
     def set_state(self, state: Mapping[str, Any]) -> None:
@@ -242,6 +282,13 @@ class Feed:
 
         Args:
             state: What `get_state` gave, on any number of hosts and workers.
+
+        Example:
+            >>> feed, later = jf.Feed(numbers, 4), jf.Feed(numbers, 2)
+            >>> first = next(iter(feed))
+            >>> later.set_state(feed.get_state())
+            >>> next(iter(later))["x"].tolist()
+            [4, 5]
         """
         self._cursor.set_state(state)
 
@@ -392,11 +439,24 @@ class Feed:
         The keys are `batches`, `wait_seconds`, `stage_seconds`, `rows_per_source`,
         `errors_skipped`, `workers` and `threads`, and `passes_per_source`, which alone is for the
         whole run.
+
+        Example:
+            >>> feed = jf.Feed(numbers, 4)
+            >>> len(list(feed)), feed.stats()["batches"]
+            (3, 3)
         """
         return self._cursor.stats()
 
     def close(self) -> None:
-        """Stops threads and workers. The position stays, and iterating again starts new ones."""
+        """Stops threads and workers. The position stays, and iterating again starts new ones.
+
+        Example:
+            >>> feed = jf.Feed(numbers, 4)
+            >>> first = next(iter(feed))
+            >>> feed.close()
+            >>> feed.step
+            1
+        """
         self._cursor.close()
 
     def __enter__(self) -> Self:

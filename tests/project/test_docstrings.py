@@ -39,6 +39,13 @@ def test_docstrings_name_every_argument():
     assert not lacking
 
 
+def test_every_name_that_a_program_calls_has_an_example():
+    """Errors need none. Orbax calls `save` and `load`, and a feed the sampler's other methods."""
+    lacking = {name for name, value in PUBLIC.items() if ">>>" not in value.__doc__}
+    internal = {name for name in PUBLIC if name.startswith("Sampler.")} - {"Sampler.data_loader"}
+    assert {n for n in lacking - internal if not n.endswith("Error")} == {"Feed.save", "Feed.load"}
+
+
 @pytest.fixture(scope="module")
 def names(store):
     """The datasets that examples use without making them. `help(jf)` lists them."""

@@ -120,6 +120,10 @@ class Sampler(Planner):
                 `data.map` and `data.random_map` do.
             **options: For `grain.DataLoader`, such as `worker_buffer_size` and `read_options`.
                 Its elements, which those count, are batches.
+
+        Example:
+            >>> [batch["x"].tolist() for batch in jf.Sampler(numbers, 4).data_loader()]
+            [[0, 1, 2, 3], [4, 5, 6, 7]]
         """
         from jaxfeed.feed.grain.data_loader import FeedLoader
 
