@@ -12,6 +12,8 @@ for name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_"))
     if name != "AWS_CA_BUNDLE":
         del os.environ[name]
 os.environ.update(helpers.OFFLINE)
+# No test cuts the power, and waiting for the disk would be a sixth of their time.
+os.fsync = lambda descriptor: None
 
 hypothesis.settings.register_profile(
     "seeded",

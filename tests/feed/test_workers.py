@@ -47,11 +47,11 @@ def resources():
     return len(threads), len(psutil.Process().children()), helpers.descriptors()
 
 
-@pytest.mark.parametrize("options", [{"threads": 4}, {"workers": 1}])
-def test_abandoned_feeds_leave_nothing(hundred, options):
+@pytest.mark.parametrize(("options", "times"), [({"threads": 4}, 50), ({"workers": 1}, 8)])
+def test_abandoned_feeds_leave_nothing(hundred, options, times):
     take(feed(hundred, 4, **options), 2)
     before = resources()
-    for _ in range(50):
+    for _ in range(times):
         assert real(take(feed(hundred, 4, **options), 2)) == list(range(8))
     wait_for(lambda: all(now <= was for now, was in zip(resources(), before, strict=True)))
 

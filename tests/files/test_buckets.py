@@ -118,9 +118,19 @@ def test_a_second_conversion_into_one_prefix_is_refused(s3):
     def rows():
         yield {"id": 0}
         with pytest.raises(jf.InputError, match="unfinished conversion"):
-            jf.convert(numbered(5), "s3://bucket/contested")
+            jf.convert(numbered(5), "s3://bucket/contested", transform_version="other")
 
-    assert list(jf.convert(rows(), "s3://bucket/contested")) == numbered(1)
+    assert list(jf.convert(rows(), "s3://bucket/contested", transform_version="1")) == numbered(1)
+
+
+def test_a_conversion_that_is_taken_over_stops_and_spoils_nothing(s3):
+    def rows():
+        yield {"id": 7}
+        jf.convert(numbered(5), "s3://bucket/taken")
+
+    with pytest.raises(jf.InputError, match="taken over"):
+        jf.convert(rows(), "s3://bucket/taken")
+    assert list(jf.load("s3://bucket/taken")) == numbered(5)
 
 
 def test_wrong_keys_and_missing_data_are_told_apart(s3, monkeypatch):

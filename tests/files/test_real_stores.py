@@ -22,6 +22,9 @@ class Clock:
     def monotonic(self):
         return time.monotonic() + self.slept
 
+    def time(self):
+        return time.time() + self.slept
+
     def sleep(self, seconds):
         self.slept += seconds
 

@@ -94,6 +94,6 @@ def test_tfrecord_framing(shared):
 def test_a_newer_format_version_asks_for_an_upgrade(tmp_path):
     jf.convert(numbered(3), tmp_path)
     path = tmp_path / "train/manifest.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 3}))
-    with pytest.raises(jf.InputError, match="version 3.*Upgrade"):
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 4}))
+    with pytest.raises(jf.InputError, match="version 4.*Upgrade"):
         jf.load(tmp_path)

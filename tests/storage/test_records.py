@@ -167,11 +167,12 @@ def test_a_dataset_pickles_without_its_open_files(blobs):
 
 def test_two_thousand_shards_under_a_limit_of_256_descriptors(tmp_path):
     source = """
-        import resource, sys
+        import os, resource, sys
         import numpy as np
         import jaxfeed as jf
         from jaxfeed.files.local.mapping import Mapping
 
+        os.fsync = lambda descriptor: None
         resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
         jf.convert(({"id": n} for n in range(4000)), sys.argv[1], shard_records=2)
         for _ in ("mapped", "plain reads, as on a network mount"):
