@@ -46,7 +46,10 @@ def init_state():
 
 def loss_of(params, batch):
     rows, images, side, _, _ = batch["images"].shape
-    grid = batch["images"].reshape(rows, images, side // PATCH, PATCH, side // PATCH, PATCH * 3)
+    # An excluded document leaves padding between the others, so put the real images first.
+    real_first = jnp.argsort(batch["images_segment_ids"] == 0, stable=True)
+    pixels = jnp.take_along_axis(batch["images"], real_first[..., None, None, None], axis=1)
+    grid = pixels.reshape(rows, images, side // PATCH, PATCH, side // PATCH, PATCH * 3)
     patches = grid.swapaxes(3, 4).reshape(rows, -1, PATCH * PATCH * 3) / 127.5 - 1
     # A row's images are in the order of its documents, so its nth placeholder is its nth patch.
     is_patch = (batch["tokens"] == IMAGE)[..., None]

@@ -155,6 +155,12 @@ def _options(
     return {"masks": masks, "boxes": boxes, "interpolation": interpolation, "channels": channels}
 
 
+def _may_have_channels_first(shape: tuple[int | None, ...]) -> bool:
+    """As `(3, 224, 224)` has. Such an array is refused, unless the user passes `channels`."""
+    first, height, width = (size or math.inf for size in shape[-3:])
+    return first <= 4 and min(height, width) > 16
+
+
 @dataclass(frozen=True)
 class ImageTransform:
     """What the three transforms share. A preview asks it which fields are masks and boxes."""
@@ -171,8 +177,9 @@ class ImageTransform:
     def _takes_encoded(self) -> tuple[str, ...]:
         return (self.field,)
 
-    def for_stored_arrays(self, channels: set[int | None]) -> ImageTransform:
-        """The transform for a field that is stored as arrays with these last axes."""
+    def for_stored_arrays(self, shapes: set[tuple[int | None, ...]]) -> ImageTransform:
+        """The transform for a field that is stored as arrays of these shapes."""
+        channels = {shape[-1] for shape in shapes if not _may_have_channels_first(shape)}
         keeps = self.channels is None and channels - {1, 3, None}
         return dataclasses.replace(self, channels="keep") if keeps else self
 

@@ -125,6 +125,11 @@ class _ClipTransform:
     def _apply(self, row: _Row, starts_in: Callable[[Any, Any], Any]) -> _Row:
         """`starts_in` takes the video and a clip's span, in frames or with `fps` in seconds."""
         path, offsets = field_paths.path_of(self.field, row), np.arange(self.frames) * self.stride
+        if field_paths.has(row, field_paths.suffixed(path, "_length")):
+            raise ValueError(
+                f"the row has a field '{self.field}_length', so the frames may be padded. Take the "
+                "clip before pad and other clips. Leave a column of your own out with keep"
+            )
         with _opened(field_paths.get(row, path)) as video:
             if self.fps is None:
                 wanted = np.add.outer(starts_in(video, offsets[-1]), offsets)
@@ -136,8 +141,8 @@ class _ClipTransform:
                 numbers = np.reshape(list(map(video.frame_at, times.flat)), times.shape)
             else:
                 raise ValueError(
-                    "fps needs the times of the frames, which only a stored Video has. Make this "
-                    "the first map, or pass stride"
+                    "fps needs the times of the frames, which only the first map of a stored "
+                    "Video has, and Frames never. Pass stride"
                 )
             pixels = _pixels(video, numbers.ravel())
         row = field_paths.with_value(row, path, pixels.reshape(*numbers.shape, *pixels.shape[1:]))

@@ -217,7 +217,7 @@ class Dataset:
         stratify: str | None = None,
         stable: bool = True,
     ) -> dict[str, Dataset]:
-        """Disjoint random subsets that cover the dataset, each in stored order.
+        """Disjoint random subsets that cover the dataset, each in its order.
 
         A row's part depends only on the seed, the fractions and its stored record. So an append or
         another filter moves no row, and the copies and the windows of a record land together. Sizes

@@ -40,7 +40,8 @@ class Picture:
         if not fits or len(shape) not in (2, 3) or not all(shape):
             raise ValueError(
                 "an image must be a file's bytes, uint8 (H, W, C) or a stack of those, not "
-                f'{dtype} {shape}. For other numbers or channels pass channels="keep", and name '
+                f"{dtype} {shape}. Put channels last. For other numbers or channels pass "
+                'channels="keep", and name '
                 "a field of ids in masks="
             )
         self.size = shape[0], shape[1]

@@ -55,3 +55,16 @@ def test_a_camera_that_is_short_or_absent_is_named(store, tmp_path):
     long.unlink()
     with pytest.raises(jf.InputError, match="lacks .*episode_000001.mp4"):
         store(root)
+
+
+@pytest.mark.parametrize("version", ["v2.1", "v3.0"])
+def test_a_folder_that_has_grown_is_not_stored_twice(tmp_path, version):
+    def recorded(name, lengths):
+        return lerobot_folders.write(tmp_path / name, version, lengths, "libx264")
+
+    jf.convert(recorded("robot", [4, 5]), tmp_path / "out")
+    with pytest.raises(jf.InputError, match="twice.*folder of their own"):
+        jf.convert(recorded("robot", [4, 5, 6]), tmp_path / "out", mode="append")
+    for _ in range(2):
+        more = jf.convert(recorded("later", [3]), tmp_path / "out", mode="append")
+    assert more.lengths("steps").tolist() == [4, 5, 3]

@@ -31,6 +31,9 @@ def test_these_stay_one_split(tmp_path, caplog, records):
     [
         {"train": "fold=train/0.csv", "test": "fold=test/0.csv"},
         {"train": "eng.train.txt", "test": "eng.testa.txt"},
+        {"train": "wiki_train.txt", "test": "news_test.txt"},
+        {"train": "train_de.txt train_en.txt", "test": "test_fr.txt"},
+        {"train": "wiki.train.txt", "valid": "ptb.valid.txt", "test": "ptb.test.txt"},
         {"train": "TRAIN.csv", "val": "Val.csv"},
     ],
 )

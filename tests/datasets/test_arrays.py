@@ -94,3 +94,36 @@ def test_a_config_names_npy_files(tmp_path):
     (tmp_path / "run.yaml").write_text(json.dumps(config))
     (batch,) = jf.Feed.from_config(tmp_path / "run.yaml")
     assert batch["id"].tolist() == batch["index"].tolist() and batch["id"].all()
+
+
+def test_files_are_found_after_a_change_of_folder_and_noticed_if_replaced(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    values = np.arange(1, 9)
+    zarr.save_array("z.zarr", values)
+    np.save("m.npy", values)
+    with h5py.File("h.h5", "w") as file:
+        file["x"] = values
+    with h5py.File("h.h5") as file:
+        arrays = {"z": zarr.open("z.zarr"), "h": file["x"], "m": np.load("m.npy", mmap_mode="r")}
+        data = jf.from_arrays(arrays)
+        monkeypatch.chdir(tmp_path.parent)
+        for each in (data, pickle.loads(pickle.dumps(data))):
+            assert {name: int(value) for name, value in each[2].items()} == dict.fromkeys("zhm", 3)
+        np.save(tmp_path / "new.npy", -values)
+        (tmp_path / "new.npy").replace(tmp_path / "m.npy")
+        with pytest.raises(jf.StorageError, match="'m' has changed"):
+            pickle.loads(pickle.dumps(data))
+
+
+@pytest.mark.parametrize(("shape", "dtype"), [((3, 32, 32), "float32"), ((4, 40, 60), "uint8")])
+def test_channels_that_come_first_are_not_taken_for_rows(shape, dtype):
+    data = jf.from_arrays({"image": np.zeros((2, *shape), dtype)})
+    with pytest.raises(jf.RecordError, match="Put channels last"):
+        data.map(jf.image.resize(8))[0]
+    assert data.map(jf.image.resize(8, channels="keep"))[0]["image"].shape == (8, 8, shape[2])
+
+
+def test_a_clip_is_not_taken_of_padding():
+    padded = jf.from_arrays({"video": np.ones((2, 5, 4, 4, 3), "uint8")}).pad("video", 9)
+    with pytest.raises(jf.RecordError, match="video_length.*before pad"):
+        padded.random_map(jf.video.random_clip(4))[0]

@@ -292,3 +292,59 @@ def test_a_plan_keeps_every_budget_and_wastes_little(count):
     loads = [np.bincount(rows, each) / budget for each, budget in zip(sizes, budgets, strict=True)]
     assert all((load <= 1).all() for load in loads) and loads[2].all()
     assert len(loads[0]) <= 1.05 * max(load.sum() for load in loads) + 1
+
+
+def turned(data):
+    """Each document is rotated at random, so that pieces of two draws do not fit together."""
+    return data.random_map(lambda row, rng: {"tokens": np.roll(row["tokens"], rng.integers(1, 10))})
+
+
+def all_tokens(batches):
+    return sorted(int(t) for batch in batches for t in batch["tokens"][batch["segment_ids"] > 0])
+
+
+@pytest.mark.parametrize("options", [{}, {"mode": "whole", "overlong": "split"}])
+def test_the_pieces_of_a_document_share_its_draws_under_any_view(store, options):
+    one, other = (
+        turned(store(helpers.documents([10] * 20, n))).pack(8, **options) for n in (1, 201)
+    )
+    assert all_tokens(jf.Feed(jf.concat([one, other]), 1, shuffle=True)) == list(range(1, 401))
+
+
+@pytest.mark.parametrize("change", ["length", "append"])
+def test_and_across_a_change_after_which_the_epoch_ends_with_the_pass(tmp_path, change):
+    def feed(data, length):
+        packed = turned(data).pack(length, unit=16)
+        return jf.Feed(packed, 1, shuffle=True, repeat=True, on_change="continue")
+
+    data = jf.convert(helpers.documents([10] * 21), tmp_path)
+    batches = helpers.take(before := feed(data, 8), 11)
+    if change == "append":
+        data = jf.convert(helpers.documents([10] * 20, 211), tmp_path, mode="append")
+    after = feed(data, 16 if change == "length" else 8)
+    after.set_state(before.get_state())
+    while after.epoch == 0:
+        batches += helpers.take(after, 1)
+    assert all_tokens(batches) == list(range(1, 10 * len(data) + 1))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "int64"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"targets": True, "mask": "odd", "extra": ["odd"]},
+        {"targets": True, "pad_id": -1, "unit": 30},
+        {"bos_id": 300, "mode": "whole", "overlong": "split", "max_segments": 3},
+        {"mode": "single", "overlong": "truncate", "pad_id": 255},
+    ],
+)
+def test_steps_that_are_built_together_equal_those_built_alone(store, dtype, options):
+    def packed(dtype):
+        every = (np.arange(n % 17, dtype=dtype) + n for n in range(50))
+        return store([{"tokens": each, "odd": each % 2 == 1} for each in every]).pack(13, **options)
+
+    for data in (packed(dtype), jf.interleave({"a": packed(dtype), "b": packed("int16")})):
+        feed = jf.Feed(data, 3, shuffle=True, threads=0)
+        batches = [batch for _ in range(2) for batch in feed]
+        assert_same(batches, [feed.batch_at(step) for step in range(len(batches))])
+        assert {batch["tokens"].dtype.name for batch in batches} == {"int32"}

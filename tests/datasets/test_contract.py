@@ -246,7 +246,7 @@ def test_a_saved_view_is_the_same_or_is_refused(data, tmp_path):
         data.save_view(tmp_path)
     except jf.InputError as error:
         assert not list(tmp_path.iterdir())
-        assert re.search("a map|a mix|from_source|holds windows", str(error))
+        assert re.search("a map|a mix|from_source|Save the data below that", str(error))
         return
     copy = jf.load(tmp_path)
     assert (type(copy), repr(copy), copy.schema) == (type(data), repr(data), data.schema)

@@ -53,3 +53,8 @@ def test_the_index_is_that_in_the_dataset_whatever_follows(hundred):
         assert data.column("id")[at].tolist() == helpers.real(batches)
     with pytest.raises(jf.InputError, match="another name"):
         hundred.with_index("id")
+
+
+def test_rows_that_change_in_each_pass_get_no_index(hundred):
+    with pytest.raises(jf.InputError, match="with_index before"):
+        hundred.sample(np.arange(100)).with_index()

@@ -10,6 +10,7 @@ from PIL import Image
 
 import jaxfeed as jf
 from jaxfeed.cli.main import main
+from jaxfeed.conversion.formats import registry
 from tests import helpers
 from tests.conversion import lerobot_folders
 from tests.media import films
@@ -116,3 +117,11 @@ def test_the_recipe_for_prompts_keeps_the_question_after_its_examples(
     monkeypatch.chdir(tmp_path)
     text = str(jf.preview(run_python_blocks("recipes.md")["prompts"], 1))
     assert re.search(r"1 \+ 1\?.*What is 0 \+ 0\?.*assistant\s*answer: 0", text, re.DOTALL)
+
+
+def test_the_format_in_the_guide_for_contributors_converts(tmp_path, monkeypatch):
+    format = run_python_blocks("../CONTRIBUTING.md", "Format(")["PARAGRAPHS"]
+    monkeypatch.setitem(registry.FORMATS, format.name, format)
+    (tmp_path / "a.para").write_text("one\ntwo\n\n\n\nthree")
+    data = jf.convert(tmp_path / "a.para", tmp_path / "out", format=format.name, on_error="skip")
+    assert data.column("text").tolist() == ["one\ntwo", "three"]

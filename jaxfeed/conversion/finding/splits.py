@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from jaxfeed.conversion.finding.base import JOIN_ALL, Groups, splits_for
@@ -30,6 +30,16 @@ _HUB_SHARD = re.compile(r"((?:.*/)?)([^/]+?)-\d{5}-of-\d{5}[^/]*")
 
 def name_splits(root: str, names: Sequence[str], format: str) -> Groups:
     """The files of each split, or all under None. It never joins held-out files with others.
+
+    The first of these that applies names the splits:
+
+    1. A partition column, as in "split=test/0.parquet".
+    2. The hub's shards, as in "data/NAME-00000-of-00002.parquet".
+    3. The first level of folders that has words for splits, as in "x/val/0.csv".
+    4. The last such word in each path: "reviews_test.csv" is of "test". `MEANINGS` has the words.
+
+    If all files come out alike, they are one split with no name. If only some have a word, or a
+    folder and its file disagree, the call is refused.
 
     Args:
         root: The folder, for messages.
@@ -210,7 +220,7 @@ def _words_said(names: Sequence[str], format: str) -> dict[str, list[tuple[int, 
     word_of = {part: _split_in(part) for parts in paths.values() for part in parts[shared:]}
     if not any(map(split_word, word_of)):
         return {}
-    if format in (*MEDIA, "text"):
+    if format in MEDIA or (format == "text" and not _are_mostly_splits(paths.values(), word_of)):
         word_of = _without_titles(word_of)
     if format in MEDIA and "train" not in word_of.values():
         # A recording may be named "test_01" for no reason, unless "01" lies beside it.
@@ -229,6 +239,13 @@ def _words_said(names: Sequence[str], format: str) -> dict[str, list[tuple[int, 
         for name, parts in paths.items()
     }
     return {name: found for name, found in said.items() if found}
+
+
+def _are_mostly_splits(paths: Collection[list[str]], word_of: dict[str, str | None]) -> bool:
+    """ "wiki_train" and "news_test" are no titles. A few such among many other names may be."""
+    found = set(word_of.values()) - {None, "training", "testing"}
+    with_word = sum(any(map(word_of.get, parts)) for parts in paths)
+    return "train" in found and len(found) > 1 and 2 * with_word >= len(paths)
 
 
 def _without_titles(word_of: dict[str, str | None]) -> dict[str, str | None]:
@@ -284,7 +301,7 @@ def _check_all_named(root: str, groups: Groups) -> None:
         return
     named = {split: some for split, some in groups.items() if split}
     if "train" in map(meaning, named):
-        remedy = f"this, which leaves those out: {splits_for(named, groups[None])}"
+        remedy = f"{splits_for(named, groups[None])} (which leaves those out)"
     else:
         remedy = splits_for({"train": groups[None]} | named)
     raise InputError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +34,8 @@ _NO_SAMPLE = 0
 _MOST_SAMPLED_FILES = 1024
 _SAMPLED_BYTES = 32 << 10  # at each end of a file
 # In these formats several files make up one record, so one of them alone may well come again.
-_READ_TOGETHER = ("npy", "huggingface", "tfds", "lerobot")
+_READ_TOGETHER = ("npy", "huggingface", "tfds")
+_LEROBOT_META = re.compile(r"/meta/([^/]+|episodes/[^/]+/[^/]+)$")
 
 
 def save(run: Run, source: Input) -> None:
@@ -60,6 +62,8 @@ def held_by(store: Store, version: Version, source: Input) -> list[File] | None:
     files, by_url = with_records(source), {note.url: note for note in notes}
     known = {file: note for file in files if (note := by_url.get(_hash(file.url)))}
     held = {file for file, note in known.items() if _still_holds(file, note)}
+    if source.format == "lerobot":  # it writes a table anew when it adds episodes to it
+        held |= {file for file, note in known.items() if file.size > note.size}
     if source.format in _READ_TOGETHER:
         return list(held) if len(held) == len(known) else []
     if source.format not in registry.MEDIA:  # one picture may well be in a dataset twice
@@ -73,6 +77,8 @@ def held_by(store: Store, version: Version, source: Input) -> list[File] | None:
 def with_records(source: Input) -> list[File]:
     """Not the media that a table names, since another table may name them again."""
     files = [file for file in source.files if file.size]
+    if source.format == "lerobot":
+        return [f for f in files if f.suffix == "parquet" and not _LEROBOT_META.search(f.url)]
     if source.format not in registry.MEDIA:
         return files
     tables = [f for f in files if (kind := registry.by_suffix(f)) and kind.name != source.format]

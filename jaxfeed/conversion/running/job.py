@@ -104,6 +104,8 @@ class SplitConversion:
             remedy = f"Append only the new files ({checks.listing(new, 3)})"
             if not new:
                 remedy = "Put just the rows that are new into a file of their own, and append that"
+            if self.source.format == "lerobot":
+                remedy = "Record new episodes into a folder of their own, and append that"
             raise InputError(
                 f"Version {version.number} of {self.store.root} holds rows of "
                 f"{checks.listing([file.url for file in held], 3)}, so this append could store "

@@ -22,6 +22,10 @@ Flags = NDArray[np.bool_]
 # Batches that have been read already, by `Request.name_for`. Each is taken out when it is used.
 AtHand = dict[Hashable, dict[str, Any]]
 
+# Packed rows that finish a pass have keys that other such rows had before an earlier change. So
+# that their random draws differ, each change counts as this many passes when they are seeded.
+PASSES_PER_CHANGE = 2**40
+
 _cached_key = functools.lru_cache(8192)(hashing.key)
 
 

@@ -70,11 +70,23 @@ def _map_again(path: str, offset: int, dtype: Any, shape: Any, strides: Any) -> 
 
 
 class _Zarr(_InMemory):
+    def __init__(self, array: Any) -> None:
+        # After a change of folder it would find no chunks, and give its fill value.
+        root = getattr(array.store, "root", None)
+        if isinstance(root, os.PathLike) and not os.path.isabs(root):
+            import zarr
+
+            array = zarr.open_array(os.path.abspath(root), path=array.path, mode="r")
+        self.array = array
+
     def take(self, rows: Ints) -> Any:
         return self.array.oindex[rows]
 
 
 class _Hdf5(_InMemory):
+    def __init__(self, array: Any) -> None:
+        self.array, self._path = array, os.path.abspath(array.file.filename)
+
     def take(self, rows: Ints) -> Any:
         """HDF5 takes rising indices only, and is far quicker with slices than with a list."""
         distinct, places = np.unique(rows, return_inverse=True)
@@ -89,7 +101,7 @@ class _Hdf5(_InMemory):
             return _InMemory, (self.take(np.arange(len(self.array))),)
         if file.mode != "r":
             file.flush()
-        return _open_hdf5, (os.path.abspath(file.filename), self.array.name, file.mode == "r")
+        return _open_hdf5, (self._path, self.array.name, file.mode == "r")
 
 
 def _open_hdf5(path: str, name: str, is_read_only: bool) -> _Hdf5:
@@ -163,24 +175,35 @@ class ArraySource(Source):
         each = (field.array for field in arrays.values())
         size = sum(math.prod(a.shape[1:]) * np.dtype(a.dtype).itemsize for a in each)
         self.spec = Spec(rows.popitem()[1], columns, size)
-        self._fingerprint = self._hash_of_sample()
+        self._sampled_rows = min(_SAMPLED_ROWS, 2 + _SAMPLED_BYTES // max(1, size))
+        self._hashes = {path: self._hash_of_sample(path) for path in sorted(arrays)}
 
     @property
     def fingerprint(self) -> str:
-        return self._fingerprint
+        return digest("arrays", self.spec.rows, list(self._hashes.values()))
 
-    def _hash_of_sample(self) -> str:
-        rows, parts = self.spec.rows, []
-        count = min(_SAMPLED_ROWS, 2 + _SAMPLED_BYTES // max(1, self.spec.row_bytes))
-        sample = np.append(spread_sample(rows, count), [0, rows - 1]) if rows else np.arange(0)
-        for path in sorted(self._arrays):
-            values = self._values(path, sample)
-            if isinstance(values, list):
-                parts.append(digest(path, list(map(repr, values))))
-            else:
-                data = np.ascontiguousarray(values).view(np.uint8).ravel()
-                parts.append(digest(path, values.dtype.name, values.shape[1:], data))
-        return digest("arrays", rows, parts)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A worker opens the files again, and must find the same arrays."""
+        vars(self).update(state)
+        for path, field in self._arrays.items():
+            if type(field) is not _InMemory and self._hash_of_sample(path) != self._hashes[path]:
+                raise StorageError(
+                    f"The file of the array {field_paths.name_of(path)!r} has changed since "
+                    "from_arrays was called. Call that again."
+                )
+
+    def _hash_of_sample(self, path: Path) -> str:
+        rows = self.spec.rows
+        sample = (
+            np.append(spread_sample(rows, self._sampled_rows), [0, rows - 1])
+            if rows
+            else np.arange(0)
+        )
+        values = self._values(path, sample)
+        if isinstance(values, list):
+            return digest(path, list(map(repr, values)))
+        data = np.ascontiguousarray(values).view(np.uint8).ravel()
+        return digest(path, values.dtype.name, values.shape[1:], data)
 
     def with_only(self, names: tuple[str, ...]) -> Node:
         changed, columns = copy.copy(self), kept_columns(self.spec.columns or {}, names)

@@ -33,6 +33,9 @@ class DeclaredLengths(Transform):
         keys = mapped.keys_of(np.arange(mapped.spec.length))
         self._by_key = {name: np.empty_like(keys) for name in declared}
         for name, given in declared.items():
+            before = mapped.children[0].spec.columns
+            if callable(given) and before is not None and field_paths.find(name, before) is None:
+                raise InputError(f"Field {name!r} has no earlier lengths, so give it an array.")
             values = given(planned_lengths(mapped.children[0], name)) if callable(given) else given
             self._by_key[name][keys] = scanning.checked_lengths(name, values, len(keys))
         super().__init__(mapped)

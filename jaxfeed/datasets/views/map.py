@@ -91,7 +91,7 @@ class Map(Transform):
                 c.type for c in _stored_columns(self.children[0], self._function.takes_files[0])
             ]
             arrays = [kind for kind in stored if isinstance(kind, fields.Array) and kind.shape[2:]]
-            self._call = for_stored_arrays({kind.shape[-1] for kind in arrays})
+            self._call = for_stored_arrays({kind.shape for kind in arrays})
         return self._function.spec_after(self.children[0].spec)
 
     def assemble(self, request: Request, parts: Sequence[Part]) -> Iterator[Row]:

@@ -23,6 +23,11 @@ class WithIndex(Transform):
         if not isinstance(name, str) or not name:
             raise InputError(f"with_index takes the name of a new field, not {name!r}.")
         child.spec.check_has_no_buckets()
+        if child.spec.regroups_rows and not child.spec.is_endless:
+            raise InputError(
+                'The rows of a sample or of a "whole" pack hold other records in every shuffled '
+                "epoch, so an index would not name them. Call with_index before that."
+            )
         self.name, rows = name, child.spec.length
         self._by_key: Ints | None = None
         if child.spec.has_own_order:

@@ -28,7 +28,7 @@ from jaxfeed.feed.sampling.batching import (
 from jaxfeed.feed.sampling.run_streams import BrokenWindows, RunStreams
 from jaxfeed.feed.sampling.stages import Settings, Stage
 from jaxfeed.feed.sampling.state import History, describe_sources, named_sources
-from jaxfeed.feed.sampling.streams import Stream
+from jaxfeed.feed.sampling.streams import Passes, Stream
 from jaxfeed.order.dealing import Slots
 from jaxfeed.order.shuffles import WINDOW_STEPS
 from jaxfeed.schema.columns import Columns
@@ -139,6 +139,10 @@ class Planner:
         Args:
             step: Any step.
         """
+        if "" in self.history.changed_sources:  # so its passes differ in length
+            stream = self.streams.source_at("", self.skips.number_of(step))
+            assert isinstance(stream, Passes)
+            return stream.under_way(self.position_of(step))[0]
         return self.position_of(step) // self.node.spec.length
 
     def weights_at(self, step: int) -> dict[str, float]:

@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from jaxfeed.datasets.core.nodes import Node
-from jaxfeed.datasets.core.request import Order
+from jaxfeed.datasets.core.request import PASSES_PER_CHANGE, Order
 from jaxfeed.datasets.views.mix import Mix
 from jaxfeed.datasets.views.packing.layouts import JoinedLayout
 from jaxfeed.feed.building.plans import Rows
@@ -22,10 +22,6 @@ from jaxfeed.order.dealing import Slots, by_source, deal
 from jaxfeed.order.shuffles import shuffled
 from jaxfeed.order.stretches import Pools, StretchRows, TokenRanges
 from jaxfeed.support.hashing import Ints, subkeys
-
-# Packed rows that finish a pass have keys that other such rows had before an earlier change. So
-# that their random draws differ, each change counts as this many passes when they are seeded.
-_PASSES_PER_CHANGE = 2**40
 
 
 class RestOfPass:
@@ -109,7 +105,7 @@ class Passes:
         places = deal(positions - self.start, np.zeros_like(passes), slots)
         if self.node is self.source:
             return Rows(self.rest.ranges(places).begin, passes)
-        return Rows(self.pass_rows + places, passes + self.changes * _PASSES_PER_CHANGE)
+        return Rows(self.pass_rows + places, passes + self.changes * PASSES_PER_CHANGE)
 
     def under_way(self, position: int) -> tuple[int, Pools | None]:
         """The pass that this position is in, and what is left of it if it has begun."""

@@ -15,7 +15,7 @@ from jaxfeed.datasets.core.batches import Batch
 from jaxfeed.datasets.core.keep import keep
 from jaxfeed.datasets.core.nodes import NO_ROW, Node, Part, Read, View
 from jaxfeed.datasets.core.reader import read_rows
-from jaxfeed.datasets.core.request import Flags, Order, Request, Spans
+from jaxfeed.datasets.core.request import PASSES_PER_CHANGE, Flags, Order, Request, Spans
 from jaxfeed.datasets.core.spec import Spec, spec_over
 from jaxfeed.datasets.views.lengths import has_declared_lengths, planned_lengths
 from jaxfeed.datasets.views.packing.documents import Cuts, cut_documents, empty_field, read_entries
@@ -177,8 +177,8 @@ class Pack(View):
         if not self.options.budgets and not pieces.size.all():  # an empty document
             pieces = Pieces(*(part[pieces.size > 0] for part in pieces))
         fillings = self._fillings(pieces)
-        # All pieces of a document share its random draws.
-        read = self.read_of(0, request, pieces.document, pieces.row, used_before=False)
+        drawing = self._with_draws_by_document(request)
+        read = self.read_of(0, drawing, pieces.document, pieces.row, used_before=False)
         is_excluded = tracing.excluded_rows(read.child, read.request)
         reads: list[Read] = []
         for node, filling in zip(self._readers, fillings, strict=False):
@@ -196,6 +196,14 @@ class Pack(View):
                 _PlannedRead(node, wanted, rows, fillings=fillings, is_excluded=is_excluded)
             )
         return reads
+
+    def _with_draws_by_document(self, request: Request) -> Request:
+        """All pieces of a document share its random draws, so what tells rows apart is left out."""
+        cuts = self.options.mode == "concat" or self.options.overlong == "split"
+        if not cuts or not self.children[0].spec.random_maps:
+            return request
+        salts = None if request.draw_salts is None else np.zeros_like(request.draw_salts)
+        return request._replace(passes=request.passes % PASSES_PER_CHANGE, draw_salts=salts)
 
     def _fillings(self, pieces: Pieces) -> list[_Filling]:
         options, piece, starts, sizes, has_bos = self.options, None, pieces.start, pieces.size, None

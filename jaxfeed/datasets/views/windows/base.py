@@ -179,8 +179,9 @@ class Windows(View):
     def __init__(self, child: Node, options: WindowOptions) -> None:
         if child.spec.length and child.spec.regroups_rows:
             raise InputError(
-                'The rows of a "whole" pack, or of one whose unit is no multiple of its length, '
-                "hold other documents in every shuffled epoch, so they have no windows."
+                'The rows of a sample, of a "whole" pack, or of one whose unit is no multiple of '
+                "its length, hold other records in every shuffled epoch, so they have no windows. "
+                "Sample after windows."
             )
         spec_over([child.spec], 0)  # raises for what no view can follow
         self.options, self.children = options, (child,)
