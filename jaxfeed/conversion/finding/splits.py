@@ -301,13 +301,13 @@ def _check_all_named(root: str, groups: Groups) -> None:
         return
     named = {split: some for split, some in groups.items() if split}
     if "train" in map(meaning, named):
-        remedy = f"{splits_for(named, groups[None])} (which leaves those out)"
+        remedy = f"Leave those out with {splits_for(named, groups[None])}"
     else:
-        remedy = splits_for({"train": groups[None]} | named)
+        remedy = f"Say which files are which, as in {splits_for({'train': groups[None]} | named)}"
     raise InputError(
         f"In {root}, names such as {checks.listing([some[0] for some in named.values()], 3)} say "
-        f"splits, but not which one holds {checks.listing(groups[None], 3)}. Say which files are "
-        f"which, as in {remedy}, or join all with {JOIN_ALL}."
+        f"splits, but not which one holds {checks.listing(groups[None], 3)}. "
+        f"{remedy}, or join all with {JOIN_ALL}."
     )
 
 
