@@ -26,6 +26,7 @@ SECTIONS = {
     "budgets": "packing",
     "speeds": "scale",
     "token_files": "token_files",
+    "fast_paths": "fast_paths",
     "scale": "scale",
     "views": "runs",
     "changes": "runs",

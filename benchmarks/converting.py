@@ -22,7 +22,7 @@ from jaxfeed.storage.format.framing import WRITER_OPTIONS
 FLOAT_ROWS = 600_000
 
 
-def _write_text(folder):
+def write_text(folder):
     texts = data.texts()
     with open(folder / "rows.jsonl", "w") as file:
         file.writelines(
@@ -79,7 +79,7 @@ def _grain(rows, out):
 def converting(options):
     from benchmarks import peers  # the other sections here need none of these packages
 
-    text, arrays = data.made("jsonl", _write_text), data.made("npz", _write_arrays)
+    text, arrays = data.made("jsonl", write_text), data.made("npz", _write_arrays)
     for path, read in ((text / "rows.jsonl", _lines), (arrays / "rows.npz", _arrays)):
 
         def timed(write, path=path):
@@ -113,7 +113,7 @@ def _floats():
     return np.random.default_rng(0).normal(size=(FLOAT_ROWS, 10))
 
 
-def _write_tables(folder):
+def write_tables(folder):
     """With Arrow's defaults, so each Parquet file is one row group."""
     floats = pyarrow.table({f"x{n}": column for n, column in enumerate(_floats().T)})
     pyarrow.parquet.write_table(floats, folder / "floats.parquet")
@@ -149,7 +149,7 @@ def _compare(title, measures, rounds):
 
 
 def tables(options):
-    folder, texts = data.made("tables", _write_tables), data.texts() * 4
+    folder, texts = data.made("tables", write_tables), data.texts() * 4
     datasets.disable_progress_bars()
 
     def float_records():
@@ -187,7 +187,7 @@ def tokenizing(options):
     import huggingface_hub
 
     tokenizer_file = huggingface_hub.hf_hub_download("openai-community/gpt2", "tokenizer.json")
-    lines = (data.made("jsonl", _write_text) / "rows.jsonl").read_bytes()
+    lines = (data.made("jsonl", write_text) / "rows.jsonl").read_bytes()
     folder = data.made("jsonl-1GB", lambda folder: (folder / "rows.jsonl").write_bytes(lines * 5))
     path, texts = folder / "rows.jsonl", data.texts() * 20
     datasets.disable_progress_bars()
@@ -220,7 +220,7 @@ def tokenizing(options):
 
 def _write_large(folder):
     """2 GB of text as JSON Lines, and the same rows in Parquet with row groups of 100,000."""
-    lines = (data.made("jsonl", _write_text) / "rows.jsonl").read_bytes()
+    lines = (data.made("jsonl", write_text) / "rows.jsonl").read_bytes()
     with open(folder / "rows.jsonl", "wb") as file:
         file.writelines([lines] * round(2e9 / len(lines)))
     rows = pyarrow.json.read_json(folder / "rows.jsonl")

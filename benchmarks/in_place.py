@@ -16,7 +16,7 @@ RECORDS, INTEGERS, BATCH = 100_000, 140, 256
 SHARD = "examples-train.array_record-00000-of-00001"
 
 
-def _write(folder):
+def write_examples(folder):
     """A TFDS folder with one shard, which can also be opened as a plain file."""
     writer = ArrayRecordWriter(str(folder / SHARD), "group_size:1")
     for tokens in np.random.default_rng(0).integers(50_000, size=(RECORDS, INTEGERS)).tolist():
@@ -60,7 +60,7 @@ def examples(options):
     def timed(start, *arguments):
         return lambda: rate(start(*arguments), options.seconds)
 
-    folder = data.made("examples", _write)
+    folder = data.made("examples", write_examples)
     settings = {
         f"Grain, {threads} threads, {workers} workers": timed(
             _grain, folder / SHARD, threads, workers

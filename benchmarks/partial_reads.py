@@ -35,7 +35,7 @@ def _speech(options):
     return np.concatenate([clip for clip, own in clips if own == RATE and clip.ndim == 1])
 
 
-def _recordings(options, format, seconds, count):
+def recordings(options, format, seconds, count):
     def make(folder):
         speech, rng = _speech(options), np.random.default_rng(0)
 
@@ -149,8 +149,8 @@ def crops(options):
     lines = []
     for format in ("WAV", "FLAC"):
         cases = {
-            "10 s": (_recordings(options, format, 10, 200), crop),
-            "1 h": (_recordings(options, format, 3600, BATCH), crop),
+            "10 s": (recordings(options, format, 10, 200), crop),
+            "1 h": (recordings(options, format, 3600, BATCH), crop),
         }
         for store, counts, speeds in _measure(cases, options):
             for name in cases:
@@ -161,7 +161,7 @@ def crops(options):
     table("Crops of 2 s", header, lines)
     lines = []
     for format in ("WAV", "FLAC"):
-        with WebServer(_recordings(options, format, 3600, BATCH)) as server:
+        with WebServer(recordings(options, format, 3600, BATCH)) as server:
             lines.append([format, *_cells(_count_over_http(server, crop, steps=1))])
     table("The first crop of each recording, over HTTP", ["Format", "Bytes", "Requests"], lines)
 

@@ -111,6 +111,7 @@ def reports(folder):
 
 
 def test_an_emergency_checkpoint_restores_both_at_the_latest_local_step(hundred, tmp_path):
+    pytest.importorskip("orbax.checkpoint", "0.12", reason="older ones cannot do this on CPUs")
     run(2, EMERGENCY, hundred, tmp_path)
     found = reports(tmp_path)
     assert found == [[6, 6, {"a": 0.2, "b": 0.8}, found[0][3]]] * 4

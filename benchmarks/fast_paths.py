@@ -1,0 +1,99 @@
+"""What each fast path gains on the work that it is for, by switching it off."""
+
+import functools
+import tempfile
+from unittest import mock
+
+import jaxfeed as jf
+from benchmarks import converting, data, in_place, maps, partial_reads
+from benchmarks.timing import in_turn, rate, ratio, seconds_for, table
+from jaxfeed.conversion.formats import arrow_columns
+from jaxfeed.datasets.core import batches
+from jaxfeed.datasets.views.map import Map
+
+
+def _nothing(*_):
+    return None
+
+
+def _cases(options):
+    """The work, the name to replace, and what stands in its place."""
+
+    def feeding(make, size):
+        def measure():
+            feed = jf.Feed(make(), size, shuffle=True, repeat=True, host=(0, 1))
+            return rate(iter(feed), options.seconds)
+
+        return measure
+
+    def convert(path, **how):
+        with tempfile.TemporaryDirectory(dir=data.WORK) as out:
+            return 1 / seconds_for(lambda: jf.convert(path, out, **how))
+
+    fashion, tokens = data.fashion_rows(), data.tokens()
+    shard = data.made("examples", in_place.write_examples) / in_place.SHARD
+    hours = partial_reads.recordings(options, "FLAC", 3600, 8)
+    floats = data.made("tables", converting.write_tables) / "floats.parquet"
+    text = data.made("jsonl", converting.write_text) / "rows.jsonl"
+    photos = data.made("photos", lambda folder: jf.convert(options.photos, folder))
+    rows = feeding(lambda: jf.load(fashion), 256)
+    mapped = feeding(lambda: jf.load(fashion).map(maps.scale), 256)
+    crops = feeding(lambda: jf.load(hours).random_map(jf.audio.random_crop(seconds=2)), 8)
+    return {
+        "Many steps in a job": (rows, "feed.runtime.prefetch._MOST_STEPS_PER_JOB", 1),
+        "Memory maps": (rows, "files.local.mapping.Mapping.create", _nothing),
+        "Records of one size": (rows, "files.local.mapping.Mapping.gather_alike", _nothing),
+        "Reading ahead of maps": (
+            mapped,
+            "feed.building.reading_ahead.AheadReader.read",
+            lambda *_: {},
+        ),
+        "Stacking under one lock": (mapped, "datasets.views.map.Map.assemble_batch", Map.assemble),
+        "Seeding generators together": (
+            feeding(lambda: jf.load(fashion).random_map(maps.flip), 256),
+            "support.generators._FEWEST_TO_HASH_TOGETHER",
+            2**30,
+        ),
+        "Merging each source as it comes": (
+            feeding(lambda: jf.mix({str(n): jf.load(tokens).pack(2048) for n in range(32)}), 32),
+            "datasets.core.batches.merge_arrays",
+            lambda parts, count: batches.merge(list(parts)),
+        ),
+        "Parsing tf.Examples together": (
+            feeding(lambda: jf.load(shard), 256),
+            "storage.foreign.tf_example.parse_examples",
+            _nothing,
+        ),
+        "Ending a JPEG below its crop": (
+            feeding(lambda: jf.load(photos).random_map(jf.image.random_resized_crop(224)), 32),
+            "media.images.decode_first_rows",
+            _nothing,
+        ),
+        "Excerpts of FLAC": (crops, "media.flac_excerpts.FlacStream.of", _nothing),
+        "Remembering open files": (crops, "datasets.views.open_files._MOST_KNOWN", 0),
+        "Converting whole columns": (
+            functools.partial(convert, floats, workers=0),
+            "conversion.formats.arrow_columns._column",
+            arrow_columns.values_of,
+        ),
+        "Converting beside the workers": (
+            functools.partial(convert, text),
+            "conversion.running.engines.LocalRunner._should_join_in",
+            _nothing,
+        ),
+    }
+
+
+def fast_paths(options):
+    import grain  # noqa: F401 (once, and not in each timing's process)
+
+    lines = []
+    for name, (measure, target, plain) in _cases(options).items():
+
+        def without(measure=measure, target=target, plain=plain):
+            with mock.patch(f"jaxfeed.{target}", plain):
+                return measure()
+
+        found = in_turn({"with": measure, "without": without}, options.rounds)
+        lines.append([name, f"{ratio(*found.values()):.2f}x"])
+    table("Fast paths", ["Path", "Gain"], lines)
