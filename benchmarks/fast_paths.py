@@ -4,8 +4,10 @@ import functools
 import tempfile
 from unittest import mock
 
+import pyarrow.parquet
+
 import jaxfeed as jf
-from benchmarks import converting, data, in_place, maps, partial_reads
+from benchmarks import converting, data, in_place, maps, partial_reads, tf_data
 from benchmarks.timing import in_turn, rate, ratio, seconds_for, table
 from jaxfeed.conversion.formats import arrow_columns
 from jaxfeed.datasets.core import batches
@@ -30,12 +32,16 @@ def _cases(options):
         with tempfile.TemporaryDirectory(dir=data.WORK) as out:
             return 1 / seconds_for(lambda: jf.convert(path, out, **how))
 
+    def write_token_lists(folder):
+        lists = pyarrow.array(list(jf.load(tokens).column("tokens")))
+        pyarrow.parquet.write_table(pyarrow.table({"tokens": lists}), folder / "rows.parquet")
+
     fashion, tokens = data.fashion_rows(), data.tokens()
     shard = data.made("examples", in_place.write_examples) / in_place.SHARD
     hours = partial_reads.recordings(options, "FLAC", 3600, 8)
     floats = data.made("tables", converting.write_tables) / "floats.parquet"
-    text = data.made("jsonl", converting.write_text) / "rows.jsonl"
-    photos = data.made("photos", lambda folder: jf.convert(options.photos, folder))
+    lists = data.made("token-lists", write_token_lists) / "rows.parquet"
+    photos = tf_data.imagenet_size(options) / "jaxfeed"
     rows = feeding(lambda: jf.load(fashion), 256)
     mapped = feeding(lambda: jf.load(fashion).map(maps.scale), 256)
     crops = feeding(lambda: jf.load(hours).random_map(jf.audio.random_crop(seconds=2)), 8)
@@ -44,7 +50,7 @@ def _cases(options):
         "Memory maps": (rows, "files.local.mapping.Mapping.create", _nothing),
         "Records of one size": (rows, "files.local.mapping.Mapping.gather_alike", _nothing),
         "Reading ahead of maps": (
-            mapped,
+            feeding(lambda: jf.load(tokens).pack(2048).map(dict), 32),
             "feed.building.reading_ahead.AheadReader.read",
             lambda *_: {},
         ),
@@ -72,12 +78,12 @@ def _cases(options):
         "Excerpts of FLAC": (crops, "media.flac_excerpts.FlacStream.of", _nothing),
         "Remembering open files": (crops, "datasets.views.open_files._MOST_KNOWN", 0),
         "Converting whole columns": (
-            functools.partial(convert, floats, workers=0),
+            functools.partial(convert, lists, workers=0),
             "conversion.formats.arrow_columns._column",
             arrow_columns.values_of,
         ),
         "Converting beside the workers": (
-            functools.partial(convert, text),
+            functools.partial(convert, floats),
             "conversion.running.engines.LocalRunner._should_join_in",
             _nothing,
         ),

@@ -20,11 +20,15 @@ CORES = len(os.sched_getaffinity(0))
 BASELINE = "tf.data, antialiased"
 
 
-def imagenet(options):
+def imagenet_size(options):
     if importlib.util.find_spec("tensorflow") is None:
         raise data.Missing("install tensorflow-cpu.")
     photos = list(dict.fromkeys(data.photos(options.photos)))[:200]
-    folder = data.made("imagenet-size", functools.partial(_write, photos))
+    return data.made("imagenet-size", functools.partial(_write, photos))
+
+
+def imagenet(options):
+    folder = imagenet_size(options)
     settings, speeds = apart(_race, folder, options)
     size = np.mean([len(file) for file in _files(folder)])
     table(
