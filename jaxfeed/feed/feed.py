@@ -130,7 +130,7 @@ class Feed:
             own_host.slots(size)  # raises unless it divides evenly
         parallelism = Parallelism(
             workers,
-            pick_threads(node.spec, workers) if threads is None else threads,
+            pick_threads(node, workers) if threads is None else threads,
             checks.integer("prefetch", prefetch, 0, 4096),
             _checked_timeout(timeout),
         )

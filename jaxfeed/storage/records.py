@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxfeed.errors import CorruptDataError
-from jaxfeed.files.core.shards import Ranges, Shards, pick_out
+from jaxfeed.files.core.shards import Ranges, Shards
 from jaxfeed.files.local.shards import LocalShards
 from jaxfeed.files.remote.cache import Cache
 from jaxfeed.files.remote.shards import RemoteShards
@@ -20,6 +20,7 @@ from jaxfeed.storage.index.layout import damaged_index, index_bytes
 from jaxfeed.storage.index.reader import Index
 from jaxfeed.storage.index.words import open_words
 from jaxfeed.support.arrays import Buffer, starts_of
+from jaxfeed.support.bulk import pick_out
 from jaxfeed.support.hashing import Ints, Words
 from jaxfeed.support.paths import is_url
 

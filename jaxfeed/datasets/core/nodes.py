@@ -42,6 +42,9 @@ class Node(abc.ABC):
     spec: Spec
     children: Sequence[Node] = ()
     depth = 0  # the most views on the way down to a source
+    # A node that reads the rows of all children in one pass, by the same keys. Its errors name
+    # the wrong records, so after one the children are read.
+    joined: Node | None = None
 
     @property
     @abc.abstractmethod
@@ -80,6 +83,10 @@ class Node(abc.ABC):
     def with_files(self, names: Sequence[str]) -> Node:
         """The same rows, with these media fields left as files where that can be done."""
         return self
+
+    def joined_with(self, others: Sequence[Node]) -> Node | None:
+        """One node with the keys of all, end to end, if no row of theirs depends on its `Order`."""
+        return None
 
     def lengths(self, field: str, keys: Ints, /) -> Ints | None:
         """The field's first axis in each of these rows, if that is known without reading them."""
@@ -350,3 +357,10 @@ def below_transforms(node: Node) -> Node:
     while isinstance(node, Transform):
         node = node.children[0]
     return node
+
+
+def join(nodes: Sequence[Node]) -> Node | None:
+    """What a view may read in place of these children, whose keys it puts end to end."""
+    # Where keys are not indices, a view above would count the rows in another order.
+    first, *others = (node if node.spec.has_own_order else node.joined or node for node in nodes)
+    return first.joined_with(others) if others else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from jaxfeed.datasets.core import batches
 from jaxfeed.datasets.core.batches import Batch, Placed, Row
 from jaxfeed.datasets.core.nodes import Node, Read, Selection, Source, Values, View
 from jaxfeed.datasets.core.request import Request
-from jaxfeed.errors import InputError
+from jaxfeed.errors import InputError, JaxfeedError
 from jaxfeed.schema import field_paths, joining
 from jaxfeed.schema.columns import Columns
 from jaxfeed.support import checks
@@ -34,6 +35,9 @@ class _LazyPart(NamedTuple):
 
 def read_batch(node: Node, request: Request) -> Batch:
     """The requested rows as one batch."""
+    if node.joined:
+        with contextlib.suppress(JaxfeedError):
+            return read_batch(node.joined, request)
     if isinstance(node, Selection):
         return _selected_batch(node, request)
     values = read_values(node, request, as_batch=True)
@@ -46,6 +50,8 @@ def read_batch(node: Node, request: Request) -> Batch:
 
 def read_rows(node: Node, request: Request) -> Iterator[Row]:
     """The requested rows, each decoded and transformed only when it is asked for."""
+    if node.joined:
+        return batches.each(read_batch(node, request), len(request.keys))
     if isinstance(node, Selection):
         return _selected_rows(node, request)
     values = read_values(node, request)
@@ -54,6 +60,9 @@ def read_rows(node: Node, request: Request) -> Iterator[Row]:
 
 def read_spans(node: Node, request: Request) -> Batch:
     """For each field of `request.spans`, the spans of all requested rows end to end."""
+    if node.joined:
+        with contextlib.suppress(JaxfeedError):
+            return read_spans(node.joined, request)
     if isinstance(node, Selection):
         return _selected_spans(node, request)
     assert request.spans is not None

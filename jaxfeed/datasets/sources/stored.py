@@ -27,10 +27,10 @@ from jaxfeed.schema.columns import Columns, Path, Shape
 from jaxfeed.storage.field_reader import FieldReader, TokenSpans, UnevenSpans, row_groups
 from jaxfeed.storage.format import framing
 from jaxfeed.storage.format.codec import Codec, Slot
-from jaxfeed.storage.format.manifest import Version
+from jaxfeed.storage.format.manifest import Version, side_by_side
 from jaxfeed.storage.records import RecordReader
 from jaxfeed.storage.sequences import NotAList
-from jaxfeed.support.arrays import expand, groups
+from jaxfeed.support.arrays import expand, groups, starts_of
 from jaxfeed.support.hashing import Ints
 from jaxfeed.support.locks import ProcessLock
 from jaxfeed.support.paths import is_url
@@ -43,6 +43,8 @@ class LazyReader:
         self._root, self._version, self.cache = root, version, cache
         self._lock = ProcessLock()
         self._reader: RecordReader | None = None
+        # The last join that began with this one. A mix is made anew at each change of a run.
+        self.last_join: tuple[list[LazyReader], Stored] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return LazyReader, (self._root, self._version, self.cache)
@@ -79,6 +81,8 @@ class Stored(FileSource):
         self._totals = {path: total for path, total in totals.items() if total is not None}
         self._has_sectors = any(segment.sector_bytes for segment in version.segments)
         self._is_packable = self._codec.packable
+        storage = {(segment.sector_bytes, segment.compression) for segment in version.segments}
+        self._layout = version.columns, list(self._codec.slots), list(self._totals), storage
         size = sum(shard.size for segment in version.segments for shard in segment.shards)
         spec = Spec(
             rows=version.records,
@@ -125,6 +129,32 @@ class Stored(FileSource):
         ):
             return super().with_only(names)
         return self._with_columns(field_paths.only(self.columns, paths))
+
+    def joined_with(self, others: Sequence[Node]) -> Node | None:
+        """Datasets that are stored alike can be read as if each had been appended to the first."""
+        alike = [each for each in others if isinstance(each, Stored) and self._reads_like(each)]
+        if len(alike) < len(others) or not self._reads_like(self):
+            return None
+        readers, last = [each.reader for each in alike], self.reader.last_join
+        if last is None or last[0] != readers:
+            root, version = side_by_side([(s.location, s.manifest) for s in (self, *alike)])
+            last = readers, Stored(root, version, False, self.reader.cache, ())
+            self.reader.last_join = last
+        joined = last[1]._with_columns(self.columns)
+        joined._reads_fields_alone = self._reads_fields_alone
+        first_keys = starts_of(np.array([each.spec.rows for each in (self, *alike)]))
+        excluded = [s.excluded + key for s, key in zip((self, *alike), first_keys, strict=True)]
+        joined.excluded = np.concatenate(excluded)
+        joined.spec = joined.spec.replace(has_excluded_rows=bool(len(joined.excluded)))
+        return joined
+
+    def _reads_like(self, other: Stored) -> bool:
+        """Whether its records are laid out and checked as these are, and come quickly in bulk."""
+        if other.spec.is_remote or other.spec.decodes_media:
+            return False
+        return (self._layout, self.columns) == (other._layout, other.columns) and (
+            self._reads_fields_alone == other._reads_fields_alone
+        )
 
     def read_undecoded(self, request: Request) -> Batch:
         if self._reads_fields_alone and len(request.keys):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxfeed.datasets.core import scanning, tracing
-from jaxfeed.datasets.core.nodes import NO_ROW, Node, Read, Selection, below_transforms
+from jaxfeed.datasets.core.nodes import NO_ROW, Node, Read, Selection, below_transforms, join
 from jaxfeed.datasets.core.request import Flags, Request
 from jaxfeed.datasets.core.spec import Spec, spec_over
 from jaxfeed.datasets.views.map import RandomMap
@@ -90,6 +90,7 @@ class Concat(Selection):
 
     def make_spec(self) -> Spec:
         spec = spec_over([child.spec for child in self.children], sum(self._lengths))
+        self.joined = join(self.children)
         return spec.replace(version=None)
 
     def identity(self) -> Sequence[Any]:
@@ -109,6 +110,8 @@ class Concat(Selection):
         return reads
 
     def extents(self, field: str) -> Extents:
+        if self.joined and (found := self.joined.extents(field)):
+            return found
         parts = [scanning.extents(child, field) for child in self.children]
         return JoinedExtents(parts, self._lengths)
 

@@ -11,7 +11,7 @@ import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from jaxfeed.datasets.core.nodes import Node, Read, Selection, View
+from jaxfeed.datasets.core.nodes import Node, Read, Selection, View, join
 from jaxfeed.datasets.core.request import Order, Request, join_names
 from jaxfeed.datasets.core.spec import Spec, spec_over
 from jaxfeed.errors import InputError
@@ -39,6 +39,7 @@ class NamedSources(Selection):
             for inner in spec.source_names
         )
         spec = spec_over(specs, int(self.first_keys[-1]), self.names)
+        self.joined = join(self.children)
         return spec.replace(source_names=source_names, version=None, has_own_order=True)
 
     def order_of(self, number: int, order: Order) -> Order:

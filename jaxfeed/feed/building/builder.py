@@ -13,7 +13,6 @@ from jaxfeed.datasets.core.batches import Batch
 from jaxfeed.datasets.core.nodes import Node
 from jaxfeed.datasets.core.reader import read_batch
 from jaxfeed.datasets.core.request import AtHand, Flags, Stopwatch
-from jaxfeed.datasets.core.spec import Spec
 from jaxfeed.errors import InputError, JaxfeedError
 from jaxfeed.feed.building.filler import blank_row, replace_excluded
 from jaxfeed.feed.building.forms import SampledForm, check_stacks_as_guessed, form_of
@@ -31,17 +30,23 @@ _FEW_SOURCES = 48  # with more, each read is so short that a second thread only 
 _REMOTE_THREADS = 4
 
 
-def pick_threads(spec: Spec, workers: int) -> int:
+def sources_read_apart(node: Node) -> int:
+    """Each of them has a fixed cost in every job."""
+    return 1 if node.joined else len(node.spec.source_names)
+
+
+def pick_threads(node: Node, workers: int) -> int:
     """The threads for each process. Decoding uses every core.
 
     Plain reads need the GIL often, and the user's functions run one at a time.
     """
+    spec = node.spec
     if spec.needs_one_thread:
         return 1
     if spec.decodes_media or spec.transforms_media:
         useful = _MOST_THREADS
     else:
-        useful = 1 if spec.runs_user_code or len(spec.source_names) > _FEW_SOURCES else 2
+        useful = 1 if spec.runs_user_code or sources_read_apart(node) > _FEW_SOURCES else 2
     threads = min(cores() // max(1, workers), useful)
     return max(threads, _REMOTE_THREADS if spec.is_remote else 1)
 

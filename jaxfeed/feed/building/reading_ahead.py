@@ -103,6 +103,7 @@ class AheadReader:
         return at_hand
 
     def _read(self, node: Node, request: Request, step_of_row: Ints, at_hand: AtHand) -> None:
+        node = node.joined or node
         spec = node.spec
         if isinstance(node, Selection) or (isinstance(node, Transform) and spec.runs_user_code):
             for read in node.resolve(request):

@@ -94,7 +94,7 @@ class FeedLoader(grain.DataLoader):  # type: ignore[misc]
         node = _with_operations(sampler.node, operations)
         self.planner = sampler.with_history(sampler.history, node=node)
         self._adds_mask = sampler.pads or node.spec.has_excluded_rows
-        threads = pick_threads(node.spec, options["worker_count"] or 0)
+        threads = pick_threads(node, options["worker_count"] or 0)
         # Grain's defaults would keep 500 batches, and call a source from 16 threads.
         self._options = {"read_options": grain.ReadOptions(threads, threads + 1)} | options
         if self._options.get("shard_options") is None:

@@ -18,7 +18,14 @@ from typing import NamedTuple
 
 from jaxfeed.datasets.core.functions import holds_user_lock
 from jaxfeed.errors import WorkerError
-from jaxfeed.feed.building.builder import Builder, BuildOptions, Built, Job, Result
+from jaxfeed.feed.building.builder import (
+    Builder,
+    BuildOptions,
+    Built,
+    Job,
+    Result,
+    sources_read_apart,
+)
 from jaxfeed.feed.building.plans import Host, NumpyHost
 from jaxfeed.feed.sampling.batching import Batching
 from jaxfeed.feed.sampling.planner import Planner
@@ -106,9 +113,8 @@ class Placer:
 _log = logging.getLogger("jaxfeed")
 
 STALL_SECONDS = 30.0
-# Each source has a fixed cost in every job, so jobs grow with their number, up to a point.
-_JOB_BYTES_PER_SOURCE = 12 << 20
-_MOST_JOB_BYTES = 144 << 20
+# A job has a fixed cost, and one more for each source, so it grows with their number.
+_JOB_BYTES, _JOB_BYTES_PER_SOURCE, _MOST_JOB_BYTES = 24 << 20, 12 << 20, 144 << 20
 _MOST_STEPS_PER_JOB = 256
 # Steps that run the user's code share a job only if they are so light that it stays short.
 _MOST_MAPPED_STEPS_PER_JOB, _MAPPED_JOB_SECONDS = 16, 0.025
@@ -163,7 +169,8 @@ class Prefetcher:
             self._placer = Placer(host, self._batching, parallelism.prefetch, has_thread)
         self._handler = _JobHandler(Builder(sampler, options), self._placer)
         spec = sampler.node.spec
-        self._job_bytes = min(_JOB_BYTES_PER_SOURCE * len(spec.source_names), _MOST_JOB_BYTES)
+        wanted = _JOB_BYTES + _JOB_BYTES_PER_SOURCE * sources_read_apart(sampler.node)
+        self._job_bytes = min(wanted, _MOST_JOB_BYTES)
         self._runs_user_code = spec.runs_user_code
         # Where reads are slow or cost money, nothing is read beyond `prefetch`.
         is_costly = spec.decodes_media or spec.is_remote or spec.needs_one_thread

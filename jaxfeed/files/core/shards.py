@@ -51,27 +51,6 @@ def cut(blobs: Sequence[Any], which: Ints, starts: Ints, sizes: Ints) -> Buffer:
     return np.frombuffer(bytearray().join([views[i][a:b] for i, a, b in places]), np.uint8)
 
 
-def pick_out(data: Buffer, starts: Ints, sizes: Ints) -> Buffer:
-    """Joins stretches of `data` that lie in order and apart, in compiled code without the GIL."""
-    import pyarrow
-    import pyarrow.compute
-
-    def array(kind: Any, length: int, *buffers: Any) -> Any:
-        return pyarrow.Array.from_buffers(kind, length, [None, *map(pyarrow.py_buffer, buffers)])
-
-    # To Arrow, the stretches and the gaps between them are the values of a column of bytes.
-    edges = np.zeros(2 * len(sizes) + 2, np.int64)
-    edges[1:-1:2], edges[2:-1:2], edges[-1] = starts, starts + sizes, len(data)
-    if (edges[1:] < edges[:-1]).any():
-        raise ValueError("the stretches overlap, or lie outside the data")
-    picked = pyarrow.compute.take(
-        array(pyarrow.large_binary(), len(edges) - 1, edges, data),
-        array(pyarrow.int64(), len(sizes), np.arange(1, 2 * len(sizes), 2)),
-        memory_pool=pyarrow.system_memory_pool(),
-    )
-    return np.frombuffer(picked.buffers()[2], np.uint8)
-
-
 def padded(blob: Any, size: int) -> Any:
     return blob if len(blob) == size else bytes(blob)[:size].ljust(size, b"\0")
 

@@ -18,6 +18,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Sequence
+from os.path import dirname
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -134,7 +135,8 @@ class Mapping:
             count = len(paths) + sum(len(other.paths) for other in list(_live))
             if not _libc() or sum(sizes) > machine.memory() // 2 or count > _MAX_MAPPINGS:
                 return None
-            mapping = cls(paths, sizes) if _is_local(os.stat(paths[0]).st_dev) else None
+            devices = {os.stat(path).st_dev for path in {dirname(p): p for p in paths}.values()}
+            mapping = cls(paths, sizes) if all(map(_is_local, devices)) else None
         except OSError:
             return None
         if mapping:

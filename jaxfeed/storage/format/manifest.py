@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import json
+import os
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from jaxfeed import fields
@@ -80,6 +81,21 @@ def added_segments(versions: list[Version]) -> list[list[Segment]]:
         added.append(version.segments[len(before) :] if extends else version.segments)
         before = version.segments
     return added
+
+
+def side_by_side(versions: list[tuple[str, Version]]) -> tuple[str, Version]:
+    """One version with the records of all, and the folder that all their own folders are in."""
+    root, segments = os.path.commonpath([folder for folder, _ in versions]), []
+    for folder, version in versions:
+        inside = os.path.relpath(folder, root)
+        for segment in version.segments:
+            shards = [replace(shard, name=f"{inside}/{shard.name}") for shard in segment.shards]
+            segments.append(replace(segment, index=f"{inside}/{segment.index}", shards=shards))
+    records = sum(version.records for _, version in versions)
+    fingerprint = digest([version.fingerprint for _, version in versions])
+    return root, replace(
+        versions[0][1], segments=segments, records=records, fingerprint=fingerprint
+    )
 
 
 def write(store: Store, versions: list[Version]) -> None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable
+from posixpath import basename
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -43,7 +44,7 @@ class Index:
     def __init__(self, root: str, version: Version, words: IndexWords) -> None:
         segments = version.segments
         self._root, self._segments, self._words = root, segments, words
-        self._salts = np.array([key(segment.index) for segment in segments], np.uint64)
+        self._salts = np.array([key(basename(s.index)) for s in segments], np.uint64)
         self._records = np.array([segment.records for segment in segments], np.int64)
         self._shards = np.array([len(segment.shards) for segment in segments], np.int64)
         self._first_record, self._first_shard = starts_of(self._records), starts_of(self._shards)

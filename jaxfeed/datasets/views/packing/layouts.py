@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from jaxfeed.order.extents import Extents, ExtentsWithBos, ListedExtents
 from jaxfeed.order.packing import Chunks, Lookup, Pieces, SinglePlan, WholePlan
 from jaxfeed.order.shuffles import shuffled
 from jaxfeed.order.stretches import Pools, StretchRows, TokenRanges
+from jaxfeed.support.arrays import bounds_of, bucket
 from jaxfeed.support.hashing import Ints
 
 _log = logging.getLogger("jaxfeed")
@@ -99,6 +100,26 @@ class JoinedLayout:
         hash_keys = order.hash_keys("order", distinct)
         pools = Pools.unread(range(self.tokens), self._unit, order.shuffle, hash_keys)
         return StretchRows(pools, self._length, order.shuffle).ranges(pool, places)
+
+
+class AdjacentLayouts(JoinedLayout):
+    """The rows of several packs, one pack after the other, over all their documents."""
+
+    def __init__(
+        self, layouts: Sequence[JoinedLayout], extents: Extents, options: PackOptions
+    ) -> None:
+        super().__init__(extents, extents.total, options)
+        self._first_row = bounds_of([layout.rows for layout in layouts])
+        self._first_token = bounds_of([layout.extents.total for layout in layouts])[:-1]
+        # Earlier in a run, a pack may have had fewer tokens than its documents have now.
+        self._end_token = self._first_token + [layout.tokens for layout in layouts]
+        self.rows = self.pass_rows = int(self._first_row[-1])
+
+    def _ranges(self, request: Request) -> TokenRanges:
+        pack = bucket(self._first_row, request.keys)
+        begin = self._first_token[pack] + (request.keys - self._first_row[pack]) * self._length
+        end = np.minimum(begin + self._length, self._end_token[pack])
+        return TokenRanges(np.arange(len(begin)), begin, end)
 
 
 class FittedLayout:

@@ -13,13 +13,13 @@ from jaxfeed import fields
 from jaxfeed.datasets.core import batches, scanning, tracing
 from jaxfeed.datasets.core.batches import Batch
 from jaxfeed.datasets.core.keep import keep
-from jaxfeed.datasets.core.nodes import NO_ROW, Node, Part, Read, View
+from jaxfeed.datasets.core.nodes import NO_ROW, Node, Part, Read, View, join
 from jaxfeed.datasets.core.reader import read_rows
 from jaxfeed.datasets.core.request import PASSES_PER_CHANGE, Flags, Order, Request, Spans
 from jaxfeed.datasets.core.spec import Spec, spec_over
 from jaxfeed.datasets.views.lengths import has_declared_lengths, planned_lengths
 from jaxfeed.datasets.views.packing.documents import Cuts, cut_documents, empty_field, read_entries
-from jaxfeed.datasets.views.packing.layouts import FittedLayout, JoinedLayout
+from jaxfeed.datasets.views.packing.layouts import AdjacentLayouts, FittedLayout, JoinedLayout
 from jaxfeed.datasets.views.packing.options import INT32, PackOptions
 from jaxfeed.datasets.views.packing.rows import PackedRows, ends_documents, split_after
 from jaxfeed.errors import InputError
@@ -86,6 +86,24 @@ class Pack(View):
         changed = copy.copy(self)
         changed.options, changed.layout = options, layout
         return changed.with_children(self.children)
+
+    def joined_with(self, others: Sequence[Node]) -> Node | None:
+        layouts = []
+        for pack in (self, *others):
+            if not isinstance(pack, Pack) or type(pack.layout) is not JoinedLayout:
+                return None
+            if (pack.options, pack._token_fields) != (self.options, self._token_fields):
+                return None
+            if pack.layout.regroups_rows or pack.layout.rows != pack.layout.pass_rows:
+                return None
+            layouts.append(pack.layout)
+        documents = join([pack.children[0] for pack in (self, *others)])
+        if documents is None or documents.extents(self.options.field) is None:
+            return None
+        joined = copy.copy(self)
+        extents = JoinedLayout.of(documents, self.options).extents
+        joined.layout = AdjacentLayouts(layouts, extents, self.options)
+        return joined.with_children([documents])
 
     def _describe(self, documents: Node) -> None:
         """Notes the type of each field's entries, if the columns state them all."""

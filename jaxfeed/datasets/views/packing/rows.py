@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from jaxfeed.datasets.core.spec import Separator
 from jaxfeed.order.packing import Pieces
-from jaxfeed.support.arrays import starts_of
+from jaxfeed.support.arrays import bounds_of, expand
+from jaxfeed.support.bulk import repeat_until
 
 
 class PackedRows:
@@ -17,25 +18,38 @@ class PackedRows:
 
     def __init__(self, pieces: Pieces, rows: int, width: int) -> None:
         self._pieces, self._shape = pieces, (rows, width)
-        # A run is a piece, or the padding that ends a row and is often empty.
-        counts = np.bincount(pieces.row, minlength=rows)
-        self._first_run = starts_of(counts + 1)
-        self._of_pieces = np.arange(len(pieces.row)) + pieces.row
-        self._runs = np.zeros(len(pieces.row) + rows, np.int64)
-        self._runs[self._of_pieces] = pieces.size
-        self._filled = np.add.reduceat(self._runs, self._first_run)
-        self._runs[self._first_run + counts] = width - self._filled
-        self._ends = self._runs.cumsum()
-        self._count = int(self._filled.sum())
+        first_piece = pieces.row.searchsorted(np.arange(rows + 1))
+        before = bounds_of(pieces.size)
+        self._first_value, self._count = before[first_piece[:-1]], int(before[-1])
+        filled = before[first_piece[1:]] - self._first_value
+        # Where each piece ends, if the rows are put end to end.
+        self._piece_ends = before[1:] + (np.arange(rows) * width - self._first_value)[pieces.row]
 
-        numbers = np.zeros_like(self._runs)
-        numbers[self._of_pieces] = self._of_pieces - self._first_run[pieces.row] + 1
-        self.segment_ids = self._along_runs(numbers)
-        self._padding = None if self._count == rows * width else self.segment_ids == 0
+        # A run is a piece, or the padding that ends a row.
+        ends, sizes = self._piece_ends, pieces.size
+        numbers = np.arange(1, len(sizes) + 1) - first_piece[pieces.row]
+        short = np.flatnonzero(filled < width)
+        if len(short):
+            after, gaps = first_piece[short + 1], width - filled[short]
+            ends, sizes = np.insert(ends, after, (short + 1) * width), np.insert(sizes, after, gaps)
+            numbers = np.insert(numbers, after, 0)
+        if not sizes.all():
+            ends, sizes, numbers = (each[sizes > 0] for each in (ends, sizes, numbers))
+        self._ends, self._starts = ends, ends - sizes
+        self.segment_ids = repeat_until(numbers, ends).reshape(self._shape)
+
+        # Where the padding lies in the rows, end to end: as places while they are few.
+        self._padding: NDArray[Any] | None = None
+        if rows * width - self._count > rows * width // 16:
+            self._padding = self.segment_ids.reshape(-1) == 0
+        elif len(short):
+            gap, place = expand(gaps)
+            self._padding = (short * width + filled[short])[gap] + place
 
     def positions(self) -> NDArray[np.int32]:
         width = self._shape[1]
-        positions = self._along_runs(-((self._ends - self._runs) % width))
+        positions = repeat_until(self._starts // width * width - self._starts, self._ends)
+        positions = positions.reshape(self._shape)
         positions += np.arange(width, dtype=np.int32)
         return self._pad(positions, 0)
 
@@ -45,15 +59,14 @@ class PackedRows:
             rows = values.reshape(*self._shape, *inner)
         elif inner:
             rows = np.zeros((*self._shape, *inner), values.dtype)
-            rows[~self._padding] = values
+            rows[self.segment_ids > 0] = values
             return self._pad(rows, pad) if pad else rows
         else:
             # Copying whole rows and wiping their ends is far quicker than assigning under a mask.
             width = self._shape[1]
             spare = np.concatenate([values, np.zeros(width, values.dtype)])
             shape, strides = (self._count + 1, width), spare.strides * 2
-            windows = np.lib.stride_tricks.as_strided(spare, shape, strides)
-            rows = windows[starts_of(self._filled)]
+            rows = np.lib.stride_tricks.as_strided(spare, shape, strides)[self._first_value]
         return self._pad(rows.astype(dtype or rows.dtype, "C", copy=False), pad)
 
     def shifted(self, rows: NDArray[Any], values: NDArray[Any], pad: int) -> NDArray[Any]:
@@ -64,17 +77,13 @@ class PackedRows:
         pieces, following = self._pieces, np.empty(rows.size, rows.dtype)
         following[:-1] = rows.reshape(-1)[1:]
         following[self._ends - 1] = pad
-        cut = self._of_pieces[pieces.start + pieces.size < pieces.length]
-        following[self._ends[cut] - 1] = values[self._count :]
+        is_cut = pieces.start + pieces.size < pieces.length
+        following[self._piece_ends[is_cut] - 1] = values[self._count :]
         return following.reshape(self._shape)
-
-    def _along_runs(self, values: NDArray[np.int64]) -> NDArray[np.int32]:
-        return values.astype(np.int32).repeat(self._runs).reshape(self._shape)
 
     def _pad(self, rows: NDArray[Any], pad: int) -> NDArray[Any]:
         if self._padding is not None:
-            padding = self._padding.reshape(self._shape + (1,) * (rows.ndim - 2))
-            np.copyto(rows, np.full((), pad, rows.dtype), where=padding)
+            rows.reshape(self.segment_ids.size, *rows.shape[2:])[self._padding] = pad
         return rows
 
 
