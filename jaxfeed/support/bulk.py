@@ -44,6 +44,24 @@ def repeat_until(values: Ints, ends: Ints) -> NDArray[np.int32]:
     return np.frombuffer(pyarrow.compute.run_end_decode(runs).buffers()[1], np.int32, count)
 
 
+def count_up(sizes: Ints, is_blank: NDArray[np.bool_]) -> NDArray[np.int32]:
+    """`range(size)` for each size, end to end, but only zeros for a blank one."""
+    import pyarrow.compute
+
+    longest = int(sizes.max(initial=0))
+    numbers = np.append(np.arange(longest, dtype=np.int32), np.zeros(longest, np.int32))
+    # An Arrow view is four words: its size in bytes, and then up to three values themselves, or
+    # else its first value, its buffer and its offset.
+    views = np.zeros((len(sizes), 4), np.int32)
+    views[:, 0] = 4 * sizes
+    views[is_blank & (sizes > 3), 3] = 4 * longest
+    views[~is_blank & (sizes == 2), 2] = 1
+    views[~is_blank & (sizes == 3), 2:] = 1, 2
+    viewed = _array(pyarrow.binary_view(), len(sizes), views, numbers)
+    joined = pyarrow.compute.cast(viewed, pyarrow.large_binary())
+    return np.frombuffer(joined.buffers()[2], np.int32, sizes.sum())
+
+
 def _array(kind: Any, length: int, *buffers: Any) -> Any:
     """Without a copy. `pyarrow.array` would import pandas."""
     import pyarrow

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from jaxfeed.datasets.core.spec import Separator
 from jaxfeed.order.packing import Pieces
 from jaxfeed.support.arrays import bounds_of, expand
-from jaxfeed.support.bulk import repeat_until
+from jaxfeed.support.bulk import count_up, repeat_until
 
 
 class PackedRows:
@@ -35,7 +35,7 @@ class PackedRows:
             numbers = np.insert(numbers, after, 0)
         if not sizes.all():
             ends, sizes, numbers = (each[sizes > 0] for each in (ends, sizes, numbers))
-        self._ends, self._starts = ends, ends - sizes
+        self._ends, self._sizes, self._is_padding = ends, sizes, numbers == 0
         self.segment_ids = repeat_until(numbers, ends).reshape(self._shape)
 
         # Where the padding lies in the rows, end to end: as places while they are few.
@@ -47,11 +47,7 @@ class PackedRows:
             self._padding = (short * width + filled[short])[gap] + place
 
     def positions(self) -> NDArray[np.int32]:
-        width = self._shape[1]
-        positions = repeat_until(self._starts // width * width - self._starts, self._ends)
-        positions = positions.reshape(self._shape)
-        positions += np.arange(width, dtype=np.int32)
-        return self._pad(positions, 0)
+        return count_up(self._sizes, self._is_padding).reshape(self._shape)
 
     def spread(self, values: NDArray[Any], pad: int = 0, dtype: Any = None) -> NDArray[Any]:
         values, inner = values[: self._count], values.shape[1:]
