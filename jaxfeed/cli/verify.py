@@ -9,7 +9,7 @@ from jaxfeed.cli import common
 from jaxfeed.datasets.core.nodes import Source
 from jaxfeed.datasets.core.tracing import sources_in
 from jaxfeed.datasets.dataset import node_of
-from jaxfeed.datasets.saved_views.opening import verify_arrays
+from jaxfeed.datasets.saved_views import verify_arrays
 from jaxfeed.datasets.sources.foreign import Foreign
 from jaxfeed.datasets.sources.stored import Stored
 from jaxfeed.errors import InputError

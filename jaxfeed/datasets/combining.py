@@ -34,7 +34,7 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
     parts = [] if isinstance(datasets, Dataset | Mapping | str) else list(datasets)
     if not parts or not all(isinstance(part, Dataset) for part in parts):
         raise InputError("concat takes a list of one or more datasets, as in concat([a, b]).")
-    return _joined(Concat(with_joined_classes([node_of(part) for part in parts])))
+    return dataset_of(Concat(with_joined_classes([node_of(part) for part in parts])))
 
 
 def interleave(
@@ -51,7 +51,7 @@ def interleave(
         >>> jf.interleave({"a": numbers[:4], "b": numbers[8:]}).column("x").tolist()
         [0, 8, 1, 2, 9, 3]
     """
-    return _joined(Interleave(_named_nodes("interleave", datasets), order))
+    return dataset_of(Interleave(_named_nodes("interleave", datasets), order))
 
 
 def mix(
@@ -76,7 +76,7 @@ def mix(
         >>> jf.Feed(data, 8).batch_at(0)["x"].tolist()
         [0, 1, 9, 2, 3, 4, 9, 0]
     """
-    return _joined(Mix(_named_nodes("mix", datasets), weights, order))
+    return dataset_of(Mix(_named_nodes("mix", datasets), weights, order))
 
 
 def buckets(
@@ -103,11 +103,7 @@ def buckets(
         >>> [batch["x"].tolist() for batch in jf.Feed(data, 2)]
         [[0, 1, 2, 3], [8, 9], [4, 5, 6, 7]]
     """
-    return _joined(Buckets(_named_nodes("buckets", datasets), cost, multiple))
-
-
-def _joined(view: Node) -> Dataset:
-    return dataset_of(view)
+    return dataset_of(Buckets(_named_nodes("buckets", datasets), cost, multiple))
 
 
 def _named_nodes(caller: str, datasets: Mapping[str, Dataset]) -> dict[str, Node]:

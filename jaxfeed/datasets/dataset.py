@@ -20,7 +20,7 @@ from jaxfeed.datasets.core.nodes import Node, Source, Transform
 from jaxfeed.datasets.core.reader import read_rows
 from jaxfeed.datasets.html_summary import html_summary
 from jaxfeed.datasets.image_sizes import image_sizes
-from jaxfeed.datasets.saved_views import saving
+from jaxfeed.datasets.saved_views import save_view
 from jaxfeed.datasets.sources.objects import check_draws_are_not_frozen
 from jaxfeed.datasets.splitting import split
 from jaxfeed.datasets.views import select as subsets
@@ -28,7 +28,7 @@ from jaxfeed.datasets.views.buckets import by_length
 from jaxfeed.datasets.views.lengths import Declared, DeclaredLengths
 from jaxfeed.datasets.views.map import BatchMap, Map, RandomMap, UserFunction
 from jaxfeed.datasets.views.mix import Mix, on_each_source
-from jaxfeed.datasets.views.packing.options import PackOptions
+from jaxfeed.datasets.views.packing.options import INT32, LONGEST_ROW, PackOptions, checked_budgets
 from jaxfeed.datasets.views.packing.pack import Pack
 from jaxfeed.datasets.views.pad import Pad
 from jaxfeed.datasets.views.repeat import Repeat
@@ -301,7 +301,7 @@ class Dataset:
                    [1, 2],
                    [5, 6]])
         """
-        options = WindowOptions.checked(offsets, over, by, stride, edges, time, interval)
+        options = WindowOptions(offsets, over, by, stride, edges, time, interval)
         view = EpisodeWindows if over == "field" else SeriesWindows
         return dataset_of(view(self._node, options))
 
@@ -592,10 +592,29 @@ class Dataset:
             >>> row["a"].tolist(), row["a_segment_ids"].tolist(), row["b_segment_ids"].tolist()
             ([4, 5, 1, 0], [1, 1, 2, 0], [1, 2, 2])
         """
-        options = PackOptions.checked(
-            *(length, field, mode, targets, mask, extra, overlong),
-            *(pad_id, unit, bos_id, max_segments, carry),
+        budgets = checked_budgets(length, field) if isinstance(length, Mapping) else None
+        first = next(iter(budgets.values())) if budgets else length
+        length = checks.integer("length", first, 1, LONGEST_ROW)
+        if unit is not None and mode != "concat":
+            raise InputError('unit is for mode="concat". The other modes shuffle documents.')
+        if max_segments is not None:
+            max_segments = checks.integer("max_segments", max_segments, 1, LONGEST_ROW)
+        options = PackOptions(
+            length,
+            field,
+            checks.choice("mode", mode, ("concat", "whole", "single")),
+            checks.flag("targets", targets),
+            mask,
+            checks.names("extra", extra),
+            checks.choice("overlong", overlong, ("raise", "split", "truncate", "drop")),
+            checks.integer("pad_id", pad_id, INT32.min, INT32.max),
+            length if unit is None else checks.integer("unit", unit, 1, 2**40),
+            None if bos_id is None else checks.integer("bos_id", bos_id, 0, INT32.max),
+            budgets,
+            max_segments,
+            checks.names("carry", carry),
         )
+        options.check()
         return PackedDataset(Pack(self._node, options))
 
     def save_view(self, path: str | os.PathLike[str]) -> None:
@@ -613,7 +632,7 @@ class Dataset:
             >>> jf.load("views/thirds").column("x").tolist()
             [0, 3, 6, 9]
         """
-        saving.save_view(self._node, location("path", path))
+        save_view(self._node, location("path", path))
 
 
 class PackedDataset(Dataset):

@@ -26,8 +26,7 @@ def image_sizes(node: Node, name: str) -> NDArray[Any]:
     sizes: NDArray[Any] = np.zeros((node.spec.length, 2), np.int64)
     size_of: Callable[[Any], Any] = _size
     node = keep(node, (name,))
-    if columns := node.spec.columns:
-        column = field_paths.column_at(columns, field_paths.path_of(name, columns))
+    if column := node.spec.column(name):
         if isinstance(column.type, fields.Text | fields.Label | fields.Audio | dict):
             kind = "a dict" if isinstance(column.type, dict) else column.type
             raise InputError(f"Field {name!r} is {kind}, which has no image size.")

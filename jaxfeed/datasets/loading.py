@@ -10,8 +10,7 @@ from numpy.typing import DTypeLike
 
 from jaxfeed.datasets.core.nodes import Opening, Source
 from jaxfeed.datasets.dataset import Dataset, dataset_of
-from jaxfeed.datasets.saved_views import description
-from jaxfeed.datasets.saved_views.opening import open_view
+from jaxfeed.datasets.saved_views import open_view, read_description
 from jaxfeed.datasets.sources import foreign
 from jaxfeed.datasets.sources.stored import Stored
 from jaxfeed.datasets.sources.tokens import Tokens
@@ -56,7 +55,7 @@ def load(
     source = _open_source(root, split, decode, cache, version)
     if source is not None:
         return dataset_of(source)
-    saved = None if _names_files(root) else description.read(open_store(root))
+    saved = None if _names_files(root) else read_description(open_store(root))
     if saved is None:
         raise _nothing_there(root, split)
     if (split, version) != ("train", None):
@@ -107,9 +106,7 @@ def _reopen(decode: bool, cache: Cache, opening: Opening, fingerprint: str) -> S
     """Opens a parent of a saved view."""
     function, path, arguments = opening
     if function == "load_tokens":
-        return _open_tokens(
-            path, arguments["dtype"], arguments["eos_id"], arguments.get("bos_id"), cache
-        )
+        return _open_tokens(path, cache, **arguments)
     split, decode = arguments["split"], decode and arguments["decode"]
     source = _open_source(path, split, decode, cache, fingerprint=fingerprint)
     if source is None:
@@ -150,11 +147,11 @@ def load_tokens(
     cache = Cache.create(cache_dir, cache_size)
     if is_url(path):
         cache.warn_if_unusable()
-    return dataset_of(_open_tokens(path, dtype, eos_id, bos_id, cache))
+    return dataset_of(_open_tokens(path, cache, dtype, eos_id, bos_id))
 
 
 def _open_tokens(
-    path: str, dtype: DTypeLike | None, eos_id: int | None, bos_id: int | None, cache: Cache
+    path: str, cache: Cache, dtype: DTypeLike | None, eos_id: int | None, bos_id: int | None = None
 ) -> Source:
     checked = None if dtype is None else checks.dtype("dtype", dtype, "iu")
     source = Tokens(path, find_token_files(path, checked), eos_id, bos_id, cache)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxfeed.datasets.core import scanning, tracing
-from jaxfeed.datasets.core.nodes import Node, Read, Source, View
+from jaxfeed.datasets.core.nodes import Node, Read, Source, View, nodes_in
 from jaxfeed.datasets.core.request import Request
 from jaxfeed.datasets.core.value_hashes import check_none_missing, stored_hashes, value_hashes
 from jaxfeed.datasets.views.select import Subset, length_for_subsets, select
@@ -24,8 +24,6 @@ from jaxfeed.order import splitting
 from jaxfeed.order.permutation import permute
 from jaxfeed.support import checks
 from jaxfeed.support.hashing import Ints, Words, digest, key
-
-_ROWS_AT_ONCE = 1 << 18
 
 
 def split(
@@ -41,7 +39,6 @@ def split(
         # Among equal parts "train" is first, so that it stays where it is if another is renamed.
         names = sorted(shares, key=lambda name: (-shares[name], name != "train", name))
         rule = _Rule([shares[name] for name in names], seed, by, stratify)
-        # Exclusions must change neither the rows nor the fingerprint.
         part_of_row, mark = rule.parts(tracing.without_exclusions(node)), rule.mark
     else:
         names, mark = sorted(shares), None
@@ -50,8 +47,7 @@ def split(
 
 
 def has_stable_split(node: Node) -> bool:
-    is_part = isinstance(node, Subset) and node.split_mark is not None
-    return is_part or any(map(has_stable_split, node.children))
+    return any(subset.split_mark for subset in nodes_in(node, Subset))
 
 
 class _Units(NamedTuple):
@@ -131,8 +127,7 @@ class _Rule:
         return found
 
     def _units(self, node: Node) -> Iterator[_Units]:
-        for start in range(0, node.spec.rows, _ROWS_AT_ONCE):
-            rows = np.arange(start, min(start + _ROWS_AT_ONCE, node.spec.rows))
+        for rows in scanning.index_pieces(node.spec.rows):
             request = scanning.request_for(node, rows)._replace(draw_salts=None)
             yield from self._units_of(node, request, rows)
 
@@ -143,18 +138,19 @@ class _Rule:
             yield _Units(rows, node, node.timeline.steps(request.keys).episode)
         else:
             assert isinstance(node, View)
-            reads = (
-                [self._side(node, request)] if isinstance(node, Zip) else node.own_reads(request)
-            )
-            for read in reads:
+            is_zip = isinstance(node, Zip)
+            for read in [self._side(node, request)] if is_zip else node.own_reads(request):
                 own = rows if read.rows is None else rows[read.rows]
                 yield from self._units_of(read.child, read.request, own)
 
-    def _side(self, node: Zip, request: Request) -> Read:
-        """The side that decides: one with windows, the one with the classes, or the first."""
-        with_windows = [n for n, side in enumerate(node.children) if any(_windows_in(side))]
+    def _side(self, node: View, request: Request) -> Read:
+        """The side of a zip that decides: one with windows, that with the classes, or the first."""
+        reads = node.resolve(request)
+        for read in reads:
+            if nodes_in(read.child, Windows):  # type: ignore[type-abstract]
+                return read
         with_classes = node.holder_of(self.stratify) if self.stratify else None
-        return node.resolve(request)[with_windows[0] if with_windows else with_classes or 0]
+        return reads[with_classes or 0]
 
 
 def _by_holder(pieces: Iterator[_Units]) -> Iterator[_Units]:
@@ -180,17 +176,9 @@ def _parts_of_exact_sizes(length: int, shares: list[float], seed: int) -> Ints:
     """The rule of release 0.2.0: a permutation of all rows, cut into parts."""
     ends = [round(length * share) for share in np.cumsum(shares[:-1])]
     parts, split_key = np.empty(length, np.int64), key("split", seed)
-    for start in range(0, length, _ROWS_AT_ONCE):
-        rows = np.arange(start, min(start + _ROWS_AT_ONCE, length))
+    for rows in scanning.index_pieces(length):
         parts[rows] = np.searchsorted(ends, permute(rows, length, split_key), side="right")
     return parts
-
-
-def _windows_in(node: Node) -> Iterator[Windows]:
-    if isinstance(node, Windows):
-        yield node
-    for child in node.children:
-        yield from _windows_in(child)
 
 
 def _check_rows_are_apart(node: Node, stratify: str | None) -> None:
@@ -199,14 +187,14 @@ def _check_rows_are_apart(node: Node, stratify: str | None) -> None:
             "Packed rows share documents, so their parts would leak into each other. Split the "
             "documents first, and then pack each part."
         )
-    for windows in _windows_in(node):
-        if isinstance(windows, SeriesWindows) and windows.options.by is None:
+    for windows in nodes_in(node, SeriesWindows):
+        if windows.options.by is None:
             raise InputError(
                 "Neighbouring windows share time steps, so their parts would leak into each other. "
                 "Split the series first, into stretches of time as in series[:n] and series[n:], "
                 "and then make the windows of each. With windows(by=...), episodes can be split."
             )
-        if isinstance(windows, SeriesWindows) and stratify:
+        if stratify:
             raise InputError(
                 "stratify counts records, but these windows are split by episode. Leave it out."
             )

@@ -22,7 +22,6 @@ LAYERS = """
     conversion/typing
     conversion/reading
     datasets
-    datasets/saved_views
     datasets/views/packing datasets/views/windows
     datasets/views
     datasets/sources

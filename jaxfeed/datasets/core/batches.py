@@ -108,12 +108,12 @@ def collate_field(values: list[Any], column: Column | None) -> Any:
     if column and _is_listed(column):
         return values
     if _are_dicts_alike(values):
-        return collate(values, _children(column))
+        return collate(values, column.type if column and isinstance(column.type, dict) else None)
     stacked = _stack(values)
-    return stacked if column is None or is_stacked_as_stated(stacked, column) else values
+    return stacked if column is None or _is_stacked_as_stated(stacked, column) else values
 
 
-def is_stacked_as_stated(stacked: Any, column: Column) -> bool:
+def _is_stacked_as_stated(stacked: Any, column: Column) -> bool:
     """False also where a foreign file has a record that does not fit the columns guessed for it."""
     if _is_listed(column) or not isinstance(stacked, np.ndarray):
         return False
@@ -212,10 +212,6 @@ def merge_arrays(parts: Iterator[Placed], count: int) -> Batch:
     return batch
 
 
-def _children(column: Column | None) -> Columns | None:
-    return column.type if column and isinstance(column.type, dict) else None
-
-
 def _check_names(rows: Sequence[Mapping[str, Any]]) -> None:
     names = rows[0].keys()
     for row in rows:
@@ -275,4 +271,4 @@ def _room_for(value: Any, count: int, column: Column | None) -> Any:
     if count * value.nbytes > _MOST_RESERVED_BYTES:
         return None
     room = np.empty((count, *value.shape), value.dtype)
-    return room if column is None or is_stacked_as_stated(room, column) else None
+    return room if column is None or _is_stacked_as_stated(room, column) else None

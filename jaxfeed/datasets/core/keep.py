@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from jaxfeed.datasets.core.batches import Batch, Row
-from jaxfeed.datasets.core.nodes import Node, Part, Selection, Transform, Values
+from jaxfeed.datasets.core.batches import Row
+from jaxfeed.datasets.core.nodes import Node, Selection, Transform, Values
+from jaxfeed.datasets.core.reader import read_batch, read_rows
 from jaxfeed.datasets.core.request import Request
 from jaxfeed.datasets.core.spec import Spec
 from jaxfeed.schema import field_paths, joining
@@ -51,6 +52,18 @@ def kept_paths(
     return paths
 
 
+def names_for(paths: Sequence[Path], tree: Tree) -> tuple[str, ...] | None:
+    """The names of these fields. None if a field with a "/" in its own name hides one of them."""
+    names = tuple(map(field_paths.name_of, paths))
+    return names if [field_paths.find(name, tree) for name in names] == list(paths) else None
+
+
+def keep_paths(node: Node, paths: Sequence[Path]) -> Node:
+    """The node, with no more than these fields where their names can say so."""
+    names = names_for(paths, joining.with_nested_rates(node.spec.columns or {}))
+    return keep(node, names) if names else node
+
+
 def kept_columns(columns: Columns, names: Sequence[str]) -> Columns:
     """The columns among `names`. It raises for a name that is no field of the rows."""
     return _only(columns, kept_paths(joining.with_nested_rates(columns), names))
@@ -67,7 +80,7 @@ class Keep(Transform):
         super().__init__(child)
 
     def make_spec(self) -> Spec:
-        spec = self.children[0].spec
+        spec = self.child.spec
         spec = spec.replace(paddings=padding.kept(spec.paddings, self.names))
         # Without columns, each row says what the names stand for.
         self._paths: list[Path] | None = None
@@ -85,28 +98,27 @@ class Keep(Transform):
         )
         return spec.replace(columns=_only(spec.columns, self._paths))
 
-    def assemble(self, request: Request, parts: Sequence[Part]) -> Values:
+    def assemble(self, request: Request) -> Values:
         if self._can_pick_from_batches:
-            return self._pick(parts[0].batch())
-        return map(self._pick, parts[0].rows())
+            return self._pick(read_batch(self.child, request))
+        return map(self._pick, read_rows(self.child, request))
 
     def _pick(self, row: Row) -> Row:
-        return field_paths.only(
-            row, self._paths or kept_paths(row, self.names, self.spec.companions)
-        )
+        paths = self._paths or kept_paths(row, self.names, self.spec.companions)
+        return field_paths.only(row, paths)
 
     def with_files(self, names: Sequence[str]) -> Node:
         if self._paths is None:
             return self
-        held = [name for name in names if field_paths.find(name, self.spec.columns or {})]
-        child = self.children[0].with_files(held)
+        held = [name for name in names if self.spec.column(name)]
+        child = self.child.with_files(held)
         every = joining.with_nested_rates(child.spec.columns or {})
         # A rate that is kept by name is there only if its audio is decoded.
         has_all = all(field_paths.find(name, every) for name in self.names)
         return self.with_children([child]) if has_all else self
 
     def holder_of(self, field: str) -> int | None:
-        own, child = self.spec.columns, self.children[0].spec.columns
+        own, child = self.spec.columns, self.child.spec.columns
         if own is None or child is None:
             return 0 if field in self.names else None
         path = field_paths.find(field, own)
@@ -114,6 +126,3 @@ class Keep(Transform):
             return None
         is_whole = field_paths.column_at(own, path) == field_paths.column_at(child, path)
         return 0 if is_whole else None
-
-    def assemble_spans(self, request: Request, parts: Sequence[Part]) -> Batch:
-        return parts[0].spans()

@@ -1,9 +1,9 @@
 """The protocol of sources and views, of which a dataset is a tree.
 
-A source holds records. A view only says where its rows come from (`resolve`), and how to put
-them together (`assemble`). Reading, explaining, naming a bad record and fingerprints all follow
-from that, in `reader.py` and `tracing.py`. Whatever a node need not provide has a default that is
-right, so leaving it out can cost speed and nothing else.
+A source holds records. A view says where its rows come from (`resolve`), and puts them together
+from those reads (`assemble`). Explaining, naming a bad record and exclusions follow from `resolve`,
+in `tracing.py`. Whatever a node need not provide has a default that is right, so leaving it out can
+cost speed and nothing else.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ import copy
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, BinaryIO, NamedTuple, Protocol, Self, final
+from typing import Any, NamedTuple, Self, TypeVar, final
 
 import numpy as np
 
@@ -35,30 +35,24 @@ NO_ROW = -1
 # Reading and pickling take several of the 1,000 frames that Python allows for each view.
 MOST_DEPTH = 100
 
+_Kind = TypeVar("_Kind")
 
-class Node(abc.ABC):
+
+class Node:
     """A source or a view. It never changes, and it pickles."""
 
     spec: Spec
+    # A hash of which rows there are, in which order.
+    fingerprint: str
+    # How the rows were chosen, in words. A state keeps it, to explain a mismatch.
+    summary: str | None = None
     children: Sequence[Node] = ()
     depth = 0  # the most views on the way down to a source
     # A node that reads the rows of all children in one pass, by the same keys. Its errors name
     # the wrong records, so after one the children are read.
     joined: Node | None = None
 
-    @property
-    @abc.abstractmethod
-    def fingerprint(self) -> str:
-        """A hash of which rows there are, in which order."""
-
-    @property
-    def summary(self) -> str | None:
-        """How the rows were chosen, in words. A state keeps it, to explain a mismatch."""
-        return None
-
-    def keys_at(
-        self, positions: Ints, passes: Ints, order: Order, slots: Slots | None = None
-    ) -> Ints:
+    def keys_at(self, positions: Ints, passes: Ints, order: Order, slots: Slots | None) -> Ints:
         """The key at each position of a pass. Under "blocks", they are of one window."""
         if not order.shuffle:
             return positions
@@ -70,7 +64,7 @@ class Node(abc.ABC):
         """The key of the row with each index."""
         if not self.spec.has_own_order:
             return indices
-        return self.keys_at(indices, np.zeros_like(indices), Order())
+        return self.keys_at(indices, np.zeros_like(indices), Order(), None)
 
     def source_of(self, keys: Ints) -> Ints:
         """Each row's place in `spec.source_names`."""
@@ -105,7 +99,7 @@ class Opening(NamedTuple):
     arguments: dict[str, Any]
 
 
-class Source(Node):
+class Source(Node, abc.ABC):
     """What holds records. A row's key is its record's number."""
 
     # The path or the name by which messages and `explain` refer to it.
@@ -124,14 +118,6 @@ class Source(Node):
 
         The batch is flat, and its keys are the names as given. A field's entries are in one array
         if the columns give them all one shape, and otherwise in a list.
-        """
-        return None
-
-    def open_files(self, field: str, request: Request) -> list[BinaryIO] | None:
-        """The file that this field holds in each row, if it can be read in part.
-
-        Each is seekable, and fetches and checks only what is read of it. A C decoder swallows the
-        error of a read, so `close` raises it again: use each file in a `with` block.
         """
         return None
 
@@ -157,22 +143,13 @@ class Read:
     time_steps: Ints | None = None
 
 
-class Part(Protocol):
-    """The outcome of a `Read`. Nothing is read until one of these methods is called."""
-
-    @property
-    def read(self) -> Read: ...
-
-    def batch(self) -> Batch: ...
-
-    def rows(self) -> Iterator[Row]: ...
-
-    def spans(self) -> Batch:
-        """For each field of the request's spans, those spans end to end."""
-
-
-class View(Node):
+class View(Node, abc.ABC):
     """What makes rows of the rows of its children. A subclass calls `__init__` last."""
+
+    # Whether its rows hold the children's media unchanged, so that those may be left as files.
+    passes_media_on = False
+    # Whether `identity` holds the children's fingerprints. Some released views put them inside.
+    has_children_in_identity = False
 
     def __init__(self, *children: Node) -> None:
         self.children, self.depth = children, 1 + max(child.depth for child in children)
@@ -182,6 +159,11 @@ class View(Node):
                 "joins or changes it again and again, pass one list to concat, or use one map."
             )
         self.spec = self._whole_spec()
+
+    @property
+    def child(self) -> Node:
+        """The only child, in a view that has one."""
+        return self.children[0]
 
     @abc.abstractmethod
     def make_spec(self) -> Spec:
@@ -202,12 +184,12 @@ class View(Node):
         """What to read from the children for these rows. It reads nothing itself."""
 
     @abc.abstractmethod
-    def assemble(self, request: Request, parts: Sequence[Part]) -> Values:
-        """The requested rows, from a part for each read that `resolve` gave."""
+    def assemble(self, request: Request) -> Values:
+        """The requested rows. It reads from the children just what `resolve` says."""
 
-    def assemble_batch(self, request: Request, parts: Sequence[Part]) -> Values:
+    def assemble_batch(self, request: Request) -> Values:
         """`assemble`, where the rows are wanted as one batch and a view has a quicker way to it."""
-        return self.assemble(request, parts)
+        return self.assemble(request)
 
     def own_reads(self, request: Request) -> Sequence[Read]:
         """The reads of the one row of a child that each row stands for, and takes its source from.
@@ -219,14 +201,12 @@ class View(Node):
     def holder_of(self, field: str) -> int | None:
         """The child that holds this field as the view gives it, in the rows of the same indices.
 
-        Lengths and spans of the field then come from there. `resolve` must pass a request's spans
-        on, and `assemble_spans` must put them together.
+        Lengths and spans of the field then come from there, so `resolve` must pass spans on.
         """
         return None
 
-    def assemble_spans(self, request: Request, parts: Sequence[Part]) -> Batch:
-        """As `Source.read_spans`, for fields that all have a holder."""
-        raise NotImplementedError
+    def check_spans(self, request: Request, reads: Sequence[Read]) -> None:
+        """Raises if the spans of these reads, of different children, do not belong together."""
 
     def passes_on(self, spans: Spans) -> bool:
         """Whether these spans are read from the children, and not cut from the view's own rows."""
@@ -245,13 +225,16 @@ class View(Node):
         """
         return None
 
-    @functools.cached_property
-    def fingerprint(self) -> str:
-        return digest(*self.hashed_parts([child.fingerprint for child in self.children]))
+    def with_files(self, names: Sequence[str]) -> Node:
+        if not self.passes_media_on:
+            return self
+        return self.with_children([child.with_files(names) for child in self.children])
 
-    def hashed_parts(self, children: list[str]) -> Sequence[Any]:
-        """The order in which identity and children are hashed. Released views pin their own."""
-        return [*self.identity(), children]
+    @functools.cached_property
+    def fingerprint(self) -> str:  # type: ignore[override]
+        if self.has_children_in_identity:
+            return digest(*self.identity())
+        return digest(*self.identity(), [child.fingerprint for child in self.children])
 
     @final
     def with_children(self, children: Sequence[Node]) -> Self:
@@ -290,8 +273,10 @@ class Selection(View):
     The reader puts such rows together itself, and passes requests for lengths and spans down.
     """
 
+    passes_media_on = True
+
     @final
-    def assemble(self, request: Request, parts: Sequence[Part]) -> Values:
+    def assemble(self, request: Request) -> Values:
         raise TypeError("The reader assembles a selection.")
 
     @final
@@ -302,9 +287,6 @@ class Selection(View):
     def passes_on(self, spans: Spans) -> bool:
         return True
 
-    def with_files(self, names: Sequence[str]) -> Node:
-        return self.with_children([child.with_files(names) for child in self.children])
-
 
 class Transform(View):
     """A view with the rows, the order and the fingerprint of its one child, but other values."""
@@ -312,8 +294,11 @@ class Transform(View):
     # False for one that asks its source for less, so that the whole rows are not fetched ahead.
     reads_whole_rows = True
 
+    def make_spec(self) -> Spec:
+        return self.child.spec
+
     def _whole_spec(self) -> Spec:
-        child = self.children[0].spec
+        child, self.summary = self.child.spec, self.child.summary
         return self.make_spec().replace(
             rows=child.length, source_names=child.source_names, has_own_order=child.has_own_order
         )
@@ -322,29 +307,21 @@ class Transform(View):
     def identity(self) -> Sequence[Any]:
         return ()
 
-    @final
     @property
-    def fingerprint(self) -> str:
-        return self.children[0].fingerprint
-
-    @final
-    @property
-    def summary(self) -> str | None:
-        return self.children[0].summary
+    def fingerprint(self) -> str:  # type: ignore[override]
+        return self.child.fingerprint
 
     @final
     def resolve(self, request: Request) -> Sequence[Read]:
-        return [Read(self.children[0], request, is_unused=not self.reads_whole_rows)]
+        return [Read(self.child, request, is_unused=not self.reads_whole_rows)]
 
     @final
-    def keys_at(
-        self, positions: Ints, passes: Ints, order: Order, slots: Slots | None = None
-    ) -> Ints:
-        return self.children[0].keys_at(positions, passes, order, slots)
+    def keys_at(self, positions: Ints, passes: Ints, order: Order, slots: Slots | None) -> Ints:
+        return self.child.keys_at(positions, passes, order, slots)
 
     @final
     def source_of(self, keys: Ints) -> Ints:
-        return self.children[0].source_of(keys)
+        return self.child.source_of(keys)
 
     def __init_subclass__(cls) -> None:
         # Otherwise a view that moves rows would get its child's fingerprint, with no error.
@@ -352,10 +329,16 @@ class Transform(View):
             raise TypeError(f"{cls.__name__} chooses its rows, so make it a View or a Selection.")
 
 
+def nodes_in(node: Node, kind: type[_Kind]) -> list[_Kind]:
+    """The nodes of this kind in the tree, each before its children."""
+    below = [inner for child in node.children for inner in nodes_in(child, kind)]
+    return [node, *below] if isinstance(node, kind) else below
+
+
 def below_transforms(node: Node) -> Node:
     """The node that decides which rows there are."""
     while isinstance(node, Transform):
-        node = node.children[0]
+        node = node.child
     return node
 
 

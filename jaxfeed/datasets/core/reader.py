@@ -1,11 +1,11 @@
-"""The one reader: it follows `resolve` down to the sources, and `assemble` back up."""
+"""The one reader: it gives any node's rows as a batch, one at a time, or as spans."""
 
 from __future__ import annotations
 
 import contextlib
 import copy
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -18,19 +18,6 @@ from jaxfeed.schema import field_paths, joining
 from jaxfeed.schema.columns import Columns
 from jaxfeed.support import checks
 from jaxfeed.support.arrays import expand, starts_of
-
-
-class _LazyPart(NamedTuple):
-    read: Read
-
-    def batch(self) -> Batch:
-        return read_batch(self.read.child, self.read.request)
-
-    def rows(self) -> Iterator[Row]:
-        return read_rows(self.read.child, self.read.request)
-
-    def spans(self) -> Batch:
-        return read_spans(self.read.child, self.read.request)
 
 
 def read_batch(node: Node, request: Request) -> Batch:
@@ -67,7 +54,10 @@ def read_spans(node: Node, request: Request) -> Batch:
         return _selected_spans(node, request)
     assert request.spans is not None
     if isinstance(node, View) and node.passes_on(request.spans):
-        return node.assemble_spans(request, [_LazyPart(read) for read in node.resolve(request)])
+        reads = [read for read in node.resolve(request) if not read.is_unused]
+        node.check_spans(request, reads)
+        parts = [read_spans(read.child, read.request) for read in reads]
+        return {name: values for part in parts for name, values in part.items()}
     values = node.read_spans(request) if isinstance(node, Source) else None
     return _cut_from_whole_rows(node, request) if values is None else values
 
@@ -80,8 +70,7 @@ def read_values(node: Node, request: Request, as_batch: bool = False) -> Values:
     if isinstance(node, Source):
         return node.read(request)
     assert isinstance(node, View)
-    assemble = node.assemble_batch if as_batch else node.assemble
-    return assemble(request, [_LazyPart(read) for read in node.resolve(request)])
+    return node.assemble_batch(request) if as_batch else node.assemble(request)
 
 
 def _wider_columns(node: Node, child: Node) -> Columns | None:
@@ -104,7 +93,7 @@ def _selected_batch(node: Selection, request: Request) -> Batch:
 
     if reads[0].rows is None:
         return batch_of(reads[0])
-    parts = (Placed(batch_of(read), _rows_of(read)) for read in reads)
+    parts = (Placed(batch_of(read), np.asarray(read.rows)) for read in reads)
     if node.spec.has_exact_columns and batches.has_only_arrays(node.spec.columns or {}):
         return batches.merge_arrays(parts, count)
     return batches.merge(list(parts))
@@ -131,8 +120,7 @@ def _selected_spans(node: Selection, request: Request) -> Batch:
         values, columns = read_spans(read.child, read.request), _wider_columns(node, read.child)
         if columns is None:
             return values
-        paths = {name: field_paths.path_of(name, columns) for name in values}
-        flat = {name: field_paths.column_at(columns, path) for name, path in paths.items()}
+        flat = {name: column for name in values if (column := node.spec.column(name))}
         return joining.cast_row_up(values, flat)
 
     reads = node.resolve(request)
@@ -143,10 +131,6 @@ def _selected_spans(node: Selection, request: Request) -> Batch:
         span, offset = expand(request.spans.size[read.rows])
         parts.append(Placed(spans_of(read), first_value[read.rows][span] + offset))
     return batches.merge(parts)
-
-
-def _rows_of(read: Read) -> Any:
-    return np.arange(len(read.request.keys)) if read.rows is None else read.rows
 
 
 def _cut_from_whole_rows(node: Node, request: Request) -> Batch:
@@ -171,11 +155,9 @@ def _cut_from_whole_rows(node: Node, request: Request) -> Batch:
 
 
 def _end_to_end(node: Node, name: str, pieces: list[Any]) -> Any:
-    columns = node.spec.columns
-    if columns is not None:
-        shape = field_paths.column_at(columns, field_paths.path_of(name, columns)).shape
-        if shape is None or None in shape[1:]:
-            return [entry for piece in pieces for entry in piece]
+    column = node.spec.column(name)
+    if column and (column.shape is None or None in column.shape[1:]):
+        return [entry for piece in pieces for entry in piece]
     arrays = list(map(np.asarray, pieces))
     # An empty Python list would make the others floats.
     return np.concatenate([array for array in arrays if len(array)] or arrays)

@@ -10,20 +10,19 @@ from numpy.typing import NDArray
 
 from jaxfeed.datasets.core import batches, tracing
 from jaxfeed.datasets.core.batches import Placed
-from jaxfeed.datasets.core.keep import keep
+from jaxfeed.datasets.core.keep import keep, names_for
 from jaxfeed.datasets.core.nodes import Node, Selection, View
 from jaxfeed.datasets.core.reader import read_batch, read_rows
 from jaxfeed.datasets.core.request import Order, Request, Stopwatch
 from jaxfeed.errors import InputError
 from jaxfeed.order.extents import Extents, ListedExtents
 from jaxfeed.schema import field_paths
-from jaxfeed.schema.columns import Column
 from jaxfeed.support import checks
 from jaxfeed.support.hashing import Ints
 
 _PIECE_BYTES = 8 << 20
 _MOST_PIECE_ROWS = 8192
-_LENGTHS_AT_ONCE = 1 << 18
+_INDICES_AT_ONCE = 1 << 18
 # In place of the length of None.
 _NULL = -1
 
@@ -33,6 +32,12 @@ def request_for(node: Node, indices: Ints) -> Request:
     salts = np.zeros(len(indices), np.uint64) if node.spec.random_maps else None
     passes = np.zeros_like(indices)
     return Request(node.keys_of(indices), passes, Order(), Stopwatch(), draw_salts=salts)
+
+
+def index_pieces(count: int) -> Iterator[Ints]:
+    """The indices below `count`, in pieces, for work that reads no record."""
+    for start in range(0, count, _INDICES_AT_ONCE):
+        yield np.arange(start, min(start + _INDICES_AT_ONCE, count))
 
 
 def scan(node: Node, start: int = 0, stop: int | None = None) -> Iterator[Request]:
@@ -84,8 +89,7 @@ def lengths(node: Node, *names: str) -> Ints:
     """The first axis of a field in every row. Several fields, or those of a dict, must agree."""
     found = np.empty(node.spec.length, np.int64)
     node = keep(node, names)
-    for start in range(0, len(found), _LENGTHS_AT_ONCE):
-        indices = np.arange(start, min(start + _LENGTHS_AT_ONCE, len(found)))
+    for indices in index_pieces(len(found)):
         found[indices] = lengths_of(node, names, request_for(node, indices))
     return found
 
@@ -118,9 +122,10 @@ def lengths_of(node: Node, names: Sequence[str], request: Request) -> Ints:
         return found
     known, unknown = {}, []
     for name in [inner for outer in names for inner in _inner_names(node, outer)]:
-        stated = _stated_lengths(node, name, request)
+        stated, column = _stated_lengths(node, name, request), node.spec.column(name)
+        may_be_none = name not in names and (column is None or column.nullable)
         # A field that is None has no say in the length of its dict, but an index holds 0 for it.
-        if stated is None or (name not in names and not stated.all() and _is_nullable(node, name)):
+        if stated is None or (may_be_none and not stated.all()):
             unknown.append(name)
         else:
             known[name] = stated
@@ -136,40 +141,25 @@ def lengths_of(node: Node, names: Sequence[str], request: Request) -> Ints:
     return longest
 
 
-def _inner_names(node: Node, name: str) -> list[str]:
+def _inner_names(node: Node, name: str) -> Sequence[str]:
     """The names of a dict's fields where the columns state them, or else the name itself."""
     columns = node.spec.columns or {}
     path = field_paths.find(name, columns)
     paths = list(field_paths.paths_below(columns, path)) if path else []
-    names = [field_paths.name_of(inner) for inner in paths]
-    are_reached = [field_paths.find(inner, columns) for inner in names] == paths
-    return names if names and are_reached else [name]
-
-
-def _column(node: Node, name: str) -> Column | None:
-    columns = node.spec.columns or {}
-    path = field_paths.find(name, columns)
-    return None if path is None else field_paths.column_at(columns, path)
-
-
-def _is_nullable(node: Node, name: str) -> bool:
-    column = _column(node, name)
-    return column is None or column.nullable
+    return names_for(paths, columns) or [name]
 
 
 def _stated_lengths(node: Node, name: str, request: Request) -> Ints | None:
     """Those that a source knows, or the columns, or the child that holds the field."""
-    stated = node.lengths(name, request.keys)
-    if stated is not None or not isinstance(node, View):
+    if (stated := node.lengths(name, request.keys)) is not None:
         return stated
-    holder = node.holder_of(name)
-    if holder is not None:
+    if isinstance(node, View) and (holder := node.holder_of(name)) is not None:
         child = node.children[holder]
         read = next(read for read in node.resolve(request) if read.child is child)
         if isinstance(child, Selection):
             return lengths_of(child, [name], read.request)
         return _stated_lengths(child, name, read.request)
-    column = _column(node, name)
+    column = node.spec.column(name)
     if node.spec.has_exact_columns and column and column.shape and not column.nullable:
         return None if column.shape[0] is None else np.full_like(request.keys, column.shape[0])
     return None

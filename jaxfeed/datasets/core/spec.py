@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from jaxfeed.errors import InputError, NoLengthError
-from jaxfeed.schema.columns import Columns
+from jaxfeed.schema import field_paths
+from jaxfeed.schema.columns import Column, Columns
 from jaxfeed.schema.joining import common_columns
 from jaxfeed.support import padding
 
@@ -20,8 +21,24 @@ class Separator(NamedTuple):
     starts: bool  # whether it is the first of a document, and not the last
 
 
+@dataclass(frozen=True, kw_only=True)
+class _InheritedFlags:
+    """A view has each of these if any of its children has."""
+
+    columns_are_guessed: bool = False  # from a sample, so that a record may not fit them
+    changes_values: bool = False  # the stored lengths no longer hold
+    runs_user_code: bool = False
+    decodes_media: bool = False
+    transforms_media: bool = False  # with a transform of jaxfeed's own
+    needs_one_thread: bool = False
+    is_remote: bool = False
+    is_packed: bool = False
+    has_excluded_rows: bool = False
+    regroups_rows: bool = False  # a row holds other records in each shuffled pass
+
+
 @dataclass(frozen=True)
-class Spec:
+class Spec(_InheritedFlags):
     """The facts by which a feed plans, reads and checks a dataset."""
 
     # The number of keys. For all but an endless dataset, that is its length.
@@ -53,18 +70,6 @@ class Spec:
     # Keys are not indices, so a record key alone does not name a row.
     has_own_order: bool = False
 
-    # A view has each of these if any of its children has.
-    columns_are_guessed: bool = False  # from a sample, so that a record may not fit them
-    changes_values: bool = False  # the stored lengths no longer hold
-    runs_user_code: bool = False
-    decodes_media: bool = False
-    transforms_media: bool = False  # with a transform of jaxfeed's own
-    needs_one_thread: bool = False
-    is_remote: bool = False
-    is_packed: bool = False
-    has_excluded_rows: bool = False
-    regroups_rows: bool = False  # a row holds other records in each shuffled pass
-
     @property
     def length(self) -> int:
         """The number of rows. It raises for an endless dataset."""
@@ -86,6 +91,21 @@ class Spec:
         """Whether jaxfeed's own part of a read is long, and lets other threads run."""
         return self.decodes_media or self.transforms_media or self.is_remote
 
+    def length_of_fixed_rows(self, advice: str) -> int:
+        """`length`, for a step that needs each row to hold the same records in every pass."""
+        self.check_has_no_buckets()
+        if self.regroups_rows and not self.is_endless:
+            raise InputError(
+                'The rows of a sample, of a "whole" pack, or of one whose unit is no multiple of '
+                f"its length, hold other records in every shuffled epoch. {advice}"
+            )
+        return self.length
+
+    def column(self, name: str) -> Column | None:
+        """The column of the field with this name, if the columns state one."""
+        path = field_paths.find(name, self.columns or {})
+        return None if path is None else field_paths.column_at(self.columns or {}, path)
+
     def check_has_no_buckets(self) -> None:
         if self.buckets:
             raise InputError(
@@ -97,20 +117,6 @@ class Spec:
         return dataclasses.replace(self, **changes)
 
 
-_INHERITED_FLAGS = (
-    "columns_are_guessed",
-    "changes_values",
-    "runs_user_code",
-    "decodes_media",
-    "transforms_media",
-    "needs_one_thread",
-    "is_remote",
-    "is_packed",
-    "has_excluded_rows",
-    "regroups_rows",
-)
-
-
 def spec_over(children: Sequence[Spec], rows: int, names: Sequence[str] = ()) -> Spec:
     """The spec of a view of `rows` rows, which have the fields of the children's rows.
 
@@ -119,9 +125,8 @@ def spec_over(children: Sequence[Spec], rows: int, names: Sequence[str] = ()) ->
     for child in children:
         child.check_has_no_buckets()
     known = [child.columns for child in children if child.columns is not None]
-    flags: dict[str, Any] = {
-        flag: any(getattr(child, flag) for child in children) for flag in _INHERITED_FLAGS
-    }
+    every = [flag.name for flag in dataclasses.fields(_InheritedFlags)]
+    flags: dict[str, Any] = {flag: any(getattr(each, flag) for each in children) for flag in every}
     return Spec(
         rows=rows,
         columns=common_columns(known) if len(known) == len(children) else None,

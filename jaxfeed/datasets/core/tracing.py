@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxfeed.datasets.core.nodes import NO_ROW, Node, Source, View
+from jaxfeed.datasets.core.nodes import NO_ROW, Node, Source, View, nodes_in
 from jaxfeed.datasets.core.request import Flags, Request
 from jaxfeed.errors import InputError, RecordError, is_accident
 from jaxfeed.support import checks
@@ -113,9 +113,7 @@ def records_of(node: Node, request: Request) -> list[list[Record]]:
 
 def sources_in(node: Node) -> list[Source]:
     """The leaves of the tree."""
-    if isinstance(node, Source):
-        return [node]
-    return [source for child in node.children for source in sources_in(child)]
+    return nodes_in(node, Source)  # type: ignore[type-abstract]
 
 
 def warm(node: Node, request: Request) -> None:
@@ -147,8 +145,7 @@ def exclude(node: Node, records: ArrayLike) -> Node:
             f"{checks.listing(dict.fromkeys(source.location for source in sources))}. "
             "Exclude them from that one, before you combine it with the others."
         )
-    numbers = _checked_records(records, sources[0])
-    return _with_sources(node, lambda source: _noting(source, np.union1d(source.excluded, numbers)))
+    return _with_excluded(node, _checked_records(records, sources[0]))
 
 
 def _checked_records(records: ArrayLike, source: Source) -> Ints:
@@ -165,23 +162,19 @@ def _checked_records(records: ArrayLike, source: Source) -> Ints:
 
 
 def without_exclusions(node: Node) -> Node:
-    if fingerprint_of_exclusions(node) is None:
-        return node
-    return _with_sources(node, lambda source: _noting(source, None))
+    """What to scan when rows are chosen, since exclusions must change no row or fingerprint."""
+    return node if fingerprint_of_exclusions(node) is None else _with_excluded(node, None)
 
 
-def _noting(source: Source, excluded: Ints | None) -> Source:
-    changed = copy.copy(source)
-    changed.excluded = Source.excluded if excluded is None else excluded
-    changed.spec = source.spec.replace(has_excluded_rows=excluded is not None)
+def _with_excluded(node: Node, more: Ints | None) -> Node:
+    """The tree with these records of each source excluded too, or for None with none."""
+    if isinstance(node, View):
+        return node.with_children([_with_excluded(child, more) for child in node.children])
+    assert isinstance(node, Source)
+    changed = copy.copy(node)
+    changed.excluded = Source.excluded if more is None else np.union1d(node.excluded, more)
+    changed.spec = node.spec.replace(has_excluded_rows=more is not None)
     return changed
-
-
-def _with_sources(node: Node, change: Callable[[Source], Source]) -> Node:
-    if isinstance(node, Source):
-        return change(node)
-    assert isinstance(node, View)
-    return node.with_children([_with_sources(child, change) for child in node.children])
 
 
 def fingerprint_of_exclusions(node: Node) -> str | None:

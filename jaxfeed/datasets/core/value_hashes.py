@@ -12,7 +12,6 @@ import xxhash
 from jaxfeed.datasets.core import batches, scanning, tracing
 from jaxfeed.datasets.core.nodes import Node
 from jaxfeed.errors import InputError
-from jaxfeed.schema import field_paths
 from jaxfeed.support.hashing import Words
 
 # The hash of None, NaN, NaT and the label -1.
@@ -51,9 +50,8 @@ def _class_names(node: Node, field: str) -> list[str]:
     """After a map without a schema, they are those that the sources agree on."""
     every = []
     for each in [node] if node.spec.columns is not None else tracing.sources_in(node):
-        columns = each.spec.columns or {}
-        if path := field_paths.find(field, columns):
-            every.append(getattr(field_paths.column_at(columns, path).type, "names", None) or [])
+        if column := each.spec.column(field):
+            every.append(getattr(column.type, "names", None) or [])
     longest: list[str] = max(every, key=len, default=[])
     return longest if all(names == longest[: len(names)] for names in every) else []
 

@@ -129,12 +129,10 @@ def _arrays_in(tree: Any, outer: Path = ()) -> Iterator[tuple[Path, _InMemory]]:
             yield path, _Zarr(value) if library == "zarr" else _Hdf5(value)
         else:
             try:
-                yield (
-                    path,
-                    _Mapped.of(value if isinstance(value, np.ndarray) else np.asarray(value)),
-                )
+                array = np.asanyarray(value)
             except ValueError:
                 raise _not_an_array(path, "rows of several shapes") from None
+            yield path, _Mapped.of(array)
 
 
 def _not_an_array(path: Path, found: str) -> InputError:
@@ -177,10 +175,7 @@ class ArraySource(Source):
         self.spec = Spec(rows.popitem()[1], columns, size)
         self._sampled_rows = min(_SAMPLED_ROWS, 2 + _SAMPLED_BYTES // max(1, size))
         self._hashes = {path: self._hash_of_sample(path) for path in sorted(arrays)}
-
-    @property
-    def fingerprint(self) -> str:
-        return digest("arrays", self.spec.rows, list(self._hashes.values()))
+        self.fingerprint = digest("arrays", self.spec.rows, list(self._hashes.values()))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A worker opens the files again, and must find the same arrays."""
@@ -193,12 +188,9 @@ class ArraySource(Source):
                 )
 
     def _hash_of_sample(self, path: Path) -> str:
-        rows = self.spec.rows
-        sample = (
-            np.append(spread_sample(rows, self._sampled_rows), [0, rows - 1])
-            if rows
-            else np.arange(0)
-        )
+        sample = spread_sample(self.spec.rows, self._sampled_rows)
+        if self.spec.rows:
+            sample = np.append(sample, [0, self.spec.rows - 1])
         values = self._values(path, sample)
         if isinstance(values, list):
             return digest(path, list(map(repr, values)))
@@ -210,11 +202,6 @@ class ArraySource(Source):
         changed.spec = self.spec.replace(columns=columns)
         changed._arrays = {path: self._arrays[path] for path, _ in leaves(columns)}
         return changed
-
-    def lengths(self, field: str, keys: Ints) -> Ints | None:
-        array = self._arrays.get(field_paths.find(field, self.spec.columns or {}) or ())
-        has_length = array is not None and len(array.array.shape) > 1
-        return np.full_like(keys, array.array.shape[1]) if array and has_length else None
 
     def read(self, request: Request) -> Batch:
         request.stopwatch.enter("read")

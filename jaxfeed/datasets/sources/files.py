@@ -6,7 +6,7 @@ import abc
 import copy
 import dataclasses
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -80,26 +80,30 @@ class FileSource(Source):
                 if isinstance(column.type, fields.Audio):
                     samples_and_rate = (None, None) if value is None else sounds.decode(value)
                     row[name], row[f"{name}_rate"] = samples_and_rate
-                elif isinstance(column.type, fields.Frames) and value is not None:
-                    row[name] = decode_frames(value, column.decoded[1:])
-                elif isinstance(column.type, fields.Images) and value is not None:
-                    row[name] = images.ImageList(map(images.decode, value))
-                elif isinstance(column.type, fields.Video) and value is not None:
-                    row[name] = IndexedVideo.in_memory(value).decode()
                 elif value is not None:
-                    row[name] = _decode_image(value, column)
-            except InputError:  # a decoder is not installed
-                raise
+                    row[name] = _decoded(value, column)
             except Exception as error:
-                what = f"Decoding field {name!r} of {self.location}"
-                raise tracing.failure(self, request, number, what, error) from error
+                self._raise_for(name, request, number, error)
+
+    def _raise_for(self, field: str, request: Request, row: int, error: Exception) -> NoReturn:
+        """Blames this row's record for an error of decoding."""
+        if isinstance(error, InputError):  # a decoder is not installed
+            raise error
+        what = f"Decoding field {field!r} of {self.location}"
+        raise tracing.failure(self, request, row, what, error) from error
 
 
-def _decode_image(file: bytes, column: Column) -> Any:
-    return raw_images.decode(file, column.raw_dtype) if column.raw_dtype else images.decode(file)
+def _decoded(value: Any, column: Column) -> Any:
+    if isinstance(column.type, fields.Frames):
+        return _decode_frames(value, (column.decoded or ())[1:])
+    if isinstance(column.type, fields.Images):
+        return images.ImageList(map(images.decode, value))
+    if isinstance(column.type, fields.Video):
+        return IndexedVideo.in_memory(value).decode()
+    return raw_images.decode(value, column.raw_dtype) if column.raw_dtype else images.decode(value)
 
 
-def decode_frames(files: Sequence[bytes], frame: Shape) -> NDArray[np.uint8]:
+def _decode_frames(files: Sequence[bytes], frame: Shape) -> NDArray[np.uint8]:
     """The frames, stacked. `frame` is their shape, as far as the schema says it."""
     if not files:
         return np.empty((0, *(size or 0 for size in frame)), np.uint8)

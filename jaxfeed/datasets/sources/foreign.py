@@ -56,7 +56,7 @@ class Foreign(FileSource):
         super().__init__(location, spec, decode)
 
     @functools.cached_property
-    def fingerprint(self) -> str:
+    def fingerprint(self) -> str:  # type: ignore[override]
         return digest("foreign", self.spec.rows, *_sample(self.records))
 
     def read_undecoded(self, request: Request) -> Batch:

@@ -43,14 +43,8 @@ class Objects(Source):
         self.spec = Spec(
             len(objects), columns, _ASSUMED_ROW_BYTES, runs_user_code=True, needs_one_thread=True
         )
-
-    @property
-    def fingerprint(self) -> str:
-        return digest("source", self.location, self.spec.rows)
-
-    @property
-    def summary(self) -> str:
-        return f"from_source named {self.location!r}"
+        self.fingerprint = digest("source", name, self.spec.rows)
+        self.summary = f"from_source named {name!r}"
 
     def read(self, request: Request) -> Iterator[Row]:
         for number, key in enumerate(request.keys.tolist()):

@@ -9,14 +9,12 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from jaxfeed import fields
-from jaxfeed.datasets.core import tracing
 from jaxfeed.datasets.core.batches import Batch
 from jaxfeed.datasets.core.nodes import Node
 from jaxfeed.datasets.core.reader import uneven_fields
 from jaxfeed.datasets.core.request import Request, Spans
 from jaxfeed.datasets.core.spec import Spec
-from jaxfeed.datasets.sources.files import FileSource, decode_frames
-from jaxfeed.errors import InputError
+from jaxfeed.datasets.sources.files import FileSource
 from jaxfeed.files.remote.cache import Cache
 from jaxfeed.media import images
 from jaxfeed.media.errors import DecodeError
@@ -75,7 +73,7 @@ class Stored(FileSource):
         # By fingerprint, the records of each version that this one has been appended to.
         self.earlier_records = {each.fingerprint: each.records for each in earlier}
         self.manifest, self.reader = version, LazyReader(root, version, cache)
-        self._codec = Codec(version.columns)
+        self.fingerprint, self._codec = version.fingerprint, Codec(version.columns)
         # The fields whose lengths the index holds, and their sums.
         totals = {slot.path: version.total(slot.path) for slot in self._codec.measured}
         self._totals = {path: total for path, total in totals.items() if total is not None}
@@ -93,10 +91,6 @@ class Stored(FileSource):
             is_remote=is_url(root),
         )
         super().__init__(root, spec, decode)
-
-    @property
-    def fingerprint(self) -> str:
-        return self.manifest.fingerprint
 
     def _set_columns(self, columns: Columns) -> None:
         super()._set_columns(columns)
@@ -187,10 +181,17 @@ class Stored(FileSource):
         request.stopwatch.enter("read")
         spans = request.spans
         assert spans is not None
-        if any(map(self._is_decoded_video, spans.fields)):
-            return self._spans_with_videos(request, spans)
-        slots = self._sequences(spans)
-        if slots is None or not len(request.keys):
+        if not len(request.keys):
+            return None
+        videos = [name for name in spans.fields if self._is_decoded_video(name)]
+        others = Spans(tuple(name for name in spans.fields if name not in videos), *spans[1:])
+        batch = self._sequence_spans(request, others) if others.fields else {}
+        if batch is None:
+            return None
+        return batch | {name: self._video_frames(name, request, spans) for name in videos}
+
+    def _sequence_spans(self, request: Request, spans: Spans) -> Batch | None:
+        if (slots := self._sequences(spans)) is None:
             return None
         try:
             if tokens := self._token_spans(slots, request, spans):
@@ -210,20 +211,8 @@ class Stored(FileSource):
         return batch
 
     def _is_decoded_video(self, name: str) -> bool:
-        path = field_paths.find(name, self.columns)
-        column = None if path is None else field_paths.column_at(self.columns, path)
+        column = self.spec.column(name)
         return bool(column and column.type == fields.Video() and column.decoded)
-
-    def _spans_with_videos(self, request: Request, spans: Spans) -> Batch | None:
-        others = tuple(name for name in spans.fields if not self._is_decoded_video(name))
-        batch = (
-            self.read_spans(request._replace(spans=spans._replace(fields=others))) if others else {}
-        )
-        if batch is None or not len(request.keys):
-            return None
-        return batch | {
-            n: self._video_frames(n, request, spans) for n in spans.fields if n not in others
-        }
 
     def _video_frames(self, name: str, request: Request, spans: Spans) -> Any:
         """The frames of all spans. Each record is opened once, and each frame decoded once."""
@@ -235,10 +224,8 @@ class Stored(FileSource):
             request.stopwatch.enter("decode")
             (file,) = self._field_reader([slot], request.only(first)).open_files()
             with file:
-                video, numbers = (
-                    IndexedVideo.in_file(file),
-                    spans.start[row[places]] + offset[places],
-                )
+                video = IndexedVideo.in_file(file)
+                numbers = spans.start[row[places]] + offset[places]
                 if numbers.max() >= len(video):
                     raise uneven_fields(spans.fields, request.keys[first])
                 try:
@@ -246,19 +233,20 @@ class Stored(FileSource):
                         for place in places[own].tolist():
                             frames[place] = frame
                 except DecodeError as error:
-                    what = f"Decoding field {name!r} of {self.location}"
-                    raise tracing.failure(self, request, first, what, error) from error
-        if None in slot.column.decoded[1:]:
-            return list(map(np.array, frames))
-        return np.array(frames, np.uint8).reshape(len(frames), *slot.column.decoded[1:])
+                    self._raise_for(name, request, first, error)
+        return _stacked(frames, slot.column.decoded[1:])
 
     def open_files(self, field: str, request: Request) -> list[BinaryIO] | None:
+        """The file that this field holds in each row, if it can be read in part.
+
+        Each is seekable, and fetches and checks only what is read of it. A C decoder swallows the
+        error of a read, so `close` raises it again: use each file in a `with` block.
+        """
         slot = self._slot(field)
         if slot is None or slot.column.nullable or not self._has_sectors:
             return None
-        if not isinstance(
-            slot.column.type, fields.Audio | fields.Image | fields.Video | fields.Bytes
-        ):
+        kind = slot.column.type
+        if not isinstance(kind, fields.Audio | fields.Image | fields.Video | fields.Bytes):
             return None
         request.stopwatch.enter("read")
         return self._field_reader([slot], request).open_files() if len(request.keys) else []
@@ -309,16 +297,16 @@ class Stored(FileSource):
             try:
                 if id(file) not in decoded:
                     decoded[id(file)] = images.decode(file)
-            except InputError:  # a decoder is not installed
-                raise
             except Exception as error:
-                what = f"Decoding field {name!r} of {self.location}"
-                raise tracing.failure(self, request, row, what, error) from error
-        if None in frame:
-            return [decoded[id(file)].copy() for file in files]
-        return (
-            np.stack([decoded[id(file)] for file in files]) if files else decode_frames([], frame)
-        )
+                self._raise_for(name, request, row, error)
+        return _stacked([decoded[id(file)] for file in files], frame)
+
+
+def _stacked(frames: list[Any], shape: Shape) -> Any:
+    """Copies of the frames: in one array, or in a list if their shapes may differ."""
+    if None in shape:
+        return [frame.copy() for frame in frames]
+    return np.array(frames, np.uint8).reshape(len(frames), *shape)
 
 
 def _is_nearby(request: Request) -> bool:

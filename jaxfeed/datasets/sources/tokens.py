@@ -54,11 +54,12 @@ class Tokens(Source):
             _check_occurs(files, option, given)
         hashes = [digest(sample) for sample in samples]
         shapes = [[f.tokens, f.documents, f.index and f.index.sample] for f in files]
-        self._fingerprint = digest("tokens", shapes, hashes, given if bos_id is None else [given])
+        self.fingerprint = digest("tokens", shapes, hashes, given if bos_id is None else [given])
         self._documents = TokenDocuments(files, cache)
         self._reader = TokenReader(files, hashes, cache)
         self._width = _common_width(files)
-        self._option, self.location = f"{option}={given}", location
+        self.location = location
+        self.summary = f"load_tokens of {self._documents.total} tokens, with {option}={given}"
         self.spec = Spec(
             rows=self._documents.count,
             columns={_FIELD: Column(fields.Array(dtype, (self._width,)))},
@@ -66,14 +67,6 @@ class Tokens(Source):
             is_remote=is_url(location),
             document_separators=frozenset({separator}),
         )
-
-    @property
-    def fingerprint(self) -> str:
-        return self._fingerprint
-
-    @property
-    def summary(self) -> str:
-        return f"load_tokens of {self._documents.total} tokens, with {self._option}"
 
     def with_only(self, names: tuple[str, ...]) -> Node | None:
         return self if names == (_FIELD,) else None

@@ -23,10 +23,11 @@ from jaxfeed.datasets.views.select import Subset, length_for_subsets
 from jaxfeed.errors import InputError
 from jaxfeed.order.blend import whole_weights
 from jaxfeed.order.dealing import Slots
-from jaxfeed.schema import field_paths
 from jaxfeed.support import checks
 from jaxfeed.support.arrays import bucket, groups
 from jaxfeed.support.hashing import Ints
+
+_log = logging.getLogger("jaxfeed")
 
 _LARGEST_BATCH = 2**31
 
@@ -53,10 +54,12 @@ class Buckets(NamedSources):
                 )
         self.costs = _checked_costs(dict.fromkeys(labels, 1) if cost is None else cost, labels)
         self.multiple = None if multiple is None else checks.integer("multiple", multiple, 1)
-        super().__init__([parts[label] for label in labels], labels)
-        if not are_sources:
-            self.names = [""] * len(labels)
-            self.spec = self.make_spec()
+        rows = [parts[label].spec.rows for label in labels]
+        sizes = checks.listing(zip(labels, rows, self.costs, strict=True))
+        self.summary = f"buckets (name, rows, cost) of {sizes}, with multiple={self.multiple}"
+        names = labels if are_sources else [""] * len(labels)
+        super().__init__([parts[label] for label in labels], names)
+        self.seed_names = labels
 
     def make_spec(self) -> Spec:
         return super().make_spec().replace(buckets=len(self.children))
@@ -64,15 +67,7 @@ class Buckets(NamedSources):
     def identity(self) -> Sequence[Any]:
         return "buckets", self.names, self.seed_names, self.costs, self.multiple
 
-    @property
-    def summary(self) -> str:
-        rows = [child.spec.rows for child in self.children]
-        parts = checks.listing(zip(self.seed_names, rows, self.costs, strict=True))
-        return f"buckets (name, rows, cost) of {parts}, with multiple={self.multiple}"
-
-    def keys_at(
-        self, positions: Ints, passes: Ints, order: Order, slots: Slots | None = None
-    ) -> Ints:
+    def keys_at(self, positions: Ints, passes: Ints, order: Order, slots: Slots | None) -> Ints:
         """The buckets one after the other. A feed asks each one alone."""
         keys = positions.copy()
         for number, rows in groups(bucket(self.first_keys, positions)):
@@ -119,17 +114,14 @@ def _checked_costs(cost: object, labels: Sequence[str]) -> list[int]:
     return whole_weights([cost[label] for label in labels])
 
 
-_log = logging.getLogger("jaxfeed")
-
-
 class BucketRows(Subset):
     """A subset whose rows still count for the sources of an interleave below it."""
 
     def make_spec(self) -> Spec:
-        return super().make_spec().replace(source_names=self.children[0].spec.source_names)
+        return super().make_spec().replace(source_names=self.child.spec.source_names)
 
     def source_of(self, keys: Ints) -> Ints:
-        child = self.children[0]
+        child = self.child
         if len(child.spec.source_names) == 1:
             return np.zeros_like(keys)
         return child.source_of(child.keys_of(self.indices_of(keys)))
@@ -141,7 +133,6 @@ def by_length(
     edges = _checked_edges(edges)
     checks.choice("overlong", overlong, ("raise", "truncate", "drop"))
     length_for_subsets(node)
-    # Exclusions must change neither the rows nor the fingerprint.
     whole = tracing.without_exclusions(node)
     lengths = scanning.lengths(whole, field)
     chosen = np.searchsorted(edges, lengths)
@@ -175,9 +166,7 @@ def _checked_edges(edges: Iterable[int]) -> list[int]:
 
 def _holds_tokens(node: Node, field: str, lengths: Ints) -> bool:
     """Whether the field has one axis of integers."""
-    columns = node.spec.columns or {}
-    path = field_paths.find(field, columns)
-    kind = field_paths.column_at(columns, path).type if path else None
+    kind = column.type if (column := node.spec.column(field)) else None
     if isinstance(kind, fields.Array):
         return kind.dtype.kind in "iu" and len(kind.shape) == 1
     if isinstance(kind, fields.Audio | fields.Image):

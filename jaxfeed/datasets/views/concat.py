@@ -19,8 +19,6 @@ from jaxfeed.support import checks
 from jaxfeed.support.arrays import bounds_of, bucket, groups
 from jaxfeed.support.hashing import Ints
 
-_ROWS_AT_ONCE = 1 << 18
-
 
 class _Seeding(NamedTuple):
     """What a random map's seeds depend on, besides the key."""
@@ -49,8 +47,7 @@ class SharedDraws:
                 for seeding in (_Seeding("", n) for n in range(part.spec.random_maps)):
                     taken_below[seeding] = max(taken_below.get(seeding, 0), part.spec.rows)
             else:
-                for start in range(0, part.spec.rows, _ROWS_AT_ONCE):
-                    indices = np.arange(start, min(start + _ROWS_AT_ONCE, part.spec.rows))
+                for indices in scanning.index_pieces(part.spec.rows):
                     for seeding, _, keys in _draws(part, indices):
                         listed[seeding].append(_Listed(keys, np.full_like(keys, number)))
             self._taken_below.append(taken_below)
@@ -86,6 +83,7 @@ class Concat(Selection):
     def __init__(self, parts: Sequence[Node]) -> None:
         self._lengths = [part.spec.length for part in parts]
         self._first_rows = bounds_of(self._lengths)
+        self.summary = f"a concat of {checks.listing(self._lengths)} rows"
         super().__init__(*parts)
 
     def make_spec(self) -> Spec:
@@ -95,10 +93,6 @@ class Concat(Selection):
 
     def identity(self) -> Sequence[Any]:
         return ("concat",)
-
-    @property
-    def summary(self) -> str:
-        return f"a concat of {checks.listing(self._lengths)} rows"
 
     def resolve(self, request: Request) -> Sequence[Read]:
         reads = []

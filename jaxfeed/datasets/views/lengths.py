@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,17 +11,15 @@ from numpy.typing import ArrayLike
 from jaxfeed.datasets.core import batches, scanning, tracing
 from jaxfeed.datasets.core.batches import Row
 from jaxfeed.datasets.core.keep import keep
-from jaxfeed.datasets.core.nodes import Node, Part, Selection, Transform, View
+from jaxfeed.datasets.core.nodes import Node, Selection, Transform, View
+from jaxfeed.datasets.core.reader import read_rows
 from jaxfeed.datasets.core.request import Request
-from jaxfeed.datasets.core.spec import Spec
 from jaxfeed.datasets.views.pad import Pad
 from jaxfeed.errors import InputError
 from jaxfeed.schema import field_paths
 from jaxfeed.support.hashing import Ints
 
 Declared = Mapping[str, ArrayLike | Callable[[Ints], ArrayLike]]
-
-_ROWS_AT_ONCE = 1 << 18
 
 
 class DeclaredLengths(Transform):
@@ -33,22 +31,19 @@ class DeclaredLengths(Transform):
         keys = mapped.keys_of(np.arange(mapped.spec.length))
         self._by_key = {name: np.empty_like(keys) for name in declared}
         for name, given in declared.items():
-            before = mapped.children[0].spec.columns
+            before = mapped.child.spec.columns
             if callable(given) and before is not None and field_paths.find(name, before) is None:
                 raise InputError(f"Field {name!r} has no earlier lengths, so give it an array.")
-            values = given(planned_lengths(mapped.children[0], name)) if callable(given) else given
+            values = given(planned_lengths(mapped.child, name)) if callable(given) else given
             self._by_key[name][keys] = scanning.checked_lengths(name, values, len(keys))
         super().__init__(mapped)
-
-    def make_spec(self) -> Spec:
-        return self.children[0].spec
 
     def lengths(self, field: str, keys: Ints) -> Ints | None:
         return self._by_key[field][keys] if field in self._by_key else None
 
-    def assemble(self, request: Request, parts: Sequence[Part]) -> Iterator[Row]:
+    def assemble(self, request: Request) -> Iterator[Row]:
         expected = {name: each[request.keys].tolist() for name, each in self._by_key.items()}
-        for number, row in enumerate(parts[0].rows()):
+        for number, row in enumerate(read_rows(self.child, request)):
             try:
                 for name, lengths in expected.items():
                     check_length(name, field_paths.value_of(name, row), lengths[number])
@@ -66,17 +61,12 @@ def check_length(name: str, value: Any, planned: int) -> None:
             )
 
 
-def has_declared_lengths(node: Node) -> bool:
-    return isinstance(node, DeclaredLengths) or any(map(has_declared_lengths, node.children))
-
-
 def planned_lengths(node: Node, name: str) -> Ints:
     """A field's length in every row, if maps change only the lengths that they declare."""
     if not node.spec.changes_values:
         return scanning.lengths(node, name)
     found = np.empty(node.spec.length, np.int64)
-    for start in range(0, len(found), _ROWS_AT_ONCE):
-        indices = np.arange(start, min(start + _ROWS_AT_ONCE, len(found)))
+    for indices in scanning.index_pieces(len(found)):
         found[indices] = _planned(node, name, scanning.request_for(node, indices))
     return found
 
@@ -88,13 +78,13 @@ def _planned(node: Node, name: str, request: Request) -> Ints:
         if isinstance(node, Pad) and node.options["field"] == name:
             raise InputError(f"pack would take the padding of field {name!r} for data. Do not pad.")
         if isinstance(node, Transform):
-            columns = node.children[0].spec.columns
+            columns = node.child.spec.columns
             if columns is not None and field_paths.find(name, columns) is None:
                 raise InputError(
                     f"The rows have no field {name!r} before their maps. The map that makes it "
                     f'must declare its lengths, as in lengths={{"{name}": array}}.'
                 )
-            return _planned(node.children[0], name, request)
+            return _planned(node.child, name, request)
         if isinstance(node, Selection):
             found = np.empty_like(request.keys)
             for read in node.resolve(request):

@@ -12,13 +12,12 @@ from jaxfeed import fields
 from jaxfeed.datasets.core import batches, tracing
 from jaxfeed.datasets.core.batches import Batch, Row, stack_as_they_come
 from jaxfeed.datasets.core.functions import call_and_copy, function_of, user_lock
-from jaxfeed.datasets.core.nodes import Node, Part, Transform, Values
-from jaxfeed.datasets.core.reader import read_batch
+from jaxfeed.datasets.core.nodes import Node, Transform, Values
+from jaxfeed.datasets.core.reader import read_batch, read_rows
 from jaxfeed.datasets.core.request import Request
 from jaxfeed.datasets.core.spec import Spec
 from jaxfeed.datasets.views.open_files import with_open_files
 from jaxfeed.errors import CorruptDataError, InputError, RecordError, StorageError, is_accident
-from jaxfeed.schema import field_paths
 from jaxfeed.schema.columns import Column, Columns
 from jaxfeed.schema.fitting import fit_row
 from jaxfeed.support import padding
@@ -61,10 +60,9 @@ class UserFunction:
 
 def _stored_columns(node: Node, name: str) -> list[Column]:
     """The field as the nearest nodes below state it, since a map hides its type."""
-    if (columns := node.spec.columns) is None:
+    if node.spec.columns is None:
         return [column for child in node.children for column in _stored_columns(child, name)]
-    path = field_paths.find(name, columns)
-    return [field_paths.column_at(columns, path)] if path else []
+    return [column] if (column := node.spec.column(name)) else []
 
 
 def _has_raw_images(node: Node, name: str) -> bool:
@@ -74,52 +72,46 @@ def _has_raw_images(node: Node, name: str) -> bool:
 
 class Map(Transform):
     def __init__(self, child: Node, function: UserFunction) -> None:
-        self._function = function
+        self.function = function
         # The bytes of a raw image would not say that it is one.
         files = [name for name in function.takes_files if not _has_raw_images(child, name)]
         child = child.with_files(files) if files else child
         super().__init__(with_open_files(child, files) if function.takes_open_files else child)
 
-    @property
-    def function(self) -> UserFunction:
-        return self._function
-
     def make_spec(self) -> Spec:
-        self._call, _ = self._function.bound_to(self.children[0].spec)
+        self._call, _ = self.function.bound_to(self.child.spec)
         if for_stored_arrays := getattr(self._call, "for_stored_arrays", None):
-            stored = [
-                c.type for c in _stored_columns(self.children[0], self._function.takes_files[0])
-            ]
+            stored = [c.type for c in _stored_columns(self.child, self.function.takes_files[0])]
             arrays = [kind for kind in stored if isinstance(kind, fields.Array) and kind.shape[2:]]
             self._call = for_stored_arrays({kind.shape for kind in arrays})
-        return self._function.spec_after(self.children[0].spec)
+        return self.function.spec_after(self.child.spec)
 
-    def assemble(self, request: Request, parts: Sequence[Part]) -> Iterator[Row]:
-        return self._results(self._call, request, parts[0])
+    def assemble(self, request: Request) -> Iterator[Row]:
+        return self._results(self._call, request)
 
-    def assemble_batch(self, request: Request, parts: Sequence[Part]) -> Values:
+    def assemble_batch(self, request: Request) -> Values:
         count, columns = len(request.keys), self.spec.columns
-        if self._function.is_builtin or not count:
-            return self.assemble(request, parts)
+        if self.function.is_builtin or not count:
+            return self.assemble(request)
         if self.spec.has_work_for_threads:
-            return stack_as_they_come(self.assemble(request, parts), count, columns)
+            return stack_as_they_come(self.assemble(request), count, columns)
         # With the lock held throughout, stacking is the only copy that a result needs.
-        request.stopwatch.enter(self._function.stage)
+        request.stopwatch.enter(self.function.stage)
         with user_lock():
-            results = self._results(self._function.bare, request, parts[0])
+            results = self._results(self.function.bare, request)
             return stack_as_they_come(results, count, columns)
 
-    def _results(self, call: Callable[..., Any], request: Request, part: Part) -> Iterator[Row]:
-        stage, columns, stopwatch = self._function.stage, self._function.columns, request.stopwatch
+    def _results(self, call: Callable[..., Any], request: Request) -> Iterator[Row]:
+        stage, columns, stopwatch = self.function.stage, self.function.columns, request.stopwatch
         generators = self.generators(request)
-        for number, row in enumerate(part.rows()):
+        for number, row in enumerate(read_rows(self.child, request)):
             if stopwatch.stage != stage:
                 stopwatch.enter(stage)
             try:
                 result = call(row) if generators is None else call(row, next(generators))
             except Exception as error:
                 is_of_storage = isinstance(error, CorruptDataError | StorageError)
-                if is_of_storage and self._function.takes_open_files:
+                if is_of_storage and self.function.takes_open_files:
                     raise
                 raise tracing.failure(self, request, number, stage, error) from error
             try:
@@ -164,18 +156,15 @@ class RandomMap(Map):
 
 class BatchMap(Transform):
     def __init__(self, child: Node, function: UserFunction) -> None:
-        self._function = function
+        self.function = function
         super().__init__(child)
 
-    @property
-    def function(self) -> UserFunction:
-        return self._function
-
     def make_spec(self) -> Spec:
-        return self._function.spec_after(self.children[0].spec)
+        return self.function.spec_after(self.child.spec)
 
-    def assemble(self, request: Request, parts: Sequence[Part]) -> Batch:
-        batch, count, stage = parts[0].batch(), len(request.keys), self._function.stage
+    def assemble(self, request: Request) -> Batch:
+        batch, count = read_batch(self.child, request), len(request.keys)
+        stage = self.function.stage
         request.stopwatch.enter(stage)
         try:
             return self._apply(batch, count)
@@ -192,7 +181,7 @@ class BatchMap(Transform):
             raise failure from error
 
     def _apply(self, batch: Batch, count: int) -> Batch:
-        result, columns = _as_batch(self._function.call(batch), count), self._function.columns
+        result, columns = _as_batch(self.function.call(batch), count), self.function.columns
         if columns is None:
             return result
         rows = [fit_row(row, columns) for row in batches.each(result, count)]

@@ -70,8 +70,11 @@ Weights = Mapping[str, float] | Mapping[int, Mapping[str, float]]
 class Mix(NamedSources):
     """Transforms of a mix are applied to each of its sources, so a mix is always outermost."""
 
+    has_children_in_identity = True
+
     def __init__(self, sources: Mapping[str, Node], weights: Weights | None, order: str) -> None:
         self.order = checks.choice("order", order, ("even", "shuffled"))
+        self._kind = "mix" if order == "even" else "shuffled mix"
         names = sorted(sources)
         self._set_weights(dict.fromkeys(names, 1) if weights is None else weights, sources)
         super().__init__([sources[name] for name in names], names)
@@ -101,19 +104,11 @@ class Mix(NamedSources):
         return super().make_spec().replace(is_endless=True)
 
     def identity(self) -> Sequence[Any]:
-        return "mix" if self.order == "even" else "shuffled mix", self.names, self.schedule
-
-    def hashed_parts(self, children: list[str]) -> Sequence[Any]:
-        kind, names, schedule = self.identity()
-        return kind, names, children, schedule
+        return self._kind, self.names, [child.fingerprint for child in self.children], self.schedule
 
     @property
-    def summary(self) -> str:
-        return (
-            f"a {self.identity()[0]} of {checks.listing(self.names)} with weights {self.schedule}"[
-                :300
-            ]
-        )
+    def summary(self) -> str:  # type: ignore[override]
+        return f"a {self._kind} of {checks.listing(self.names)} with weights {self.schedule}"[:300]
 
 
 def on_each_source(node: Node, change: Callable[[Node], Node]) -> Node:
@@ -191,19 +186,14 @@ class Interleave(NamedSources):
         names = sorted(sources) if order == "even" else list(sources)
         self.source_rows = [sources[name].spec.length for name in names]
         self.turns = Even(self.source_rows) if order == "even" else RoundRobin(self.source_rows)
+        sizes = checks.listing(zip(names, self.source_rows, strict=True))
+        self.summary = f"an interleave ({order}) of {sizes}"
         super().__init__([sources[name] for name in names], names)
 
     def identity(self) -> Sequence[Any]:
         return self.order, self.names
 
-    @property
-    def summary(self) -> str:
-        sizes = checks.listing(zip(self.names, self.source_rows, strict=True))
-        return f"an interleave ({self.order}) of {sizes}"
-
-    def keys_at(
-        self, positions: Ints, passes: Ints, order: Order, slots: Slots | None = None
-    ) -> Ints:
+    def keys_at(self, positions: Ints, passes: Ints, order: Order, slots: Slots | None) -> Ints:
         chosen, positions_in_source = self.turns.draw(positions)
         keys = self.first_keys[chosen]
         for number, rows, own_slots in by_source(chosen, slots, self.turns.counts):

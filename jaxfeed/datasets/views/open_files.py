@@ -14,11 +14,11 @@ import numpy as np
 
 from jaxfeed.datasets.core import scanning
 from jaxfeed.datasets.core.batches import Row
-from jaxfeed.datasets.core.keep import keep
-from jaxfeed.datasets.core.nodes import Node, Part, Selection, Source, Transform
+from jaxfeed.datasets.core.keep import keep_paths
+from jaxfeed.datasets.core.nodes import Node, Selection, Transform
 from jaxfeed.datasets.core.reader import read_rows
 from jaxfeed.datasets.core.request import Request
-from jaxfeed.datasets.core.spec import Spec
+from jaxfeed.datasets.sources.stored import Stored
 from jaxfeed.datasets.views.zip import Zip
 from jaxfeed.media.recordings import Notes, OpenFile
 from jaxfeed.schema import field_paths
@@ -44,7 +44,7 @@ def with_open_files(node: Node, names: Sequence[str]) -> Node:
     """The same rows, with these undecoded fields as open files wherever a source can give them."""
     if isinstance(node, Selection | Zip):
         return node.with_children([with_open_files(child, names) for child in node.children])
-    if not isinstance(node, Source) or node.spec.row_bytes < _LEAST_ROW_BYTES:
+    if not isinstance(node, Stored) or node.spec.row_bytes < _LEAST_ROW_BYTES:
         return node
     no_rows = scanning.request_for(node, np.empty(0, np.int64))
     names = [name for name in names if node.open_files(name, no_rows) is not None]
@@ -54,27 +54,20 @@ def with_open_files(node: Node, names: Sequence[str]) -> Node:
 class OpenFiles(Transform):
     reads_whole_rows = False
 
-    def __init__(self, source: Source, names: Sequence[str]) -> None:
+    def __init__(self, source: Stored, names: Sequence[str]) -> None:
         columns = source.spec.columns or {}
         self._source = source
         self._paths: dict[str, Path] = {name: field_paths.path_of(name, columns) for name in names}
         every = [path for path, _ in leaves(columns)]
         others = [path for path in every if path not in self._paths.values()]
-        self._others: Node | None = None
-        if others:
-            other_names = tuple(map(field_paths.name_of, others))
-            are_reached = [field_paths.find(name, columns) for name in other_names] == others
-            self._others = keep(source, other_names) if are_reached else source
+        self._others = keep_paths(source, others) if others else None
         self._known: dict[_Key, _Known] = {}
         super().__init__(source)
-
-    def make_spec(self) -> Spec:
-        return self.children[0].spec
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_known": {}}
 
-    def assemble(self, request: Request, parts: Sequence[Part]) -> Iterator[Row]:
+    def assemble(self, request: Request) -> Iterator[Row]:
         # Under "blocks" the files read through the cache, so they are other files.
         keys = [(key, request.order.shuffle == "blocks") for key in request.keys.tolist()]
         known = [self._known.get(key) for key in keys]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,8 @@ from numpy.typing import NDArray
 from jaxfeed import fields
 from jaxfeed.datasets.core import batches, scanning, tracing
 from jaxfeed.datasets.core.batches import Batch
-from jaxfeed.datasets.core.nodes import Node, Part, Transform
-from jaxfeed.datasets.core.reader import read_rows
+from jaxfeed.datasets.core.nodes import Node, Transform
+from jaxfeed.datasets.core.reader import read_batch, read_rows
 from jaxfeed.datasets.core.request import Request
 from jaxfeed.datasets.core.spec import Spec
 from jaxfeed.errors import InputError, JaxfeedError
@@ -62,7 +61,7 @@ class Pad(Transform):
         }
 
     def make_spec(self) -> Spec:
-        spec = self.children[0].spec
+        spec = self.child.spec
         columns = None if spec.columns is None else self._padded_columns(spec.columns)
         paddings = {**spec.paddings, self._field: Padding.LEFT if self._on_left else Padding.RIGHT}
         return spec.replace(columns=columns, changes_values=True, paddings=paddings)
@@ -81,16 +80,15 @@ class Pad(Transform):
                 "Text must be tokenized first, best when converting."
             )
         shape = (self._length, *column.shape[1:])
-        if self._dtype is not None and isinstance(column.type, fields.Array):
-            padded = Column(fields.Array(self._dtype, shape, names=column.type.names))
+        if isinstance(column.type, fields.Array):
+            dtype = column.type.dtype if self._dtype is None else self._dtype
+            self._fill_value(dtype)  # raises if the dtype cannot hold it
+            padded = Column(fields.Array(dtype, shape, names=column.type.names))
         elif self._dtype is not None:
             raise InputError(
                 f"Field {self._field!r} is {column.type}, whose dtype pad does not change. "
                 "Cast it in a map."
             )
-        elif isinstance(column.type, fields.Array):
-            self._fill_value(column.type.dtype)  # raises if the dtype cannot hold it
-            padded = Column(fields.Array(column.type.dtype, shape, names=column.type.names))
         else:
             padded = Column(column.type, decoded=shape, raw_dtype=column.raw_dtype)
         columns = field_paths.with_value(columns, path, padded)
@@ -117,8 +115,8 @@ class Pad(Transform):
             )
         return fill
 
-    def assemble(self, request: Request, parts: Sequence[Part]) -> Batch:
-        batch, columns = parts[0].batch(), self.children[0].spec.columns
+    def assemble(self, request: Request) -> Batch:
+        batch, columns = read_batch(self.child, request), self.child.spec.columns
         request.stopwatch.enter("pad")
         path, length_path = self._paths(batch if columns is None else columns)
         arrays = []
@@ -186,7 +184,7 @@ class Pad(Transform):
     @functools.cached_property
     def _example(self) -> NDArray[Any]:
         """A value that is not empty. Every host finds the same one."""
-        child = self.children[0]
+        child = self.child
         request = scanning.request_for(child, spread_sample(child.spec.rows, _MOST_ROWS_TO_SEARCH))
         for number in range(len(request.keys)):
             try:

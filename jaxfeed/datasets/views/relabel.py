@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxfeed import fields
 from jaxfeed.datasets.core import scanning
-from jaxfeed.datasets.core.batches import Batch, Row
+from jaxfeed.datasets.core.batches import Row
 from jaxfeed.datasets.core.keep import keep
-from jaxfeed.datasets.core.nodes import Node, Part, Transform, Values
-from jaxfeed.datasets.core.reader import read_rows
+from jaxfeed.datasets.core.nodes import Node, Transform, Values, nodes_in
+from jaxfeed.datasets.core.reader import read_batch, read_rows
 from jaxfeed.datasets.core.request import Request
 from jaxfeed.datasets.core.spec import Spec
 from jaxfeed.datasets.views.mix import finite_sources, on_each_source
@@ -32,12 +32,14 @@ class Renumbering(NamedTuple):
 class Relabel(Transform):
     """Renumbers some fields of labels. A value that is no class, such as -1, stays."""
 
+    passes_media_on = True
+
     def __init__(self, child: Node, renumberings: Mapping[Path, Renumbering]) -> None:
         self.renumberings = renumberings
         super().__init__(child)
 
     def make_spec(self) -> Spec:
-        spec, self._dtypes = self.children[0].spec, {}
+        spec, self._dtypes = self.child.spec, {}
         columns = spec.columns or {}
         for path, (names, _) in self.renumberings.items():
             if not field_paths.has(columns, path):
@@ -52,12 +54,12 @@ class Relabel(Transform):
             columns = field_paths.with_value(columns, path, dataclasses.replace(old, type=kind))
         return spec.replace(columns=columns)
 
-    def assemble(self, request: Request, parts: Sequence[Part]) -> Values:
+    def assemble(self, request: Request) -> Values:
         columns = self.spec.columns or {}
         are_arrays = all(field_paths.column_at(columns, path).stacks for path in self._dtypes)
         if are_arrays and self.spec.has_exact_columns and not self.spec.decodes_media:
-            return self._in_row(parts[0].batch())
-        return map(self._in_row, parts[0].rows())
+            return self._in_row(read_batch(self.child, request))
+        return map(self._in_row, read_rows(self.child, request))
 
     def _in_row(self, row: Row) -> Row:
         """A row, or a batch of arrays, with the new numbers."""
@@ -73,19 +75,13 @@ class Relabel(Transform):
         return new[()]
 
     def with_only(self, names: tuple[str, ...]) -> Node:
-        narrowed = self.with_children([keep(self.children[0], names)])
+        narrowed = self.with_children([keep(self.child, names)])
         return narrowed if narrowed._dtypes else narrowed.children[0]
-
-    def with_files(self, names: Sequence[str]) -> Node:
-        return self.with_children([self.children[0].with_files(names)])
 
     def holder_of(self, field: str) -> int | None:
         path = field_paths.find(field, self.spec.columns or {})
         is_changed = path is None or any(each[: len(path)] == path for each in self._dtypes)
         return None if is_changed else 0
-
-    def assemble_spans(self, request: Request, parts: Sequence[Part]) -> Batch:
-        return parts[0].spans()
 
 
 def with_joined_classes(parts: Sequence[Node]) -> list[Node]:
@@ -108,9 +104,8 @@ def with_joined_classes(parts: Sequence[Node]) -> list[Node]:
         for source in sources:
             if source in lists or _has_field(source, path):
                 _check_is_certain(source, path, lists)
-                changes[source][path] = Renumbering(
-                    names, np.array([numbers[name] for name in lists[source]])
-                )
+                new = np.array([numbers[name] for name in lists[source]])
+                changes[source][path] = Renumbering(names, new)
 
     def joined(source: Node) -> Node:
         return Relabel(source, changes[source]) if changes.get(source) else source
@@ -123,19 +118,12 @@ def with_joined_classes(parts: Sequence[Node]) -> list[Node]:
 def renumbering_hashes(node: Node) -> dict[str, str]:
     """For each field whose labels a join has changed, a hash of how."""
     found: dict[str, list[str]] = {}
-    for relabel in _relabels_in(node):
+    for relabel in nodes_in(node, Relabel):
         for path in relabel._dtypes:
             numbers = relabel.renumberings[path].numbers
             if (numbers != np.arange(len(numbers))).any():
                 found.setdefault(field_paths.name_of(path), []).append(digest(numbers))
     return {name: digest(hashes) for name, hashes in found.items()}
-
-
-def _relabels_in(node: Node) -> Iterator[Relabel]:
-    if isinstance(node, Relabel):
-        yield node
-    for child in node.children:
-        yield from _relabels_in(child)
 
 
 def _classes_in(node: Node) -> dict[Path, list[str]]:
@@ -147,9 +135,8 @@ def _classes_in(node: Node) -> dict[Path, list[str]]:
             for path, names in _classes_in(child).items():
                 found[path] = max(names, found.get(path, []), key=len)
         return found
-    kinds = {
-        p: field_paths.column_at(columns, p).type for p in field_paths.paths_below(columns) if p
-    }
+    paths = filter(None, field_paths.paths_below(columns))
+    kinds = {path: field_paths.column_at(columns, path).type for path in paths}
     return {path: each for path, kind in kinds.items() if (each := getattr(kind, "names", None))}
 
 

@@ -41,28 +41,24 @@ class Repeat(Selection):
         self._whole_rounds = math.floor(exact)
         self._extra_rows = round((exact - self._whole_rounds) * self._round_rows)
         self._rounds = self._whole_rounds + (self._extra_rows > 0)
+        rounds = f"{self._whole_rounds} rounds of {self._round_rows} rows"
+        self.summary = f"{rounds} and {self._extra_rows} more"
         super().__init__(child)
 
     def make_spec(self) -> Spec:
-        child = self.children[0].spec
+        child = self.child.spec
         spec = spec_over([child], self._whole_rounds * self._round_rows + self._extra_rows)
         return spec.replace(source_names=child.source_names, has_own_order=child.has_own_order)
 
     def identity(self) -> Sequence[Any]:
         return "repeat", self._whole_rounds, self._extra_rows
 
-    @property
-    def summary(self) -> str:
-        return f"{self._whole_rounds} rounds of {self._round_rows} rows and {self._extra_rows} more"
-
-    def keys_at(
-        self, positions: Ints, passes: Ints, order: Order, slots: Slots | None = None
-    ) -> Ints:
+    def keys_at(self, positions: Ints, passes: Ints, order: Order, slots: Slots | None) -> Ints:
         rounds, places = np.divmod(positions, max(1, self._round_rows))
         passes, keys = passes * self._rounds + rounds, np.empty_like(positions)
         is_whole = rounds < self._whole_rounds
         slots = slots and slots.in_rounds(self._round_rows, self._rounds)
-        keys[is_whole] = self.children[0].keys_at(
+        keys[is_whole] = self.child.keys_at(
             places[is_whole], passes[is_whole], order, slots and slots.take(is_whole)
         )
         if not is_whole.all():
@@ -76,7 +72,7 @@ class Repeat(Selection):
         # To the child each round is a pass of its own, with its own draws and its own grouping.
         passes = request.passes * self._rounds + request.keys // max(1, self._round_rows)
         own = request._replace(keys=self._child_keys(request.keys), passes=passes)
-        child, is_extra = self.children[0], request.keys >= self._whole_rounds * self._round_rows
+        child, is_extra = self.child, request.keys >= self._whole_rounds * self._round_rows
         if not child.spec.regroups_rows or not is_extra.any():
             return [Read(child, own)]
         # The extra rows keep their unshuffled grouping, so that they always hold the same tokens.
@@ -85,7 +81,7 @@ class Repeat(Selection):
         return [Read(child, each.take(rows), rows) for each, rows in parts if len(rows)]
 
     def extents(self, field: str) -> Extents:
-        one_round = scanning.extents(self.children[0], field)
+        one_round = scanning.extents(self.child, field)
         whole = RepeatedExtents(one_round, self._round_rows, self._whole_rounds)
         if not self._extra_rows:
             return whole
@@ -94,7 +90,7 @@ class Repeat(Selection):
         return JoinedExtents([whole, extra], [first, self._extra_rows])
 
     def source_of(self, keys: Ints) -> Ints:
-        return self.children[0].source_of(self._child_keys(keys))
+        return self.child.source_of(self._child_keys(keys))
 
     def _child_keys(self, keys: Ints) -> Ints:
         rounds, child_keys = np.divmod(keys, max(1, self._round_rows))

@@ -41,17 +41,14 @@ class Sample(Selection):
         lengths = np.append(_lengths(on_line, self._rows), np.zeros(-self._count % _GROUP, int))
         self._lengths = lengths.reshape(-1, _GROUP)
         self._bounds = bounds_of(self._lengths.sum(axis=1))
+        self.summary = f"a sample of {self._rows} rows by weight from {self._count}"
         super().__init__(child)
 
     def make_spec(self) -> Spec:
-        return spec_over([self.children[0].spec], self._rows).replace(regroups_rows=True)
+        return spec_over([self.child.spec], self._rows).replace(regroups_rows=True)
 
     def identity(self) -> Sequence[Any]:
         return "sample", self._lengths.ravel()
-
-    @property
-    def summary(self) -> str:
-        return f"a sample of {self._rows} rows by weight from {self._count}"
 
     def resolve(self, request: Request) -> Sequence[Read]:
         keys = np.full(len(request.keys), _SCATTER)

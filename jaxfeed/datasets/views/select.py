@@ -9,7 +9,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -33,62 +33,9 @@ _LONG_SECONDS = 3.0
 _PIECES, _MOST_PIECE_ROWS = 256, 1 << 16
 
 
-class _Scan(NamedTuple):
-    node: Node
-    function: Callable[..., Any]
-    stage: str
-
-    def passing(self, rows: range) -> Flags:
-        passes: list[bool] = []
-        for request in scanning.scan(self.node, rows.start, rows.stop):
-            for number, row in enumerate(read_rows(self.node, request)):
-                try:
-                    with user_lock():
-                        passes.append(bool(self.function(row)))
-                except Exception as error:
-                    raise tracing.failure(self.node, request, number, self.stage, error) from error
-        return np.array(passes, bool)
-
-
-def passing_rows(node: Node, fn: object, workers: int) -> Flags:
-    scan, total = _Scan(node, *function_of(fn, "filter")), node.spec.length
-    size = min(max(16, total // _PIECES), _MOST_PIECE_ROWS)
-    pieces = [range(at, min(at + size, total)) for at in range(0, total, size)]
-    outcomes = _in_workers(scan, pieces, workers) if workers else map(scan.passing, pieces)
-    mask, started, has_warned = np.empty(total, bool), time.perf_counter(), False
-    with progress("filter", total, " rows") as bar:
-        for piece, passes in zip(pieces, outcomes, strict=True):
-            mask[piece.start : piece.stop] = passes
-            bar.update(len(piece))
-            if (spent := time.perf_counter() - started) > _LONG_SECONDS and not has_warned:
-                has_warned = True
-                _log.warning(
-                    f"filter is scanning {total:,} rows, which takes about "
-                    f"{spent * total / piece.stop:,.0f} s, at each start and on each host. To do "
-                    "it once, call save_view(path) on its result, and open that with "
-                    "jaxfeed.load(path)."
-                    + ("" if workers else " If it treats each row alone, pass workers= too.")
-                )
-    return mask
-
-
-def _in_workers(scan: _Scan, pieces: list[range], workers: int) -> Iterator[Flags]:
-    waiting: collections.deque[Future[Flags]] = collections.deque()
-    with contextlib.closing(
-        processes.ProcessPool(processes.serialize(scan.passing), workers)
-    ) as pool:
-        for rows in pieces:
-            waiting.append(pool.submit(rows))
-            if len(waiting) > 2 * workers:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
-
-
-_ROWS_AT_ONCE = 1 << 16
-
-
 class Subset(Selection):
+    has_children_in_identity = True
+
     def __init__(
         self,
         child: Node,
@@ -99,23 +46,16 @@ class Subset(Selection):
         # For a part of a stable split, a hash of what that split drew from.
         self.split_mark = split_mark
         self.indices, self.saved_extents = indices, saved_extents or {}
+        self.summary = f"a subset of {child.spec.rows} rows"
         super().__init__(child)
 
     def make_spec(self) -> Spec:
-        return spec_over([self.children[0].spec], len(self.indices))
+        return spec_over([self.child.spec], len(self.indices))
 
     def identity(self) -> Sequence[Any]:
         if isinstance(self.indices, range):
-            return "subset", [*self.indices[:2], len(self.indices)]
-        return "subset", self.indices
-
-    def hashed_parts(self, children: list[str]) -> Sequence[Any]:
-        kind, indices = self.identity()
-        return kind, children[0], indices
-
-    @property
-    def summary(self) -> str:
-        return f"a subset of {self.children[0].spec.rows} rows"
+            return "subset", self.child.fingerprint, [*self.indices[:2], len(self.indices)]
+        return "subset", self.child.fingerprint, self.indices
 
     def indices_of(self, keys: Ints) -> Ints:
         """The child's index of each of these rows."""
@@ -134,15 +74,14 @@ class Subset(Selection):
         if isinstance(chosen, range):
             return np.array([chosen.index(i) for i in indices.tolist() if i in chosen], np.int64)
         found = [np.empty(0, np.int64)]
-        for start in range(0, len(chosen), _ROWS_AT_ONCE):
-            rows = np.arange(start, min(start + _ROWS_AT_ONCE, len(chosen)))
+        for rows in scanning.index_pieces(len(chosen)):
             found.append(rows[np.isin(chosen[rows], indices)])
         return np.concatenate(found)
 
     def extents(self, field: str) -> Extents | None:
         chosen = self.indices
         if isinstance(chosen, range) and chosen and abs(chosen.step) == 1:
-            of_child = self.children[0].extents(field)
+            of_child = self.child.extents(field)
             return of_child and SlicedExtents(of_child, chosen)
         return self.saved_extents.get(field)
 
@@ -156,14 +95,10 @@ class Subset(Selection):
 
 
 def length_for_subsets(node: Node) -> int:
-    node.spec.check_has_no_buckets()
-    if node.spec.regroups_rows and not node.spec.is_endless:
-        raise InputError(
-            'The rows of a sample, of a "whole" pack, or of one whose unit is no multiple of its '
-            "length, hold other records in every shuffled epoch, so subsets of them would leak "
-            "into each other. Select or split the documents, then pack or sample each."
-        )
-    return node.spec.length
+    return node.spec.length_of_fixed_rows(
+        "Their subsets would leak into each other. Select or split the documents, then pack or "
+        "sample each."
+    )
 
 
 def select(node: Node, chosen: ArrayLike | range, split_mark: str | None = None) -> Subset:
@@ -198,7 +133,47 @@ def _checked_indices(chosen: ArrayLike | range, length: int) -> Ints:
     return indices.astype(np.int64) % max(1, length)
 
 
+def _passing(node: Node, function: Callable[..., Any], stage: str, rows: range) -> Flags:
+    passes: list[bool] = []
+    for request in scanning.scan(node, rows.start, rows.stop):
+        for number, row in enumerate(read_rows(node, request)):
+            try:
+                with user_lock():
+                    passes.append(bool(function(row)))
+            except Exception as error:
+                raise tracing.failure(node, request, number, stage, error) from error
+    return np.array(passes, bool)
+
+
 def filter_rows(node: Node, fn: object, workers: int) -> Subset:
-    length_for_subsets(node)
-    # Exclusions must change neither the rows nor the fingerprint.
-    return select(node, passing_rows(tracing.without_exclusions(node), fn, workers))
+    total = length_for_subsets(node)
+    scan = functools.partial(_passing, tracing.without_exclusions(node), *function_of(fn, "filter"))
+    size = min(max(16, total // _PIECES), _MOST_PIECE_ROWS)
+    pieces = [range(at, min(at + size, total)) for at in range(0, total, size)]
+    outcomes = _in_workers(scan, pieces, workers) if workers else map(scan, pieces)
+    mask, started, has_warned = np.empty(total, bool), time.perf_counter(), False
+    with progress("filter", total, " rows") as bar:
+        for piece, passes in zip(pieces, outcomes, strict=True):
+            mask[piece.start : piece.stop] = passes
+            bar.update(len(piece))
+            if (spent := time.perf_counter() - started) > _LONG_SECONDS and not has_warned:
+                has_warned = True
+                _log.warning(
+                    f"filter is scanning {total:,} rows, which takes about "
+                    f"{spent * total / piece.stop:,.0f} s, at each start and on each host. To do "
+                    "it once, call save_view(path) on its result, and open that with "
+                    "jaxfeed.load(path)."
+                    + ("" if workers else " If it treats each row alone, pass workers= too.")
+                )
+    return select(node, mask)
+
+
+def _in_workers(scan: object, pieces: list[range], workers: int) -> Iterator[Flags]:
+    waiting: collections.deque[Future[Flags]] = collections.deque()
+    with contextlib.closing(processes.ProcessPool(processes.serialize(scan), workers)) as pool:
+        for rows in pieces:
+            waiting.append(pool.submit(rows))
+            if len(waiting) > 2 * workers:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()

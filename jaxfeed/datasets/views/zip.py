@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxfeed.datasets.core import scanning
-from jaxfeed.datasets.core.batches import Batch, Row
 from jaxfeed.datasets.core.keep import keep
-from jaxfeed.datasets.core.nodes import Node, Part, Read, Values, View
-from jaxfeed.datasets.core.reader import uneven_fields
+from jaxfeed.datasets.core.nodes import Node, Read, Values, View
+from jaxfeed.datasets.core.reader import read_batch, read_rows, uneven_fields
 from jaxfeed.datasets.core.request import Request
 from jaxfeed.datasets.core.spec import Spec, spec_over
 from jaxfeed.errors import InputError
@@ -24,18 +23,16 @@ from jaxfeed.support.hashing import Ints
 class Zip(View):
     """Rows are paired by index, so a shuffle moves the pairs, whatever order a child has."""
 
+    passes_media_on = True
+
     def __init__(self, sides: Sequence[Node], used: Sequence[int] | None = None) -> None:
-        lengths = [side.spec.length for side in sides]
+        lengths = [side.spec.length_of_fixed_rows("Zip the documents first.") for side in sides]
         if len(set(lengths)) > 1:
             raise InputError(
                 f"zip needs equally long datasets, but these have {checks.listing(lengths)} rows. "
                 "Zip them before you select or split, or select the same rows of each."
             )
-        if any(side.spec.regroups_rows for side in sides):
-            raise InputError(
-                'The rows of a sample, of a "whole" pack, or of one whose unit is no multiple of '
-                "its length, hold other records in every shuffled epoch. Zip the documents first."
-            )
+        self.summary = f"a zip of {len(sides)} datasets"
         # The children of which a field is kept. The others stay for exclusions and the fingerprint.
         self.used = list(range(len(sides)) if used is None else used)
         super().__init__(*sides)
@@ -50,15 +47,13 @@ class Zip(View):
         }
         self._known = _side_by_side(list(self._fields.values()))
         tokenizers = [spec.tokenizer for spec in used if spec.tokenizer]
-        have_one_vocabulary = all(
-            t["vocabulary"] == tokenizers[0]["vocabulary"] for t in tokenizers
-        )
+        vocabularies = {tokenizer["vocabulary"] for tokenizer in tokenizers}
         separators = frozenset().union(*(spec.document_separators for spec in used)) - {None}
         bare = [spec.replace(columns=None, tokenizer=None) for spec in every]
         return spec_over(bare, every[0].rows).replace(
             columns=joining.without_rates(self._known) if len(self._fields) == len(used) else None,
             row_bytes=sum(spec.row_bytes for spec in used),
-            tokenizer=tokenizers[0] if tokenizers and have_one_vocabulary else None,
+            tokenizer=tokenizers[0] if len(vocabularies) == 1 else None,
             document_separators=separators or frozenset({None}),
             paddings={name: kind for spec in used for name, kind in spec.paddings.items()},
             decodes_media=any(spec.decodes_media for spec in used),
@@ -66,10 +61,6 @@ class Zip(View):
 
     def identity(self) -> Sequence[Any]:
         return ("zip",)
-
-    @property
-    def summary(self) -> str:
-        return f"a zip of {len(self.children)} datasets"
 
     def holder_of(self, field: str) -> int | None:
         holders = self._holders(field)
@@ -96,9 +87,6 @@ class Zip(View):
             children[number] = keep(children[number], self._held_by(number, names))
         return changed.with_children(children)
 
-    def with_files(self, names: Sequence[str]) -> Node:
-        return self.with_children([child.with_files(names) for child in self.children])
-
     def _held_by(self, number: int, names: Sequence[str]) -> tuple[str, ...]:
         return tuple(name for name in names if number in self._holders(name))
 
@@ -108,9 +96,8 @@ class Zip(View):
             own, is_unused = request, number not in self.used
             if request.spans is not None:
                 names = self._held_by(number, request.spans.fields)
-                own = request._replace(
-                    spans=request.spans._replace(fields=names) if names else None
-                )
+                spans = request.spans._replace(fields=names) if names else None
+                own = request._replace(spans=spans)
                 is_unused = not names
             # Two sides with random maps would otherwise draw the same numbers for a row.
             read = self.read_of(number, own, request.keys, used_before=has_drawn)
@@ -118,22 +105,17 @@ class Zip(View):
             has_drawn = has_drawn or child.spec.random_maps > 0
         return reads
 
-    def assemble(self, request: Request, parts: Sequence[Part]) -> Values:
-        used = [part for part in parts if not part.read.is_unused]
+    def assemble(self, request: Request) -> Values:
+        used = [read for read in self.resolve(request) if not read.is_unused]
         if self.spec.decodes_media or self.spec.runs_user_code or self.spec.columns is None:
-            rows: Iterator[Sequence[Row]] = zip(*(part.rows() for part in used), strict=True)
-            return map(_side_by_side, rows)
-        return _side_by_side([part.batch() for part in used])
+            sides = [read_rows(read.child, read.request) for read in used]
+            return map(_side_by_side, zip(*sides, strict=True))
+        return _side_by_side([read_batch(read.child, read.request) for read in used])
 
-    def assemble_spans(self, request: Request, parts: Sequence[Part]) -> Batch:
-        used = [part for part in parts if not part.read.is_unused]
-        if len(used) > 1:
-            self._check_lengths(request, [part.read for part in used])
-        return _side_by_side([part.spans() for part in used])
-
-    def _check_lengths(self, request: Request, reads: Sequence[Read]) -> None:
+    def check_spans(self, request: Request, reads: Sequence[Read]) -> None:
         """Each side checks only its own fields against each other."""
-        assert request.spans is not None
+        if request.spans is None or len(reads) == 1:
+            return
         first, *others = (
             scanning.lengths_of(read.child, read.request.spans.fields[:1], read.request)
             for read in reads

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -79,10 +80,8 @@ class JoinedLayout:
         if self._more_ranges is None or not is_more.any():
             return packing.pieces_in(self.extents, self._ranges(request))
         usual, more = np.flatnonzero(~is_more), np.flatnonzero(is_more)
-        one, other = (
-            self._ranges(request.take(usual)),
-            self._more_ranges(keys[more] - self.pass_rows),
-        )
+        one = self._ranges(request.take(usual))
+        other = self._more_ranges(keys[more] - self.pass_rows)
         parts = one._replace(row=usual[one.row]), other._replace(row=more[other.row])
         joined = TokenRanges(*map(np.concatenate, zip(*parts, strict=True)))
         by_row = np.argsort(joined.row, kind="stable")
@@ -122,24 +121,21 @@ class AdjacentLayouts(JoinedLayout):
         return TokenRanges(np.arange(len(begin)), begin, end)
 
 
+@dataclass(eq=False)
 class FittedLayout:
     """`"whole"` and `"single"`: no document that fits in a row is cut."""
 
-    def __init__(
-        self,
-        plan: SinglePlan | WholePlan,
-        tokens: int,
-        tokens_lost: int,
-        other_lengths: Mapping[str, Lookup],
-        other_totals: dict[str, int],
-        unlearnt: Ints | None = None,
-    ) -> None:
-        # Of the fields with further budgets: each document's length, and their sum in all rows.
-        self.other_lengths, self.other_totals = other_lengths, other_totals
-        # The documents that are dropped because truncation leaves nothing of them to learn.
-        self.unlearnt = unlearnt if unlearnt is not None and len(unlearnt) else None
-        self.plan, self.rows, self.tokens, self.tokens_lost = plan, plan.rows, tokens, tokens_lost
-        self.regroups_rows = isinstance(plan, WholePlan)
+    plan: SinglePlan | WholePlan
+    tokens: int
+    tokens_lost: int
+    # Of the fields with further budgets: each document's length, and their sum in all rows.
+    other_lengths: Mapping[str, Lookup]
+    other_totals: dict[str, int]
+    # The documents that are dropped because truncation leaves nothing of them to learn, if any.
+    unlearnt: Ints | None = None
+
+    def __post_init__(self) -> None:
+        self.rows, self.regroups_rows = self.plan.rows, isinstance(self.plan, WholePlan)
 
     @classmethod
     def of(cls, documents: Node, options: PackOptions, drops_unlearnt: bool = True) -> FittedLayout:
@@ -172,7 +168,7 @@ class FittedLayout:
             budgets = list(options.widths.values())
             plan = WholePlan.of(parts, [sizes, *other_sizes], budgets, options.max_segments)
         totals = {name: int(each.sum()) for name, each in zip(others, other_sizes, strict=True)}
-        return cls(plan, total - lost, lost, others, totals, unlearnt)
+        return cls(plan, total - lost, lost, others, totals, unlearnt if len(unlearnt) else None)
 
     def pieces(self, request: Request) -> Pieces:
         regroups = self.regroups_rows and request.order.shuffle
@@ -194,7 +190,6 @@ def _too_long(documents: Node, name: str, lengths: Ints, options: PackOptions) -
 
 def _have_targets(documents: Node, indices: Ints, mask: str, options: PackOptions) -> Flags:
     """Whether the first row's worth of each of these long documents predicts any token."""
-    # Exclusions must change neither the rows nor the fingerprint.
     documents, found = tracing.without_exclusions(documents), np.empty(len(indices), bool)
     first_target, step = int(options.bos_id is None), max(1, _TOKENS_AT_ONCE // options.length)
     for start in range(0, len(indices), step):

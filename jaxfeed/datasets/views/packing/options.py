@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +18,7 @@ from jaxfeed.schema.columns import Column, Columns
 from jaxfeed.support import checks
 
 INT32 = np.iinfo(np.int32)
-_LONGEST_ROW = 2**28
+LONGEST_ROW = 2**28
 
 
 @dataclass(frozen=True)
@@ -44,51 +44,8 @@ class PackOptions:
     max_segments: int | None = None
     carry: tuple[str, ...] = ()
 
-    @classmethod
-    def checked(
-        cls,
-        length: int | Mapping[str, int],
-        field: str,
-        mode: str,
-        targets: bool,
-        mask: str | None,
-        extra: Sequence[str],
-        overlong: str,
-        pad_id: int,
-        unit: int | None,
-        bos_id: int | None,
-        max_segments: int | None,
-        carry: Sequence[str],
-    ) -> PackOptions:
-        budgets = None
-        if isinstance(length, Mapping):
-            budgets = _checked_budgets(length, field)
-            length = next(iter(budgets.values()))
-        length = checks.integer("length", length, 1, _LONGEST_ROW)
-        if unit is not None and mode != "concat":
-            raise InputError('unit is for mode="concat". The other modes shuffle documents.')
-        if max_segments is not None:
-            max_segments = checks.integer("max_segments", max_segments, 1, _LONGEST_ROW)
-        options = cls(
-            length,
-            field,
-            checks.choice("mode", mode, ("concat", "whole", "single")),
-            checks.flag("targets", targets),
-            mask,
-            checks.names("extra", extra),
-            checks.choice("overlong", overlong, ("raise", "split", "truncate", "drop")),
-            checks.integer("pad_id", pad_id, INT32.min, INT32.max),
-            length if unit is None else checks.integer("unit", unit, 1, 2**40),
-            None if bos_id is None else checks.integer("bos_id", bos_id, 0, INT32.max),
-            budgets,
-            max_segments,
-            checks.names("carry", carry),
-        )
-        options._check_together()
-        options._check_names()
-        return options
-
-    def _check_together(self) -> None:
+    def check(self) -> None:
+        """Raises for options that do not go together, or that give two fields one name."""
         if self.mask is not None and not self.targets:
             raise InputError("mask says which tokens are predicted, so it needs targets=True.")
         if self.mode == "concat" and (self.budgets or self.max_segments or self.carry):
@@ -112,8 +69,6 @@ class PackOptions:
                 f"targets, mask, extra, pad_id and bos_id are for the field {self.field!r}, which "
                 f"has no budget. Name one of {checks.listing(self.widths)} as field."
             )
-
-    def _check_names(self) -> None:
         names = [*self.extra, *self.carry, *(("targets", "loss_mask") if self.targets else ())]
         for name in self.widths:
             names += [name, *self.id_names(name)]
@@ -234,14 +189,14 @@ class PackOptions:
         return nested
 
 
-def _checked_budgets(given: Mapping[str, int], field: str) -> dict[str, int]:
+def checked_budgets(given: Mapping[str, int], field: str) -> dict[str, int]:
     if not 0 < len(given) < MOST_BUDGETS or not all(isinstance(name, str) for name in given):
         raise InputError(
             f"length takes 1 to {MOST_BUDGETS - 1} budgets by field name, as in "
             f'{{"inputs": 512, "targets": 128}}, not {given!r:.60}.'
         )
     names = sorted(given, key=lambda name: (name != field, name))
-    return {n: checks.integer(f"The budget of {n!r}", given[n], 1, _LONGEST_ROW) for n in names}
+    return {n: checks.integer(f"The budget of {n!r}", given[n], 1, LONGEST_ROW) for n in names}
 
 
 def _check_one_number_per_token(name: str, column: Column, dtype_kinds: str) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +12,11 @@ from jaxfeed import fields
 from jaxfeed.datasets.core import batches, scanning, tracing
 from jaxfeed.datasets.core.batches import Batch
 from jaxfeed.datasets.core.keep import keep
-from jaxfeed.datasets.core.nodes import NO_ROW, Node, Part, Read, View, join
-from jaxfeed.datasets.core.reader import read_rows
+from jaxfeed.datasets.core.nodes import NO_ROW, Node, Read, View, join, nodes_in
+from jaxfeed.datasets.core.reader import read_batch, read_rows, read_spans
 from jaxfeed.datasets.core.request import PASSES_PER_CHANGE, Flags, Order, Request, Spans
 from jaxfeed.datasets.core.spec import Spec, spec_over
-from jaxfeed.datasets.views.lengths import has_declared_lengths, planned_lengths
+from jaxfeed.datasets.views.lengths import DeclaredLengths, planned_lengths
 from jaxfeed.datasets.views.packing.documents import Cuts, cut_documents, empty_field, read_entries
 from jaxfeed.datasets.views.packing.layouts import AdjacentLayouts, FittedLayout, JoinedLayout
 from jaxfeed.datasets.views.packing.options import INT32, PackOptions
@@ -51,15 +50,17 @@ class _Filling(NamedTuple):
         return self.size if self.has_bos is None else self.size + self.has_bos
 
 
-@dataclass(slots=True, kw_only=True)
-class _PlannedRead(Read):
-    """The first read of a request, which brings the plan of its rows to `assemble`."""
+class _RowPlan(NamedTuple):
+    """How the rows of one request are made."""
 
     fillings: list[_Filling]
+    reads: list[Read]  # one for each filling, or one of whole documents for all
     is_excluded: Flags | None  # for each piece; such a one is not read
 
 
 class Pack(View):
+    has_children_in_identity = True
+
     def __init__(
         self,
         documents: Node,
@@ -116,7 +117,7 @@ class Pack(View):
             self._empty[name] = np.empty((0, *(size or 0 for size in kind.shape)), kind.dtype)
 
     def make_spec(self) -> Spec:
-        documents, options = self.children[0], self.options
+        documents, options = self.child, self.options
         self._describe(documents)
         stored, columns = documents.spec.columns, None
         if self._types is not None and stored is not None:
@@ -132,6 +133,8 @@ class Pack(View):
             groups = [*map(options.fields_along, options.widths), options.carry]
             self._readers = [keep(documents, names) for names in groups if names]
         self._nesting: field_paths.Tree | None = stored
+        arguments = ", ".join(f"{name}={value!r}" for name, value in options.identity().items())
+        self.summary = f"pack({arguments}) of {documents.spec.rows} documents"
         documents_per_row = documents.spec.rows // max(1, self.layout.rows) + 1
         other_bytes = documents_per_row * documents.spec.row_bytes if options.budgets else 0
         return spec_over([documents.spec], self.layout.rows).replace(
@@ -148,7 +151,7 @@ class Pack(View):
 
     def _check_first_documents_stack(self) -> None:
         """Stored shapes differ, so this most likely fails, and had better do so before a run."""
-        documents = tracing.without_exclusions(self.children[0])
+        documents = tracing.without_exclusions(self.child)
         for name in self.options.stored_fields:
             lengths = self._lengths_of(name)
             every = np.arange(documents.spec.rows) if lengths is None else np.flatnonzero(lengths)
@@ -160,36 +163,29 @@ class Pack(View):
         if name in self.options.carry:
             return None
         along = name if name in self.options.widths else self.options.field
-        return planned_lengths(self.children[0], along)
+        return planned_lengths(self.child, along)
 
     def identity(self) -> Sequence[Any]:
-        return "pack", self.options.identity()
-
-    def hashed_parts(self, children: list[str]) -> Sequence[Any]:
-        kind, options = self.identity()
         unlearnt = self.layout.unlearnt if isinstance(self.layout, FittedLayout) else None
-        declared = self.declared_lengths(self.children[0].spec.rows)
-        return kind, children[0], options, *declared, *([] if unlearnt is None else [unlearnt])
+        parts: list[Any] = ["pack", self.child.fingerprint, self.options.identity()]
+        parts += self.declared_lengths(self.child.spec.rows)
+        return parts if unlearnt is None else [*parts, unlearnt]
 
     def declared_lengths(self, documents: int) -> list[Ints]:
         """Those of the first documents, if a map declares any. No fingerprint below has them."""
-        if not has_declared_lengths(self.children[0]):
+        if not nodes_in(self.child, DeclaredLengths):
             return []
-        return [planned_lengths(self.children[0], name)[:documents] for name in self.options.widths]
+        return [planned_lengths(self.child, name)[:documents] for name in self.options.widths]
 
-    @property
-    def summary(self) -> str:
-        options = ", ".join(f"{name}={value!r}" for name, value in self.options.identity().items())
-        return f"pack({options}) of {self.children[0].spec.rows} documents"
-
-    def keys_at(
-        self, positions: Ints, passes: Ints, order: Order, slots: Slots | None = None
-    ) -> Ints:
+    def keys_at(self, positions: Ints, passes: Ints, order: Order, slots: Slots | None) -> Ints:
         if isinstance(self.layout, JoinedLayout):
             return self.layout.keys_at(positions, passes, order, slots)
         return super().keys_at(positions, passes, order, slots)
 
     def resolve(self, request: Request) -> Sequence[Read]:
+        return self._plan(request).reads
+
+    def _plan(self, request: Request) -> _RowPlan:
         request.stopwatch.enter("pack")
         pieces = self.layout.pieces(request)
         if not self.options.budgets and not pieces.size.all():  # an empty document
@@ -210,15 +206,13 @@ class Pack(View):
             rows = np.full_like(rows, NO_ROW) if reads else rows
             if is_left_out is not None:
                 wanted, rows = wanted.take(np.flatnonzero(~is_left_out)), rows[~is_left_out]
-            reads.append(
-                _PlannedRead(node, wanted, rows, fillings=fillings, is_excluded=is_excluded)
-            )
-        return reads
+            reads.append(Read(node, wanted, rows))
+        return _RowPlan(fillings, reads, is_excluded)
 
     def _with_draws_by_document(self, request: Request) -> Request:
         """All pieces of a document share its random draws, so what tells rows apart is left out."""
         cuts = self.options.mode == "concat" or self.options.overlong == "split"
-        if not cuts or not self.children[0].spec.random_maps:
+        if not cuts or not self.child.spec.random_maps:
             return request
         salts = None if request.draw_salts is None else np.zeros_like(request.draw_salts)
         return request._replace(passes=request.passes % PASSES_PER_CHANGE, draw_salts=salts)
@@ -250,44 +244,46 @@ class Pack(View):
             return ()
         return [self.read_of(0, request, self.layout.pieces(request).document)]
 
-    def assemble(self, request: Request, parts: Sequence[Part]) -> Batch:
-        options, read = self.options, parts[0].read
-        assert isinstance(read, _PlannedRead)
-        found = self._from_documents(read, parts[0]) if self._reads_whole else _from_parts(parts)
+    def assemble(self, request: Request) -> Batch:
+        options, plan = self.options, self._plan(request)
+        if self._reads_whole:
+            found = [self._from_documents(plan)] * len(plan.fillings)
+        else:
+            found = list(map(_read_entries, plan.reads, plan.fillings))
         request.stopwatch.enter("pack")
         batch: Batch = {}
         widths = [*options.widths.values(), options.max_segments or 0]
-        for filling, width, values in zip(read.fillings, widths, found, strict=False):
+        for filling, width, values in zip(plan.fillings, widths, found, strict=False):
             values = {name: self._checked(name, values.get(name)) for name in filling.names}
-            is_excluded = None if read.is_excluded is None else filling.per_span(read.is_excluded)
+            is_excluded = None if plan.is_excluded is None else filling.per_span(plan.is_excluded)
             batch |= self._rows(request, filling, width, values, is_excluded)
         if options.targets and request.filler is not None:  # here, because a map may rename it
             batch["loss_mask"][request.filler] = False
         if not any("/" in name for name in batch):
             return batch
         if self._nesting is None:
-            request = scanning.request_for(self.children[0], np.zeros(1, np.int64))
-            self._nesting = next(read_rows(self.children[0], request))
+            request = scanning.request_for(self.child, np.zeros(1, np.int64))
+            self._nesting = next(read_rows(self.child, request))
         return options.nested(batch, self._nesting)
 
-    def _from_documents(self, read: _PlannedRead, part: Part) -> list[Batch]:
-        is_read = np.ones(len(read.fillings[0].pieces.row), bool)
-        is_read = is_read if read.is_excluded is None else ~read.is_excluded
+    def _from_documents(self, plan: _RowPlan) -> Batch:
+        (read,), is_read = plan.reads, np.ones(len(plan.fillings[0].pieces.row), bool)
+        is_read = is_read if plan.is_excluded is None else ~plan.is_excluded
         place, cuts = is_read.cumsum() - 1, {}
-        for filling in read.fillings:
+        for filling in plan.fillings:
             own = filling.per_span(is_read)
             lengths = filling.pieces.length[is_read] - (filling.has_bos is not None)
             spans = filling.per_span(place)[own], filling.start[own], filling.size[own]
             for name in filling.names:
                 cuts[name] = Cuts(*spans, None if name in self.options.carry else lengths)
-        rows = part.rows() if is_read.any() else ()
-        return [cut_documents(read.child, read.request, rows, cuts)] * len(read.fillings)
+        rows = read_rows(read.child, read.request) if is_read.any() else ()
+        return cut_documents(read.child, read.request, rows, cuts)
 
     def _checked(self, name: str, values: Any) -> Any:
         """A field's entries. Where none were read, an empty array of their form."""
         if values is None:
             if name not in self._empty:
-                self._empty[name] = empty_field(self.children[0], name, self._lengths_of(name))
+                self._empty[name] = empty_field(self.child, name, self._lengths_of(name))
             values = self._empty[name]
         is_tokens = self._are_tokens(name, values)
         if name == self.options.field and self.options.needs_tokens and not is_tokens:
@@ -336,21 +332,14 @@ class Pack(View):
         return batch
 
 
-def _from_parts(parts: Sequence[Part]) -> list[Batch]:
-    """For each filling, its fields' entries end to end, or nothing if it has none."""
-    found: list[Batch] = []
-    for part in parts:
-        request = part.read.request
-        if request.spans is not None:
-            found.append(part.spans() if request.spans.size.any() else {})
-            continue
-        assert isinstance(part.read, _PlannedRead)
-        batch = part.batch() if len(request.keys) else None
-        names = part.read.fillings[-1].names if batch else ()
-        found.append(
-            {n: batches.field_at(batch, field_paths.path_of(n, batch or {})) for n in names}
-        )
-    return found
+def _read_entries(read: Read, filling: _Filling) -> Batch:
+    """The entries of a filling's fields end to end, or nothing if it has none."""
+    if read.request.spans is not None:
+        return read_spans(read.child, read.request) if read.request.spans.size.any() else {}
+    if not len(read.request.keys):
+        return {}
+    batch = read_batch(read.child, read.request)
+    return {n: batches.field_at(batch, field_paths.path_of(n, batch)) for n in filling.names}
 
 
 def _with_unread_entries(

@@ -7,14 +7,13 @@ import copy
 import dataclasses
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxfeed import fields
 from jaxfeed.datasets.core.batches import Row
-from jaxfeed.datasets.core.keep import keep, kept_paths
+from jaxfeed.datasets.core.keep import kept_paths
 from jaxfeed.datasets.core.nodes import NO_ROW, Node, Read, View
 from jaxfeed.datasets.core.request import Flags, Request
 from jaxfeed.datasets.core.spec import Spec, spec_over
@@ -30,21 +29,11 @@ _MOST_OFFSETS = 2**22
 _FARTHEST = 2**40
 
 
-@dataclass(frozen=True, eq=False)
 class WindowOptions:
     """`Dataset.windows` describes them."""
 
-    offsets: dict[str, Ints]
-    over: str
-    by: str | None
-    stride: int
-    edges: str
-    time: str | None
-    interval: object
-
-    @classmethod
-    def checked(
-        cls,
+    def __init__(
+        self,
         offsets: object,
         over: str,
         by: str | None,
@@ -52,14 +41,14 @@ class WindowOptions:
         edges: str,
         time: str | None,
         interval: object,
-    ) -> WindowOptions:
+    ) -> None:
         if not isinstance(offsets, Mapping) or not offsets:
             raise InputError(
                 'windows takes offsets by field, such as {"steps/action": range(8)}, '
                 f"not {offsets!r:.80}."
             )
         checks.names("The keys of offsets", list(offsets))
-        over = checks.choice("over", over, ("field", "records"))
+        self.over = checks.choice("over", over, ("field", "records"))
         for name, field in (("by", by), ("time", time)):
             if field is not None and not isinstance(field, str):
                 raise InputError(f"{name} must be the name of a field, not {field!r}.")
@@ -69,15 +58,10 @@ class WindowOptions:
                 )
         if interval is not None and time is None:
             raise InputError("interval needs time, the field that holds each record's time.")
-        return cls(
-            {name: _checked_offsets(name, given) for name, given in offsets.items()},
-            over,
-            by,
-            checks.integer("stride", stride, 1, _FARTHEST),
-            checks.choice("edges", edges, ("repeat", "drop")),
-            time,
-            checks.scalar(interval),
-        )
+        self.offsets = {name: _checked_offsets(name, given) for name, given in offsets.items()}
+        self.stride = checks.integer("stride", stride, 1, _FARTHEST)
+        self.edges = checks.choice("edges", edges, ("repeat", "drop"))
+        self.by, self.time, self.interval = by, time, checks.scalar(interval)
 
     @property
     def reach(self) -> tuple[int, int]:
@@ -177,17 +161,16 @@ class Windows(View):
     """
 
     def __init__(self, child: Node, options: WindowOptions) -> None:
-        if child.spec.length and child.spec.regroups_rows:
-            raise InputError(
-                'The rows of a sample, of a "whole" pack, or of one whose unit is no multiple of '
-                "its length, hold other records in every shuffled epoch, so they have no windows. "
-                "Sample after windows."
-            )
-        spec_over([child.spec], 0)  # raises for what no view can follow
+        child.spec.length_of_fixed_rows("They have no windows. Sample after windows.")
         self.options, self.children = options, (child,)
         self._kept: list[Path] | None = None
         self._describe()  # raises before any scan
         self.timeline = Timeline(self.episode_lengths(child), options)
+        spans = {name: f"{o.min()} to {o.max()}" for name, o in options.offsets.items()}
+        self.summary = (
+            f"windows({spans}, over={options.over!r}, by={options.by!r}, stride={options.stride}, "
+            f"edges={options.edges!r}) of {len(self.timeline.first_steps) - 1} episodes"
+        )
         super().__init__(child)
 
     @abc.abstractmethod
@@ -206,7 +189,7 @@ class Windows(View):
 
     def _describe(self) -> None:
         """Sets the child's fields, the offsets of each and the rows' fields, where all is known."""
-        columns = self.children[0].spec.columns
+        columns = self.child.spec.columns
         self.stored = joining.with_nested_rates(columns or {})
         self.listed = {} if columns is None else self.options.listed(self.stored)
         self.fields = {} if columns is None else self.window_columns(self.stored)
@@ -222,7 +205,7 @@ class Windows(View):
         ]
 
     def make_spec(self) -> Spec:
-        child = self.children[0].spec
+        child = self.child.spec
         self._describe()
         self.plan_reads()
         listed = list(self.options.offsets)
@@ -238,15 +221,6 @@ class Windows(View):
         # A map leaves the child's fingerprint as it is, but may change the episodes.
         return "windows", *self.options.identity(), self.timeline.first_steps
 
-    @property
-    def summary(self) -> str:
-        options = self.options
-        spans = {name: f"{o.min()} to {o.max()}" for name, o in options.offsets.items()}
-        return (
-            f"windows({spans}, over={options.over!r}, by={options.by!r}, stride={options.stride}, "
-            f"edges={options.edges!r}) of {len(self.timeline.first_steps) - 1} episodes"
-        )
-
     def with_only(self, names: tuple[str, ...]) -> Node | None:
         if self.spec.columns is None:
             return None
@@ -258,16 +232,6 @@ class Windows(View):
     def wanted(self) -> list[Path]:
         """The child's fields that the rows are made of."""
         return [path for path in self._field_paths if field_paths.has(self.stored, path)]
-
-    def child_with(self, paths: Sequence[Path]) -> Node:
-        """The child, with no more than these fields where their names can say so."""
-        names = tuple(map(field_paths.name_of, paths))
-        if names and self.can_name(paths):
-            return keep(self.children[0], names)
-        return self.children[0]
-
-    def can_name(self, paths: Sequence[Path]) -> bool:
-        return all(field_paths.find(field_paths.name_of(p), self.stored) == p for p in paths)
 
     def attribution(
         self, request: Request, indices: Ints, rows: Ints | None, times: Ints | None
@@ -287,16 +251,15 @@ class Windows(View):
             labels = windows * len(flat) + np.unique(flat, return_inverse=True)[1]
         _, first, places = np.unique(labels, return_index=True, return_inverse=True)
         own = self.read_of(0, request._replace(filler=None), flat[first], windows[first]).request
-        return PlacedRead(
-            node, own, np.full_like(first, NO_ROW), places=places.reshape(indices.shape)
-        )
+        no_rows = np.full_like(first, NO_ROW)
+        return PlacedRead(node, own, no_rows, places=places.reshape(indices.shape))
 
     def flags(self, steps: Steps, listed: dict[Path, Ints]) -> dict[Path, Flags]:
         """Each `{field}_valid` that the rows have."""
         return {
             _valid(path): steps.are_valid(offsets)
             for path, offsets in listed.items()
-            if self.children[0].spec.columns is None or field_paths.has(self.fields, _valid(path))
+            if self.child.spec.columns is None or field_paths.has(self.fields, _valid(path))
         }
 
     def finished(self, row: Row, flags: dict[Path, Any]) -> Row:

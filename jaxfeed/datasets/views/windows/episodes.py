@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,9 @@ import numpy as np
 from jaxfeed import fields
 from jaxfeed.datasets.core import batches, scanning, tracing
 from jaxfeed.datasets.core.batches import Row
-from jaxfeed.datasets.core.nodes import NO_ROW, Node, Part, Read, Values
+from jaxfeed.datasets.core.keep import keep_paths, names_for
+from jaxfeed.datasets.core.nodes import NO_ROW, Node, Read, Values
+from jaxfeed.datasets.core.reader import read_rows, read_spans
 from jaxfeed.datasets.core.request import Request, Spans
 from jaxfeed.datasets.views.windows.base import PlacedRead, Steps, Windows
 from jaxfeed.errors import InputError
@@ -29,7 +31,7 @@ Timed = dict[Path, Ints | None]
 _NO_AXIS, _ANY_SIZE = -1, -2
 
 
-def in_columns(columns: Columns, listed: dict[Path, Ints], length: int | None) -> Timed:
+def _timed_in_columns(columns: Columns, listed: dict[Path, Ints], length: int | None) -> Timed:
     """`length` is that of the episodes, if all have the same."""
 
     def size_of(path: Path) -> int | None:
@@ -51,10 +53,10 @@ def in_columns(columns: Columns, listed: dict[Path, Ints], length: int | None) -
     return _timed(columns, listed, size_of)
 
 
-def in_row(row: Row, listed: dict[Path, Ints]) -> Timed:
+def _timed_in_row(row: Row, listed: dict[Path, Ints]) -> Timed:
     def size_of(path: Path) -> int:
         value = field_paths.get(row, path)
-        return _ANY_SIZE if value is None or is_sequence(value) else _NO_AXIS
+        return _ANY_SIZE if value is None or _is_sequence(value) else _NO_AXIS
 
     present = {path: each for path, each in listed.items() if field_paths.has(row, path)}
     return _timed(row, present, size_of)
@@ -87,7 +89,7 @@ def _timed(
     return timed
 
 
-def windowed(column: Column, offsets: Ints | None) -> Column:
+def _windowed(column: Column, offsets: Ints | None) -> Column:
     """The column of a timed field in a window."""
     entries = () if offsets is None else (len(offsets),)
     kind = column.type
@@ -102,11 +104,11 @@ def windowed(column: Column, offsets: Ints | None) -> Column:
     return dataclasses.replace(column, type=kind, decoded=decoded)
 
 
-def is_sequence(value: Any) -> bool:
+def _is_sequence(value: Any) -> bool:
     return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
 
 
-def entries_of(value: Any, times: Any) -> Any:
+def _entries_of(value: Any, times: Any) -> Any:
     """The entry of a sequence at one time step, or those at an array of them."""
     if not isinstance(value, list | tuple):
         return np.asarray(value)[times]
@@ -126,11 +128,11 @@ class EpisodeWindows(Windows):
 
     def window_columns(self, stored: Columns) -> Columns:
         self._check_not_padded(list(self.options.offsets))
-        self._timed = in_columns(stored, self.listed, self._every_length)
+        self._timed = _timed_in_columns(stored, self.listed, self._every_length)
         self._check_not_padded(list(map(field_paths.name_of, self._timed)))
         for path, offsets in self._timed.items():
             outer: Any = field_paths.column_at(stored, path[:-1]).type if path[1:] else stored
-            column = windowed(outer[path[-1]], offsets)
+            column = _windowed(outer[path[-1]], offsets)
             stored = field_paths.with_value(stored, path, column)
         return stored
 
@@ -152,7 +154,7 @@ class EpisodeWindows(Windows):
         return scanning.lengths(tracing.without_exclusions(child), *dict.fromkeys(names))
 
     def _check_not_padded(self, timed: Sequence[str]) -> None:
-        for name in padding.padded_only(self.children[0].spec.paddings):
+        for name in padding.padded_only(self.child.spec.paddings):
             if padding.is_among(name, timed):
                 raise InputError(
                     f"Field {name!r} is padded, so windows would take its padding for time steps. "
@@ -160,19 +162,19 @@ class EpisodeWindows(Windows):
                 )
 
     def _is_read_in_spans(self, path: Path) -> bool:
-        spec, column = self.children[0].spec, field_paths.column_at(self.stored, path)
+        spec, column = self.child.spec, field_paths.column_at(self.stored, path)
         return (
             spec.has_exact_columns
             and not (spec.runs_user_code or spec.changes_values or column.nullable)
             and isinstance(column.type, fields.Array | fields.Frames | fields.Video)
-            and self.can_name([path])
+            and names_for([path], self.stored) is not None
             and not any(field_paths.is_in_nullable_dict(self.stored, p) for p in self.listed)
         )
 
     def plan_reads(self) -> None:
         self._groups: list[_EpisodeFields] = []
-        self._whole: Node | None = self.children[0]
-        if self.children[0].spec.columns is None:
+        self._whole: Node | None = self.child
+        if self.child.spec.columns is None:
             return
         alike: dict[bytes | None, list[Path]] = {}
         whole = []
@@ -183,18 +185,17 @@ class EpisodeWindows(Windows):
             else:
                 whole.append(path)
         self._groups = [
-            _EpisodeFields(self.child_with(p), p, self._timed[p[0]]) for p in alike.values()
+            _EpisodeFields(keep_paths(self.child, p), p, self._timed[p[0]]) for p in alike.values()
         ]
-        self._whole = self.child_with(whole) if whole else None
+        self._whole = keep_paths(self.child, whole) if whole else None
 
     def row_bytes(self) -> int:
-        child = self.children[0].spec
+        child = self.child.spec
         entries = max(map(len, self.options.offsets.values()))
         share = entries * child.rows / max(1, int(self.timeline.first_steps[-1]))
         # What is not timed comes whole with each window, and its size is not known.
-        return max(1, int(child.row_bytes * share)) + (
-            0 if self._whole is None else child.row_bytes
-        )
+        whole = 0 if self._whole is None else child.row_bytes
+        return max(1, int(child.row_bytes * share)) + whole
 
     def resolve(self, request: Request) -> Sequence[Read]:
         steps = self.timeline.steps(request.keys)
@@ -204,7 +205,7 @@ class EpisodeWindows(Windows):
             reads.append(self.distinct_read(self._whole, request, steps.episode[:, None]))
         return reads
 
-    def _span_read(self, group: _EpisodeFields, request: Request, steps: Steps) -> Read:
+    def _span_read(self, group: _EpisodeFields, request: Request, steps: Steps) -> PlacedRead:
         """A span for each run of consecutive offsets, so that nothing between them is read."""
         offsets = np.zeros(1, np.int64) if group.offsets is None else group.offsets
         distinct = np.unique(offsets)
@@ -213,9 +214,8 @@ class EpisodeWindows(Windows):
         starts = steps.at(firsts)
         sizes = steps.at(lasts) - starts + 1
         run = firsts.searchsorted(offsets, side="right") - 1
-        places = (starts_of(sizes.ravel()).reshape(sizes.shape) - starts)[:, run] + steps.at(
-            offsets
-        )
+        shifts = starts_of(sizes.ravel()).reshape(sizes.shape) - starts
+        places = shifts[:, run] + steps.at(offsets)
         windows = np.arange(len(request.keys)).repeat(len(firsts))
         names = tuple(map(field_paths.name_of, group.paths))
         own = self.read_of(0, request, steps.episode[windows], windows).request
@@ -226,39 +226,35 @@ class EpisodeWindows(Windows):
             places=places[:, 0] if group.offsets is None else places,
         )
 
-    def assemble(self, request: Request, parts: Sequence[Part]) -> Values:
+    def assemble(self, request: Request) -> Values:
         steps = self.timeline.steps(request.keys)
-        if self._whole is not None and not self._groups:
-            rows = self._cut_rows(request, steps, parts[-1])
-            return (self.finished(row, flags) for row, flags in rows)
         batch = {}
         if self._whole is not None:
-            cut = [row for row, _ in self._cut_rows(request, steps, parts[-1])]
-            batch = batches.collate(cut, self.fields)
-        for group, part in zip(self._groups, parts[1:], strict=False):
-            assert isinstance(part.read, PlacedRead)
-            spans = part.spans()
+            rows = self._cut_rows(self._whole, request, steps)
+            if not self._groups:
+                return (self.finished(row, flags) for row, flags in rows)
+            batch = batches.collate([row for row, _ in rows], self.fields)
+        for group in self._groups:
+            read = self._span_read(group, request, steps)
+            spans = read_spans(read.child, read.request)
             request.stopwatch.enter("windows")
             for path in group.paths:
                 column = field_paths.column_at(self.fields, path)
-                values = _gathered(spans[field_paths.name_of(path)], part.read.places, column)
+                values = _gathered(spans[field_paths.name_of(path)], read.places, column)
                 batch = field_paths.with_value(batch, path, values)
         return self.finished(batch, self.flags(steps, self.listed))
 
-    def _cut_rows(
-        self, request: Request, steps: Steps, part: Part
-    ) -> Iterator[tuple[Row, dict[Path, Any]]]:
+    def _cut_rows(self, whole: Node, request: Request, steps: Steps) -> list[tuple[Row, Any]]:
         """Each window, and its flags, from whole fields. It holds one episode at a time."""
-        assert isinstance(part.read, PlacedRead)
+        read = self.distinct_read(whole, request, steps.episode[:, None])
+        episodes = read_rows(whole, read.request)
         cut: list[Any] = [None] * len(request.keys)
-        for (_, windows), episode in zip(groups(part.read.places[:, 0]), part.rows(), strict=True):
+        for (_, windows), episode in zip(groups(read.places[:, 0]), episodes, strict=True):
             request.stopwatch.enter("windows")
             own = Steps(*(each[windows] for each in steps))
             listed, timed = self._roles(episode)
             try:
-                if self.children[0].spec.random_maps:
-                    _check_draw_keeps_length(episode, timed, int(own.length[0]))
-                _check_lengths(episode, timed, int(own.length[0]))
+                self._check_lengths(episode, timed, int(own.length[0]))
             except ValueError as mistake:
                 raise tracing.failure(self, request, int(windows[0]), "windows", mistake) from None
             times = {p: own.time if o is None else own.at(o) for p, o in timed.items()}
@@ -266,18 +262,35 @@ class EpisodeWindows(Windows):
             for number, window in enumerate(windows.tolist()):
                 row = episode
                 for path, each in times.items():
-                    entries = entries_of(field_paths.get(episode, path), each[number])
+                    entries = _entries_of(field_paths.get(episode, path), each[number])
                     row = field_paths.with_value(row, path, entries)
                 # A map may change its row in place, so windows share nothing.
                 cut[window] = snapshot(row), {path: each[number] for path, each in flags.items()}
-        return iter(cut)
+        return cut
+
+    def _check_lengths(self, episode: Row, timed: Timed, length: int) -> None:
+        for path in timed:
+            value = field_paths.get(episode, path)
+            if _is_sequence(value) and len(value) == length:
+                continue
+            found = f"has {len(value)}" if _is_sequence(value) else "is no list"
+            advice = "Leave it out with keep before windows, or move it out of its dict."
+            if self.child.spec.random_maps:
+                advice += (
+                    " A random_map before windows is drawn anew for each window, so it must not "
+                    "change an episode's length. Put it after windows, or cut in a plain map."
+                )
+            raise ValueError(
+                f"the episode has {length} time steps, but field {field_paths.name_of(path)!r} "
+                f"{found}. {advice}"
+            )
 
     def _roles(self, episode: Row) -> tuple[dict[Path, Ints], Timed]:
         """The listed fields, and those of this episode along which time runs."""
-        if self.children[0].spec.columns is None:
+        if self.child.spec.columns is None:
             listed = self.options.listed(episode)
-            timed = in_row(episode, listed)
-            if self.children[0].spec.paddings:
+            timed = _timed_in_row(episode, listed)
+            if self.child.spec.paddings:
                 self._check_not_padded(list(map(field_paths.name_of, timed)))
         else:
             listed, timed = self.listed, self._timed
@@ -286,7 +299,7 @@ class EpisodeWindows(Windows):
         return listed, {
             path: timed[path]
             for path, value in values.items()
-            if is_sequence(value) or (value is not None and timed[path] is not None)
+            if _is_sequence(value) or (value is not None and timed[path] is not None)
         }
 
     def indices_holding(self, number: int, indices: Ints) -> Ints:
@@ -295,33 +308,10 @@ class EpisodeWindows(Windows):
         return np.asarray(first_rows[indices][episode] + further)
 
 
-def _check_draw_keeps_length(episode: Row, timed: Timed, length: int) -> None:
-    """The listed fields had this length when the episodes were measured, with other draws."""
-    for path, offsets in timed.items():
-        value = field_paths.get(episode, path)
-        if offsets is not None and is_sequence(value) and len(value) != length:
-            raise ValueError(
-                f"field {field_paths.name_of(path)!r} had {length} time steps, and now has "
-                f"{len(value)}. A random_map before windows is drawn anew for each window, so it "
-                "must not change an episode's length. Put it after windows, or cut in a plain map."
-            )
-
-
-def _check_lengths(episode: Row, timed: Timed, length: int) -> None:
-    for path in timed:
-        value = field_paths.get(episode, path)
-        if not is_sequence(value) or len(value) != length:
-            found = f"has {len(value)}" if is_sequence(value) else "is no list"
-            raise ValueError(
-                f"the episode has {length} time steps, but field {field_paths.name_of(path)!r} "
-                f"{found}. Leave it out with keep before windows, or move it out of its dict."
-            )
-
-
 def _gathered(entries: Any, places: Ints, column: Column) -> Any:
     """A field of a batch, from the entries of all its spans."""
     if column.stacks:
         return np.asarray(entries)[places]
-    windows = [snapshot(entries_of(entries, each)) for each in places]
+    windows = [snapshot(_entries_of(entries, each)) for each in places]
     # Files stay in a list.
     return windows if column.shape is None else list(map(np.asarray, windows))

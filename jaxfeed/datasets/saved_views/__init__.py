@@ -1,1 +1,0 @@
-"""Subsets and packing plans on disk, without their records. docs/format.md describes them."""
