@@ -15,8 +15,7 @@ from hypothesis import strategies as st
 import jaxfeed as jf
 from jaxfeed.conversion.formats.csv import parser
 from jaxfeed.conversion.formats.csv import values as csv_numbers
-from jaxfeed.conversion.formats.csv.dialect import Layout, Position
-from jaxfeed.conversion.formats.csv.parser import read_cells
+from jaxfeed.conversion.formats.csv.parser import Layout, Position, read_cells
 from jaxfeed.conversion.reading import lines
 from jaxfeed.conversion.reading.files import File
 from tests.conversion.advice import refused

@@ -5,32 +5,23 @@ from __future__ import annotations
 import bisect
 import collections
 import functools
-import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from jaxfeed.conversion.formats.csv import values
 from jaxfeed.conversion.formats.csv.dialect import find_layout
 from jaxfeed.conversion.formats.csv.parser import (
     Cells,
     Layout,
     Position,
     RowBlock,
-    delimiter_of,
     read_cells,
     read_rows,
 )
-from jaxfeed.conversion.formats.csv.values import (
-    CellReader,
-    Evidence,
-    matches_whole,
-    reader_for,
-    settle_thousands,
-    settled_rows,
-    usual_columns,
-)
+from jaxfeed.conversion.formats.csv.values import CellReader, Evidence
 from jaxfeed.conversion.reading.base import (
     BadRow,
     Context,
@@ -49,133 +40,51 @@ from jaxfeed.errors import InputError
 from jaxfeed.schema.columns import MAX_FIELDS
 from jaxfeed.storage.format.codec import row_of
 from jaxfeed.support import checks
-from jaxfeed.support.hashing import Ints
 from jaxfeed.support.machine import cores
 from jaxfeed.support.progress import progress
 
 _MOST_THREADS = 8
+# A block's cells, and for each column whether they are all usual. None if they can add nothing.
+_Tested = tuple[Cells, list[bool]] | None
 
 
-def settled_layout(text: TextFile, options: Options, usual: str) -> Layout:
-    """Many TSV files do not quote, and a cell may well start with a quotation mark."""
-    layout = find_layout(text, options, usual)
-    if layout.delimiter != "\t" or "quoting" in options or not layout.names:
-        return layout
-    if not any(b'"' in block for block in text.blocks()):
-        return layout
-    quoted = _reading(text, layout)
-    if not quoted.faults and not quoted.ambiguity:
-        return layout
-    plain_faults = _reading(text, layout._replace(quoting=False)).faults
-    if plain_faults < quoted.faults:
-        return find_layout(text, {**options, "quoting": False}, usual)
-    if plain_faults == quoted.faults and quoted.ambiguity:
-        raise InputError(
-            f"{text.file.url}{quoted.ambiguity}. If quotation marks are plain text in this file, "
-            "pass "
-            'format_options={"quoting": False}; if they enclose cells, {"quoting": True}.'
-        )
-    return layout
-
-
-class _QuoteTrial(NamedTuple):
-    faults: float  # how many rows are bad
-    ambiguity: str  # why the quotation marks may be plain text even so
-
-
-def _reading(text: TextFile, layout: Layout) -> _QuoteTrial:
-    faults, ambiguity, has_quoted_cells, has_bare_quotes = 0, "", False, False
-    for rows in read_rows(text, layout, layout.start, None, int):
-        try:
-            faults += len(read_cells(rows, layout, text.file.url).bad)
-        except InputError:
-            return _QuoteTrial(math.inf, "")
-        ambiguity = ambiguity or next(_joined_lines(rows, layout), "")
-        has_quoted_cells |= rows.has_quoted_cells
-        has_bare_quotes |= rows.has_bare_quotes
-    if has_quoted_cells and has_bare_quotes and not ambiguity:
-        ambiguity = (
-            " has cells in quotation marks, but also such marks in cells that are not quoted"
-        )
-    return _QuoteTrial(faults, ambiguity)
-
-
-def _joined_lines(rows: RowBlock, layout: Layout) -> Iterator[str]:
-    """A remark for each row of several lines that could each be a row."""
-    delimiter, width = delimiter_of(layout), len(layout.names)
-    for number in np.flatnonzero(np.diff(rows.lines) > 1).tolist():
-        first, last = rows.lines[number], rows.lines[number + 1] - 1
-        row = rows.row(number)
-        fits = width > 1 and row.count(delimiter) >= 2 * (width - 1)
-        if fits and all(line.count(delimiter) == width - 1 for line in row.splitlines() if line):
-            yield f", lines {first} to {last} are one row if quoted, but each could be a row"
-
-
-def survey(
+def _survey(
     text: TextFile, layout: Layout, evidence: list[Evidence], piece_bytes: int, report: Report
 ) -> list[Position]:
-    """Adds the cells of each column to its evidence, and returns where pieces can start."""
-    name, starts = text.file.url, [layout.start]
-    blocks = read_rows(text, layout, layout.start, None, report)
-    for rows, cells, usual in _parsed(blocks, layout, evidence, name):
-        if cells is None:
-            for seen in evidence:
-                seen.filled += len(rows.lines) - 1 if seen.notations else 0
-        elif len(cells.lines):
-            where = functools.partial(_where, name, cells.lines)
+    """Adds the cells of each column to its evidence, and returns where pieces can start.
+
+    Blocks are parsed and tested ahead on threads, which Arrow lets run side by side.
+    """
+
+    def parse(rows: RowBlock, notations: list[frozenset[str]], settled: str | None) -> _Tested:
+        if settled and values.matches_whole(rows.data, settled):
+            return None
+        cells = read_cells(rows, layout, text.file.url)
+        return (cells, values.usual_columns(cells.columns, notations)) if len(cells.lines) else None
+
+    def add(tested: _Tested) -> None:
+        if tested:
+            cells, usual = tested
             for seen, column, is_usual in zip(evidence, cells.columns, usual, strict=True):
-                seen.add(column, is_usual, where)
-        if text.splittable:
-            starts += _starts_in(rows, layout, starts[-1].offset, piece_bytes)
-    return starts
+                seen.add(column, is_usual, text.file.url, cells.lines)
 
-
-def _where(name: str, lines: Ints, row: int) -> str:
-    return f"{name}, line {lines[row]}"
-
-
-def _starts_in(rows: RowBlock, layout: Layout, last: int, piece_bytes: int) -> Iterator[Position]:
-    """The rows of this block that start a piece, if the piece before starts at `last`."""
-    if not layout.delimiter.isascii():
-        return
-    offsets = rows.bounds[:-1] + (rows.end - len(rows.data))
-    while (row := offsets.searchsorted(last + piece_bytes)) < len(offsets):
-        last = int(offsets[row])
-        yield Position(last, int(rows.lines[row]))
-
-
-class _Parsed(NamedTuple):
-    rows: RowBlock
-    cells: Cells | None  # None if the rows were seen to add nothing without being parsed
-    usual: list[bool]  # for each column
-
-
-def _parsed(
-    blocks: Iterable[RowBlock], layout: Layout, evidence: list[Evidence], name: str
-) -> Iterator[_Parsed]:
-    """Parses and tests blocks ahead on threads, which Arrow lets run side by side."""
-
-    def parse(rows: RowBlock, notations: list[frozenset[str]], settled: str | None) -> _Parsed:
-        if settled and matches_whole(rows.data, settled):
-            return _Parsed(rows, None, [])
-        cells = read_cells(rows, layout, name)
-        usual = usual_columns(cells.columns, notations) if len(cells.lines) else []
-        return _Parsed(rows, cells, usual)
-
-    threads = min(cores(), _MOST_THREADS)
-    running: collections.deque[Future[_Parsed]] = collections.deque()
+    starts, threads = [layout.start], min(cores(), _MOST_THREADS)
+    running: collections.deque[Future[_Tested]] = collections.deque()
     with ThreadPoolExecutor(threads) as pool:
-        for number, rows in enumerate(blocks):
+        for number, rows in enumerate(read_rows(text, layout, layout.start, None, report)):
             notations = [seen.notations for seen in evidence]
-            settled = (
-                settled_rows(evidence, layout.delimiter) if number and not layout.missing else None
-            )
+            settled = values.settled_rows(evidence, layout) if number else None
             running.append(pool.submit(parse, rows, notations, settled))
             # The first block settles most columns, which makes the test of the others cheap.
             if number == 0 or len(running) > threads:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
+                add(running.popleft().result())
+            if text.splittable and layout.delimiter.isascii():
+                offsets = rows.bounds[:-1] + (rows.end - len(rows.data))
+                while (row := offsets.searchsorted(starts[-1].offset + piece_bytes)) < len(offsets):
+                    starts.append(Position(int(offsets[row]), int(rows.lines[row])))
+        for future in running:
+            add(future.result())
+    return starts
 
 
 class _CsvPiece(FilePiece):
@@ -196,20 +105,16 @@ class _CsvPiece(FilePiece):
         self._blocks: list[tuple[int, Sequence[int]]] = []
 
     def read(self, report: Report) -> Iterator[Item]:
-        import pyarrow as pa
-
-        readers, number = self._readers, 0
-        types = [
-            reader.arrow_type() if reader else pa.large_string() for reader in readers.values()
-        ]
-        self._blocks = []
+        self._blocks, number = [], 0
         for rows in read_rows(self._text, self._layout, self._start, self._stop, report):
-            cells = read_cells(rows, self._layout, self.name, types)
+            cells = read_cells(rows, self._layout, self.name)
             bad, columns = cells.bad, {}
-            for (name, reader), column in zip(readers.items(), cells.columns, strict=True):
-                if reader:
-                    columns[name], problems = reader.read(column)
-                    bad = {int(cells.lines[row]): problems[row] for row in problems} | bad
+            for (name, read), column in zip(self._readers.items(), cells.columns, strict=True):
+                if read:
+                    columns[name] = read(column)
+                    if isinstance(columns[name], list):
+                        by_line = zip(cells.lines.tolist(), columns[name], strict=True)
+                        bad = {n: cell for n, cell in by_line if isinstance(cell, BadRow)} | bad
             lines: Any = np.union1d(cells.lines, list(bad)).astype(int) if bad else cells.lines
             if not len(lines):
                 continue
@@ -270,22 +175,21 @@ def _pieces(
     with progress("finding types", sum(file.size for file in files), "B") as bar:
         for text in (TextFile.of(file, options) for file in files):
             with read_errors(text.file.url):
-                layout = settled_layout(text, options, usual)
+                layout = find_layout(text, options, usual)
                 if not layout.names:
                     continue
                 if not context.has_transform:
                     _check_width(text, layout)
                 own = [evidence.setdefault(name, Evidence()) for name in _field_names(layout)]
-                tables.append(
-                    (text, layout, survey(text, layout, own, context.piece_bytes, bar.update))
-                )
+                starts = _survey(text, layout, own, context.piece_bytes, bar.update)
+                tables.append((text, layout, starts))
     if not decimal and any(layout.delimiter == ";" for _, layout, _ in tables):
-        settle_thousands(evidence, context)
+        values.settle_thousands(evidence, context)
     pieces: list[Piece] = []
     for text, layout, starts in tables:
         readers = {
-            name: reader_for(name, evidence[name], context, decimal, layout.delimiter)
-            if given or evidence[name].filled  # spreadsheets add empty, nameless columns
+            name: values.reader_for(name, evidence[name], context, decimal, layout.delimiter)
+            if given or not evidence[name].is_empty  # spreadsheets add empty, nameless columns
             else None
             for name, given in zip(_field_names(layout), layout.names, strict=True)
         }

@@ -8,9 +8,8 @@ from __future__ import annotations
 
 import codecs
 import contextlib
-import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,12 +25,13 @@ from jaxfeed.support.hashing import Ints
 Flags = NDArray[np.bool_]
 
 # Arrow takes only an ASCII delimiter, so this stands in for any other.
-STAND_IN = b"\x1f"
-WRONG_QUOTES = (
+_STAND_IN = b"\x1f"
+_WRONG_QUOTES = (
     "the quotes are wrong: a quoted cell must end at a delimiter or a line end. If they are "
     'plain text here, pass format_options={"quoting": False}'
 )
 _LF, _CR, _QUOTE, _SPACE = b'\n\r" '
+_BLANKS = b" \t\x1a"  # the last ends a file in DOS
 _QUOTED = re.compile(r'\A"((?:[^"]|"")*+)"?')
 _BYTES_PER_COLUMN = 2048  # a wide table needs larger blocks, since each column has a fixed cost
 
@@ -49,6 +49,11 @@ class Layout(NamedTuple):
     names: list[str]  # "" where the header has none
     header_line: bytes = b""  # if the header was found and not stated
     missing: tuple[str, ...] = ()  # the words for a missing value
+
+    @property
+    def separator(self) -> bytes:
+        """The delimiter as it stands in `RowBlock.data`."""
+        return self.delimiter.encode() if self.delimiter.isascii() else _STAND_IN
 
 
 class RowBlock(NamedTuple):
@@ -75,7 +80,10 @@ class _Quotes(NamedTuple):
     is_wrong: Flags
 
     @classmethod
-    def find(cls, codes: Buffer, layout: Layout) -> _Quotes:
+    def find(cls, data: bytes, layout: Layout) -> _Quotes:
+        if not layout.quoting or b'"' not in data:
+            return cls(np.empty(0, int), np.zeros(1, bool), np.empty(0, bool), np.empty(0, bool))
+        codes = np.frombuffer(data, np.uint8)
         marks = np.flatnonzero(codes == _QUOTE)
         starts = marks[np.diff(marks, prepend=-2) > 1]
         ends = marks[np.diff(marks, append=len(codes) + 1) > 1] + 1
@@ -93,14 +101,6 @@ class _Quotes(NamedTuple):
 
     def cover(self, places: Ints) -> Flags:
         return self.is_open[self.starts.searchsorted(places)]
-
-
-_NO_QUOTES = _Quotes(np.empty(0, int), np.zeros(1, bool), np.empty(0, bool), np.empty(0, bool))
-
-
-def delimiter_of(layout: Layout) -> bytes:
-    """As it stands in `Rows.data`."""
-    return layout.delimiter.encode() if layout.delimiter.isascii() else STAND_IN
 
 
 def read_rows(
@@ -134,28 +134,28 @@ def read_rows(
 def ragged_rows(data: bytes, layout: Layout) -> Iterator[tuple[int, int, list[str]]]:
     """Rows of any width, each with the lines that it spans, counted from 0. `data` is UTF-8."""
     if layout.spaced and layout.delimiter.isascii():
-        data = without_leading_spaces(data, layout)
+        data = _without_leading_spaces(data, layout)
     rows = _find_rows(data, layout, Position(0, 0), "The table", final=True)
     codes = np.frombuffer(rows.data, np.uint8).copy()
-    marks = np.flatnonzero(codes == ord(delimiter_of(layout)))
-    codes[marks[~_quotes(rows.data, layout).cover(marks)]] = 0xFF  # which is in no UTF-8
+    marks = np.flatnonzero(codes == ord(layout.separator))
+    codes[marks[~_Quotes.find(rows.data, layout).cover(marks)]] = 0xFF  # which is in no UTF-8
     marked, bounds, lines = codes.tobytes(), rows.bounds.tolist(), rows.lines.tolist()
     for number in range(len(bounds) - 1):
         row = marked[bounds[number] : bounds[number + 1]].rstrip(b"\r\n")
-        text = row.replace(delimiter_of(layout), layout.delimiter.encode())
+        text = row.replace(layout.separator, layout.delimiter.encode())
         cells = text.decode(errors="surrogateescape").split("\udcff")
         if layout.quoting and b'"' in row:
             cells = [_QUOTED.sub(lambda found: found[1].replace('""', '"'), c) for c in cells]
         yield lines[number], lines[number + 1], cells
 
 
-def without_leading_spaces(data: bytes, layout: Layout) -> bytes:
+def _without_leading_spaces(data: bytes, layout: Layout) -> bytes:
     """Takes out the spaces before each cell."""
     codes = np.frombuffer(data, np.uint8)
     spaces = np.flatnonzero(codes == _SPACE)
     before = _last_before(codes, spaces, True)
     leading = (before < 0) | _ends_cell(codes[before], layout)
-    return np.delete(codes, spaces[leading & ~_quotes(data, layout).cover(spaces)]).tobytes()
+    return np.delete(codes, spaces[leading & ~_Quotes.find(data, layout).cover(spaces)]).tobytes()
 
 
 def _between(text: TextFile, start: int, stop: int | None, report: Report) -> Iterator[bytes]:
@@ -170,14 +170,14 @@ def _between(text: TextFile, start: int, stop: int | None, report: Report) -> It
 
 def _find_rows(data: bytes, layout: Layout, start: Position, name: str, final: bool) -> RowBlock:
     """Unless it is `final`, a last row that may not be whole is left out."""
-    own, delimiter = layout.delimiter.encode(), delimiter_of(layout)
+    own, delimiter = layout.delimiter.encode(), layout.separator
     if own != delimiter:
-        if STAND_IN in data:
+        if _STAND_IN in data:
             raise InputError(f"{name} has the byte 0x1f, so its delimiter must be ASCII.")
         data = data.replace(own, delimiter)
     # A CR at the end may be the first half of a line end.
     known = len(data) if final else len(data.rstrip(b"\r"))
-    quotes, line_ends = _quotes(data, layout), _line_ends(data, known)
+    quotes, line_ends = _Quotes.find(data, layout), _line_ends(data, known)
     outside = np.flatnonzero(~quotes.cover(line_ends))
     bounds, lines = np.append(0, line_ends[outside] + 1), np.append(0, outside + 1) + start.line
     if final and bounds[-1] < len(data):
@@ -189,17 +189,11 @@ def _find_rows(data: bytes, layout: Layout, start: Position, name: str, final: b
         wrong = np.append(wrong, len(data) - 1)
     miswritten = np.unique(bounds.searchsorted(wrong, "right") - 1)
     data = data[: bounds[-1]]
-    size = len(data) if own == delimiter else len(data) + data.count(STAND_IN) * (len(own) - 1)
+    size = len(data) if own == delimiter else len(data) + data.count(_STAND_IN) * (len(own) - 1)
     bare = quotes.is_bare[whole]
     return RowBlock(
         data, bounds, lines, miswritten, not bare.all(), bare.any(), start.offset + size
     )
-
-
-def _quotes(data: bytes, layout: Layout) -> _Quotes:
-    if not layout.quoting or b'"' not in data:
-        return _NO_QUOTES
-    return _Quotes.find(np.frombuffer(data, np.uint8), layout)
 
 
 def _line_ends(data: bytes, size: int) -> Ints:
@@ -214,7 +208,7 @@ def _line_ends(data: bytes, size: int) -> Ints:
 
 
 def _ends_cell(codes: Buffer, layout: Layout) -> Flags:
-    return np.asarray((codes == ord(delimiter_of(layout))) | (codes == _LF) | (codes == _CR))
+    return np.asarray((codes == ord(layout.separator)) | (codes == _LF) | (codes == _CR))
 
 
 def _last_before(codes: Buffer, places: Ints, skip_spaces: bool) -> Ints:
@@ -225,31 +219,27 @@ def _last_before(codes: Buffer, places: Ints, skip_spaces: bool) -> Ints:
     return others[others.searchsorted(places) - 1]
 
 
-_BLANKS = b" \t\x1a"  # the last ends a file in DOS
-
-
 class Cells(NamedTuple):
-    columns: list[Any]  # Arrow arrays, with a null for each empty cell that is not quoted
+    columns: list[Any]  # Arrow arrays of text, with a null for each empty cell that is not quoted
     lines: Ints  # on which each of their rows starts
     bad: dict[int, BadRow]  # the rows that cannot be read, by line
 
 
-def read_cells(rows: RowBlock, layout: Layout, name: str, types: Sequence[Any] = ()) -> Cells:
-    """Parses rows of the file `name`. Without Arrow `types` for the columns, all are text."""
+def read_cells(rows: RowBlock, layout: Layout, name: str) -> Cells:
+    """Parses rows of the file `name`."""
     for number in rows.miswritten:
         if rows.lines[number + 1] - rows.lines[number] > 1:
             # There is no telling how many records it swallowed.
-            raise InputError(f"{name}, line {rows.lines[number]}: {WRONG_QUOTES}.")
-    bad = {int(number): BadRow(WRONG_QUOTES) for number in rows.miswritten}
+            raise InputError(f"{name}, line {rows.lines[number]}: {_WRONG_QUOTES}.")
+    bad = {int(number): BadRow(_WRONG_QUOTES) for number in rows.miswritten}
     bad |= _repeated_headers(rows, layout) | _not_utf8(rows)
-    blank = _blank_rows(rows, layout)
-    wanted = ~_is_empty_line(rows)
-    wanted[[*blank, *bad]] = False
+    wanted = ~_is_blank(rows, layout)
+    wanted[list(bad)] = False
     numbers: Ints = np.flatnonzero(wanted)
     data = rows.data
     if not wanted.all():
         data = np.frombuffer(data, np.uint8)[wanted.repeat(np.diff(rows.bounds))].tobytes()
-    columns, counts = _parse(data, layout, types)
+    columns, counts = _parse(data, layout)
     if counts:
         texts, width = {n: rows.row(n) for n in numbers.tolist()}, len(layout.names)
         for at, count in counts.items():
@@ -262,15 +252,15 @@ def read_cells(rows: RowBlock, layout: Layout, name: str, types: Sequence[Any] =
                     f"the row has {count} cells, but the table has {width} columns"
                 )
         numbers = np.fromiter(texts, np.int64, len(texts))
-        columns, _ = _parse(b"\n".join(texts.values()), layout, types)
+        columns, _ = _parse(b"\n".join(texts.values()), layout)
     by_line = {int(rows.lines[number]): bad[number] for number in sorted(bad)}
     return Cells(columns, rows.lines[numbers], by_line)
 
 
-def _parse(data: bytes, layout: Layout, types: Sequence[Any]) -> tuple[list[Any], dict[int, int]]:
+def _parse(data: bytes, layout: Layout) -> tuple[list[Any], dict[int, int]]:
     """The columns, and how many cells each row has that was left out for having too few or many."""
     import pyarrow as pa
-    from pyarrow import csv
+    from pyarrow import compute, csv
 
     counts = {}
 
@@ -279,10 +269,10 @@ def _parse(data: bytes, layout: Layout, types: Sequence[Any]) -> tuple[list[Any]
         return "skip"
 
     if layout.spaced:
-        data = without_leading_spaces(data, layout)
+        data = _without_leading_spaces(data, layout)
     if not data or data.startswith(codecs.BOM_UTF8):
         data = b"\n" + data  # Arrow would refuse the first, and take the mark out of its cell
-    names, delimiter = list(map(str, range(len(layout.names)))), delimiter_of(layout)
+    names, delimiter = list(map(str, range(len(layout.names)))), layout.separator
     # Arrow's threads must not hold Python's memory, or they abort a process that is exiting.
     content = pa.allocate_buffer(len(data))
     memoryview(content).cast("B")[:] = data
@@ -296,7 +286,7 @@ def _parse(data: bytes, layout: Layout, types: Sequence[Any]) -> tuple[list[Any]
             invalid_row_handler=note,
         ),
         csv.ConvertOptions(
-            column_types=dict(zip(names, types or [pa.large_string()] * len(names), strict=True)),
+            column_types=dict.fromkeys(names, pa.large_string()),
             null_values=["", *layout.missing],
             strings_can_be_null=True,
             quoted_strings_can_be_null=False,
@@ -305,56 +295,43 @@ def _parse(data: bytes, layout: Layout, types: Sequence[Any]) -> tuple[list[Any]
     )
     columns = [c.chunk(0) if c.num_chunks == 1 else pa.concat_arrays(c.chunks) for c in table]
     if not layout.delimiter.isascii():
-        columns = [_with_delimiter(column, layout) for column in columns]
+        columns = [compute.replace_substring(c, _STAND_IN, layout.delimiter) for c in columns]
     return columns, counts
-
-
-def _with_delimiter(column: Any, layout: Layout) -> Any:
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
-    if column.type != pa.large_string():
-        return column
-    return pc.replace_substring(column, STAND_IN.decode(), layout.delimiter)
 
 
 def _without_empty_cells(row: bytes, extra: int, layout: Layout) -> bytes | None:
     """The row without its last `extra` cells, if those are empty."""
     if extra < 0:
         return None
-    row, *cells = row.rsplit(delimiter_of(layout), extra)
+    row, *cells = row.rsplit(layout.separator, extra)
     cells = [cell.lstrip(b" ") if layout.spaced else cell for cell in cells]
     return row if set(cells) <= ({b"", b'""'} if layout.quoting else {b""}) else None
 
 
-def _is_empty_line(rows: RowBlock) -> Flags:
-    first = np.frombuffer(rows.data, np.uint8)[rows.bounds[:-1]]
-    return np.asarray((first == ord("\n")) | (first == ord("\r")))
-
-
-def _blank_rows(rows: RowBlock, layout: Layout) -> list[int]:
-    """The rows whose cells are all empty, but for empty lines. In one column, a space is text."""
-    delimiter, codes = delimiter_of(layout), np.frombuffer(rows.data, np.uint8)
+def _is_blank(rows: RowBlock, layout: Layout) -> Flags:
+    """For each row, whether its cells are all empty. In one column, a space is text."""
+    delimiter, codes = layout.separator, np.frombuffer(rows.data, np.uint8)
+    first = codes[rows.bounds[:-1]]
+    blank = np.isin(first, [_LF, _CR])
     is_content = np.ones(256, bool)
     is_content[list(_BLANKS + delimiter + b'"\r\n')] = False
-    could_be = ~is_content[codes[rows.bounds[:-1]]] & ~_is_empty_line(rows)
+    could_be = ~is_content[first] & ~blank
     if np.count_nonzero(could_be) > 16:  # then a look at all bytes is quicker than one at each row
         could_be &= ~np.logical_or.reduceat(is_content[codes], rows.bounds[:-1])
     spaces = b"[" + re.escape(_BLANKS) + b"]*"
     empty = re.compile(spaces + (b'(?:"' + spaces + b'")?' if layout.quoting else b""))
-
-    @functools.cache
-    def is_blank(row: bytes) -> bool:
-        if len(layout.names) == 1 and delimiter not in row:
-            return row == b"\x1a"
-        return all(map(empty.fullmatch, row.split(delimiter)))
-
-    return [number for number in np.flatnonzero(could_be).tolist() if is_blank(rows.row(number))]
+    for number in np.flatnonzero(could_be).tolist():
+        cells = rows.row(number).split(delimiter)
+        if len(cells) == len(layout.names) == 1:
+            blank[number] = cells == [b"\x1a"]
+        else:
+            blank[number] = all(map(empty.fullmatch, set(cells)))
+    return blank
 
 
 def _repeated_headers(rows: RowBlock, layout: Layout) -> dict[int, BadRow]:
     """Files that were joined with `cat` have the header of each."""
-    header = layout.header_line.replace(layout.delimiter.encode(), delimiter_of(layout))
+    header = layout.header_line.replace(layout.delimiter.encode(), layout.separator)
     if not header or header not in rows.data:
         return {}
     places = [found.start() for found in re.finditer(re.escape(header), rows.data)]

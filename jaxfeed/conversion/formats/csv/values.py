@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import abc
 import contextlib
+import functools
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -13,17 +13,22 @@ from typing import Any
 import numpy as np
 
 from jaxfeed import fields
+from jaxfeed.conversion.formats.csv.parser import Layout
 from jaxfeed.conversion.formats.json.parser import parse_json
 from jaxfeed.conversion.reading.base import BadRow, Context
 from jaxfeed.errors import InputError
 from jaxfeed.schema.widening import NULL, declaration
-from jaxfeed.storage.format.arrow_column import ArrowColumn, binary_array, offsets_of, to_numpy
+from jaxfeed.storage.format.arrow_column import ArrowColumn, binary_array, sizes_of, to_numpy
+from jaxfeed.support.hashing import Ints
+
+# Turns an Arrow array of cells into values. In a list, a `BadRow` marks a cell that has none.
+CellReader = Callable[[Any], Any]
 
 # The ways in which a number is written: as an integer, or with a decimal point or comma.
 INTEGER, POINT, COMMA = "integer", "point", "comma"
 _ANY = frozenset({INTEGER, POINT, COMMA})
 
-NOT_FINITE = "[-+]?(?i:nan|inf|infinity)"
+_NOT_FINITE = "[-+]?(?i:nan|inf|infinity)"
 # No sign but "-" and no leading zero: "+49" and "007" are text that a number would change.
 _REAL = r"-?(?:(?:0|[1-9][0-9]*)(?:{mark}[0-9]+)?|{mark}[0-9]+)(?:[eE][-+]?[0-9]{{1,3}})?"
 _PATTERNS = {
@@ -31,22 +36,23 @@ _PATTERNS = {
     POINT: re.compile(_REAL.format(mark=r"\.")),
     COMMA: re.compile(_REAL.format(mark=",")),
 }
-_IS_NOT_FINITE = re.compile(NOT_FINITE, re.ASCII).fullmatch
+_IS_NOT_FINITE = re.compile(_NOT_FINITE, re.ASCII).fullmatch
 _THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2},[0-9]{3}")
 _WHOLE_WITH_POINTS = r"^(?:-?[0-9]*|-?[1-9][0-9]{0,2}\.[0-9]{3})$"
-WITH_THOUSANDS_POINTS = re.compile(r"-?[1-9][0-9]{0,2}(?:\.[0-9]{3})+(,[0-9]+)?")
+_WITH_THOUSANDS_POINTS = re.compile(r"-?[1-9][0-9]{0,2}(?:\.[0-9]{3})+(,[0-9]+)?")
 
 # Cells that are sure to leave a column's notations as they are. Arrow finds the few others.
 _SHORT = r"(?:0|[1-9][0-9]{0,14})"
 _EXPONENT = r"(?:[eE](?:-[0-9]{1,3}|\+?[01]?[0-9]{1,2}))?"
-_USUAL_REAL = rf"-?(?:{_SHORT}(?:MARK[0-9]+)?|MARK[0-9]+){_EXPONENT}|{NOT_FINITE}"
+_USUAL_REAL = rf"-?(?:{_SHORT}(?:MARK[0-9]+)?|MARK[0-9]+){_EXPONENT}|{_NOT_FINITE}"
 _USUAL = {
     _ANY: r"0|-?[1-9][0-9]{0,14}",
     frozenset({INTEGER}): r"0|-?[1-9][0-9]{0,17}|-?[1-8][0-9]{18}",
-    frozenset({POINT, COMMA}): rf"-?{_SHORT}{_EXPONENT}|{NOT_FINITE}",
+    frozenset({POINT, COMMA}): rf"-?{_SHORT}{_EXPONENT}|{_NOT_FINITE}",
     frozenset({POINT}): _USUAL_REAL.replace("MARK", r"\."),
     frozenset({COMMA}): _USUAL_REAL.replace("MARK", ","),
 }
+_NO_NUMBER = ("NA", "N/A", "null", "NULL")
 _MOST_SETTLED_COLUMNS = 64  # a pattern for more would be too large to run quickly
 
 
@@ -70,17 +76,19 @@ class Evidence:
     """What the cells of one column allow, as far as they have been read."""
 
     notations: frozenset[str] = _ANY
-    filled: int = 0  # how many cells are not empty
     has_digits: bool = False  # without any, "Nan" and "Infinity" may be names
-    has_quoted_empty: bool = False
     plainly_decimal: bool = False  # a cell has a comma that cannot be one between thousands
     has_plain_point: bool = False  # a cell has a point that cannot be one between thousands
     has_grouped_comma: bool = False  # it is text because of a cell such as 1.234,5
     first_comma: str = ""  # a place and a cell, for messages
 
+    @property
+    def is_empty(self) -> bool:
+        return self.notations == _ANY and not self.has_digits
+
     def notation(self, name: str, decimal: str | None, delimiter: str) -> str | None:
         """How the numbers of this column are written, or None if it is text."""
-        if not self.filled:
+        if self.is_empty:
             return None
         if INTEGER in self.notations:
             return INTEGER
@@ -101,14 +109,10 @@ class Evidence:
         """Whether each point in it could stand between thousands, as in 330.000."""
         return self.notations == {POINT} and not self.has_plain_point
 
-    def add(self, column: Any, is_usual: bool, where: Callable[[int], str]) -> None:
+    def add(self, column: Any, is_usual: bool, file: str, lines: Ints) -> None:
         """Adds an Arrow array of cells. `is_usual` if none of them can change the notations."""
-        if self.notations:
-            filled = int(np.count_nonzero(np.diff(offsets_of(column))))
-            self.has_quoted_empty |= filled + column.null_count < len(column)
-            self.filled += filled
-            if not is_usual:
-                self._narrow(column)
+        if self.notations and not is_usual:
+            self._narrow(column)
         if self.notations and not self.has_digits:
             self.has_digits = bool(_matches(column, "[0-9]").any())
         if self.may_be_thousands:
@@ -116,7 +120,7 @@ class Evidence:
         if self.notations == {COMMA} and not self.plainly_decimal:
             for row, cell in enumerate(column.to_pylist()):
                 if cell and "," in cell:
-                    self.first_comma = self.first_comma or f"{where(row)}: {cell!r}"
+                    self.first_comma = self.first_comma or f"{file}, line {lines[row]}: {cell!r}"
                     self.plainly_decimal |= not _THOUSANDS.fullmatch(cell)
 
     def _narrow(self, column: Any) -> None:
@@ -152,12 +156,13 @@ def usual_columns(columns: Sequence[Any], notations: Sequence[frozenset[str]]) -
     return usual
 
 
-def settled_rows(evidence: Sequence[Evidence], delimiter: str) -> str | None:
+def settled_rows(evidence: Sequence[Evidence], layout: Layout) -> str | None:
     """A pattern for whole rows without quotes that add nothing to this evidence, if there is one.
 
     Matching it takes a third of the time of parsing the rows and testing their cells.
     """
-    if delimiter not in ",;\t|" or len(evidence) > _MOST_SETTLED_COLUMNS:
+    delimiter = layout.delimiter
+    if layout.missing or delimiter not in ",;\t|" or len(evidence) > _MOST_SETTLED_COLUMNS:
         return None
     if any(s.notations and (s.notations == {COMMA} or not s.has_digits) for s in evidence):
         return None
@@ -190,22 +195,6 @@ def _matches(cells: Any, pattern: str, invert: bool = False) -> Any:
     return (to_numpy(found) != invert) & to_numpy(cells.is_valid())
 
 
-Read = tuple[Any, dict[int, BadRow]]  # a column's values, and the rows that have none
-
-_NO_NUMBER = ("NA", "N/A", "null", "NULL")
-
-
-class CellReader(abc.ABC):
-    def arrow_type(self) -> Any:
-        """What the parser should make of the cells."""
-        import pyarrow as pa
-
-        return pa.large_string()
-
-    @abc.abstractmethod
-    def read(self, cells: Any) -> Read: ...
-
-
 def settle_thousands(evidence: dict[str, Evidence], context: Context) -> None:
     """In a table with semicolons, 330.000 may be a whole number. Beside 1,5 it is not 330."""
     columns = evidence.values()
@@ -235,109 +224,73 @@ def reader_for(
     declared, stored = context.declared.get(name), context.stored.get(name)
     known = declared or (stored if stored and NULL not in stored.notes else None)
     if known and isinstance(known.type, fields.Text):
-        return _TextCells()
-    if known and not _is_number(known.type):
-        return _Declared(known.type, decimal)
-    if declared:
-        plain = INTEGER in seen.notations or (POINT in seen.notations and decimal != ",")
-        if not plain or not seen.filled:
-            return _Declared(declared.type, decimal)
-    notation = seen.notation(name, decimal, delimiter) if seen.has_digits or known else None
-    if notation:
-        return _Numbers(notation, seen.has_quoted_empty)
-    return _NumbersOrText(decimal) if known else _TextCells()
+        return _texts
+    is_plain = INTEGER in seen.notations or (POINT in seen.notations and decimal != ",")
+    if known and (not _is_number(known.type) or (declared and (seen.is_empty or not is_plain))):
+        return functools.partial(_each_cell, functools.partial(_as_declared, known.type, decimal))
+    if (seen.has_digits or known) and (notation := seen.notation(name, decimal, delimiter)):
+        return functools.partial(_numbers, notation)
+    if known:
+        return functools.partial(_each_cell, functools.partial(_number_or_text, decimal))
+    return _texts
 
 
 def _is_number(kind: Any) -> bool:
     return isinstance(kind, fields.Array) and not kind.shape and kind.dtype.kind in "iufV"
 
 
-class _TextCells(CellReader):
-    def read(self, cells: Any) -> Read:
-        return ArrowColumn(cells, fields.Text()), {}
+def _texts(cells: Any) -> ArrowColumn:
+    return ArrowColumn(cells, fields.Text())
 
 
-@dataclass(frozen=True)
-class _Numbers(CellReader):
+def _numbers(notation: str, cells: Any) -> ArrowColumn:
     """For a column whose every cell is known to be a number in this notation, or empty."""
+    import pyarrow.compute as pc
 
-    notation: str
-    has_quoted_empty: bool
-
-    def arrow_type(self) -> Any:
-        if self.notation == COMMA or self.has_quoted_empty:
-            return super().arrow_type()
-        return self._number_type()
-
-    def read(self, cells: Any) -> Read:
-        if cells.type != self._number_type():
-            import pyarrow.compute as pc
-
-            cells = pc.if_else(pc.not_equal(cells, ""), pc.replace_substring(cells, ",", "."), None)
-            cells = cells.cast(self._number_type())
-        kind = fields.Array("int64" if self.notation == INTEGER else "float64")
-        return ArrowColumn(cells, kind, python_numbers=True), {}
-
-    def _number_type(self) -> Any:
-        import pyarrow as pa
-
-        return pa.int64() if self.notation == INTEGER else pa.float64()
+    if notation == COMMA:
+        cells = pc.replace_substring(cells, ",", ".")
+    if not sizes_of(cells).all():  # an empty cell in quotes is not null yet
+        cells = pc.if_else(pc.not_equal(cells, ""), cells, None)
+    dtype = "int64" if notation == INTEGER else "float64"
+    return ArrowColumn(cells.cast(dtype), fields.Array(dtype), python_numbers=True)
 
 
-@dataclass(frozen=True)
-class _NumbersOrText(CellReader):
+def _each_cell(read: Callable[[str], Any], cells: Any) -> list[Any]:
+    values = []
+    for cell in cells.to_pylist():
+        try:
+            values.append(read(cell) if cell else None)
+        except BadRow as problem:
+            values.append(problem)
+    return values
+
+
+def _number_or_text(decimal: str | None, cell: str) -> Any:
     """For an append to stored numbers, so that the error names a cell that is not one."""
-
-    decimal: str | None
-
-    def read(self, cells: Any) -> Read:
-        return [self._value(cell) if cell else None for cell in cells.to_pylist()], {}
-
-    def _value(self, cell: str) -> Any:
-        notations = notations_of(cell)
-        if INTEGER in notations:
-            return int(cell)
-        is_number = (COMMA if self.decimal == "," else POINT) in notations
-        return float(cell.replace(",", ".")) if is_number else cell
+    notations = notations_of(cell)
+    if INTEGER in notations:
+        return int(cell)
+    is_number = (COMMA if decimal == "," else POINT) in notations
+    return float(cell.replace(",", ".")) if is_number else cell
 
 
-@dataclass(frozen=True)
-class _Declared(CellReader):
-    """A cell that cannot be read stays text, and is then refused with its line and field."""
-
-    kind: Any
-    decimal: str | None
-
-    def read(self, cells: Any) -> Read:
-        values, bad = cells.to_pylist(), {}
-        for row, cell in enumerate(values):
-            try:
-                values[row] = self._value(cell) if cell else None
-            except BadRow as problem:
-                bad[row] = problem
-        return values, bad
-
-    def _value(self, cell: str) -> Any:
-        kind = self.kind
-        if isinstance(kind, fields.Json) or (isinstance(kind, fields.Array) and kind.shape):
-            return parse_json(cell.encode())
-        if isinstance(kind, fields.Bytes):
-            return cell.encode()
-        if isinstance(kind, fields.Label):
-            return cell if cell in kind.names else self._number(cell)
-        if isinstance(kind, fields.Array) and kind.dtype.kind not in "mM":
-            return self._number(cell)
+def _as_declared(kind: Any, decimal: str | None, cell: str) -> Any:
+    """A cell that is no number stays text, and is then refused with its line and field."""
+    if isinstance(kind, fields.Json) or (isinstance(kind, fields.Array) and kind.shape):
+        return parse_json(cell.encode())
+    if isinstance(kind, fields.Bytes):
+        return cell.encode()
+    is_index = isinstance(kind, fields.Label) and cell not in kind.names
+    if not (is_index or (isinstance(kind, fields.Array) and kind.dtype.kind not in "mM")):
         return cell
-
-    def _number(self, cell: str) -> Any:
-        if cell.strip() in _NO_NUMBER:
-            return None
-        if self.decimal == "," and WITH_THOUSANDS_POINTS.fullmatch(cell):
-            cell = cell.replace(".", "")
-        with contextlib.suppress(ValueError):
-            return int(cell)
-        with contextlib.suppress(ValueError):
-            number = float(cell.replace(",", ".") if self.decimal == "," else cell)
-            if not math.isinf(number) or "inf" in cell.lower():
-                return number
-        return {"true": True, "false": False}.get(cell.lower(), cell)
+    if cell.strip() in _NO_NUMBER:
+        return None
+    if decimal == "," and _WITH_THOUSANDS_POINTS.fullmatch(cell):
+        cell = cell.replace(".", "")
+    with contextlib.suppress(ValueError):
+        return int(cell)
+    with contextlib.suppress(ValueError):
+        number = float(cell.replace(",", ".") if decimal == "," else cell)
+        if not math.isinf(number) or "inf" in cell.lower():
+            return number
+    return {"true": True, "false": False}.get(cell.lower(), cell)
