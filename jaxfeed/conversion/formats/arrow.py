@@ -4,27 +4,21 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jaxfeed.conversion.formats.huggingface_features import Feature
 from jaxfeed.conversion.reading.base import Context, FilePiece, Format, Item, Options, Piece, Report
 from jaxfeed.conversion.reading.files import File
 
-if TYPE_CHECKING:
-    from jaxfeed.conversion.formats.arrow_columns import RangeIndex
 
-_READ_BYTES = 1 << 20
-_READ_ROWS = 16384
-
-
-def items(batches: Any, rows: Feature, index: RangeIndex | None = None) -> Iterator[Item]:
-    from jaxfeed.conversion.formats.arrow_columns import to_table
+def items(batches: Any, rows: Feature, indexes: dict[str, range]) -> Iterator[Item]:
+    from jaxfeed.conversion.formats.arrow_columns import rows_per_batch, to_table
 
     at = 0
     for batch in batches:
-        step = min(_READ_ROWS, max(1, _READ_BYTES * batch.num_rows // max(1, batch.nbytes)))
+        step = rows_per_batch(batch.num_rows, batch.nbytes)
         for part in (batch.slice(start, step) for start in range(0, batch.num_rows, step)):
-            yield at, to_table(part, rows, index, at), part.nbytes
+            yield at, to_table(part, rows, indexes, at), part.nbytes
             at += part.num_rows
 
 
@@ -34,13 +28,15 @@ class _ArrowPiece(FilePiece):
         self._rows = rows
 
     def read(self, report: Report) -> Iterator[Item]:
-        from jaxfeed.conversion.formats.arrow_columns import RangeIndex
+        from jaxfeed.conversion.formats.arrow_columns import range_indexes
 
         with _opened(self.file, report) as (schema, batches):
-            if index := RangeIndex.of(schema):
-                with _opened(self.file, None) as (_, again):
-                    index = index.checked(sum(batch.num_rows for batch in again))
-            yield from items(map(_validated, batches), self._rows.for_schema(schema), index)
+            indexes = range_indexes(schema, self._count_rows)
+            yield from items(map(_validated, batches), self._rows.for_schema(schema), indexes)
+
+    def _count_rows(self) -> int:
+        with _opened(self.file, None) as (_, batches):
+            return sum(batch.num_rows for batch in batches)
 
 
 @contextlib.contextmanager

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import json
-import re
+import string
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +17,11 @@ from jaxfeed.datasets.core.batches import each
 from jaxfeed.errors import InputError
 from jaxfeed.schema.marks import ClassIds, JsonObject, class_ids
 from jaxfeed.storage.format.arrow_column import ArrowColumn, dtype_of, to_numpy
+
+_BATCH_BYTES, _BATCH_ROWS = 1 << 20, 16384
+_PLAIN_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
+_LISTS = (*_PLAIN_LISTS, pa.ListViewType, pa.LargeListViewType)
+_OWN_VALUES = ("arrow.uuid", "arrow.bool8", "arrow.fixed_shape_tensor")
 
 _EXTENSION = "pandas.period"
 # For each frequency: NumPy's unit, how many of them a period has, and where period 0 starts.
@@ -32,20 +37,16 @@ _FREQUENCIES = {
 }
 
 
-def _frequency(field: Any) -> str | None:
-    """Arrow knows the type only in a process that has used pandas, and otherwise keeps a note."""
+def _with_times(field: Any, array: Any) -> Any:
+    """The column as timestamps if it holds periods of a known length, and otherwise as it is."""
+    # Arrow knows the type only in a process that has used pandas, and otherwise keeps a note.
+    stated = b"{}"
     if getattr(field.type, "extension_name", None) == _EXTENSION:
         stated = field.type.__arrow_ext_serialize__()
     elif (field.metadata or {}).get(b"ARROW:extension:name") == _EXTENSION.encode():
-        stated = field.metadata.get(b"ARROW:extension:metadata", b"{}")
-    else:
-        return None
-    return re.sub(r"^[0-9]+", "", str(json.loads(stated).get("freq")))
-
-
-def with_times(field: Any, array: Any) -> Any:
-    """The column as timestamps if it holds periods of a known length, and otherwise as it is."""
-    if (frequency := _frequency(field)) not in _FREQUENCIES:
+        stated = field.metadata.get(b"ARROW:extension:metadata", stated)
+    frequency = str(json.loads(stated).get("freq")).lstrip(string.digits)
+    if frequency not in _FREQUENCIES:
         return array
     unit, length, first = _FREQUENCIES[frequency]
     counts = getattr(array, "storage", array)
@@ -54,37 +55,25 @@ def with_times(field: Any, array: Any) -> Any:
     return pa.array(starts.astype("datetime64[s]"), mask=missing)
 
 
-_LISTS = (
-    pa.ListType,
-    pa.LargeListType,
-    pa.FixedSizeListType,
-    pa.ListViewType,
-    pa.LargeListViewType,
-)
-_OWN_VALUES = ("arrow.uuid", "arrow.bool8", "arrow.fixed_shape_tensor")
-
-
-def check_names(names: Sequence[str]) -> None:
+def _check_names(names: Sequence[str]) -> None:
     if len(set(names)) < len(names):
         raise InputError(f"The table has two columns with one name: {names}. Rename one.")
 
 
-def unwrapped(array: Any) -> Any:
+def _unwrapped(array: Any) -> Any:
     """One array, without a dictionary or an extension that adds nothing to its values."""
     if isinstance(array, pa.ChunkedArray):
         array = array.combine_chunks()
     kind = array.type
     if pa.types.is_dictionary(kind):
-        return unwrapped(array.dictionary_decode())
+        return _unwrapped(array.dictionary_decode())
     if isinstance(kind, pa.BaseExtensionType) and kind.extension_name not in _OWN_VALUES:
-        return unwrapped(array.storage)
+        return _unwrapped(array.storage)
     return array
 
 
-def is_numeric(kind: Any) -> bool:
-    return bool(
-        pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
-    )
+def _is_numeric(kind: Any) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind == pa.bool_())
 
 
 def _is_time(kind: Any) -> bool:
@@ -102,7 +91,7 @@ def _with_nulls(array: Any, convert: Callable[[Any], Any]) -> Any:
 
 def values_of(array: Any, feature: Feature, plain: bool = False) -> Any:
     """With `plain`, numbers are Python's and lists are lists, as inside a JSON value."""
-    array = unwrapped(array)
+    array = _unwrapped(array)
     kind = array.type
     if isinstance(kind, pa.FixedShapeTensorType):
         if plain:
@@ -114,7 +103,7 @@ def values_of(array: Any, feature: Feature, plain: bool = False) -> Any:
         return list(map(feature.decode, array.to_pylist()))
     if feature.class_names and not plain:
         return class_ids(array.to_pylist(), fields.Label(feature.class_names))
-    if _is_time(kind) or (is_numeric(kind) and not plain):
+    if _is_time(kind) or (_is_numeric(kind) and not plain):
         return _with_nulls(array, lambda present: np.array(present.to_numpy(zero_copy_only=False)))
     if pa.types.is_time(kind):
         return array.cast(pa.string()).to_pylist()
@@ -129,7 +118,7 @@ def values_of(array: Any, feature: Feature, plain: bool = False) -> Any:
 
 def _struct(array: Any, feature: Feature, plain: bool) -> list[Any]:
     names = [field.name for field in array.type]
-    check_names(names)
+    _check_names(names)
     children = zip(names, array.flatten(), strict=True)
     columns = {name: values_of(child, feature.field(name), plain) for name, child in children}
     return list(each(columns, len(array)))
@@ -145,16 +134,11 @@ def _lists(array: Any, item: Feature, plain: bool) -> list[Any]:
     depth, innermost_item = 0, item
     while isinstance(innermost.type, _LISTS) and not innermost.null_count:
         innermost, depth, innermost_item = innermost.flatten(), depth + 1, innermost_item.item()
-    if (
-        plain
-        or innermost.null_count
-        or not (is_numeric(innermost.type) or _is_time(innermost.type))
-    ):
+    are_numbers = _is_numeric(innermost.type) or _is_time(innermost.type)
+    if plain or innermost.null_count or not are_numbers:
         return _slices(array, list(values_of(flat, item, plain=True)))
     if depth:
-        lists = [
-            _stacked_parts(parts) for parts in _slices(array, _lists(flat, item.item(), False))
-        ]
+        lists = list(map(_stacked_parts, _slices(array, _lists(flat, item.item(), False))))
     else:
         lists = _slices(array, np.array(flat.to_numpy(zero_copy_only=False)))
     if names := innermost_item.class_names:
@@ -163,9 +147,8 @@ def _lists(array: Any, item: Feature, plain: bool) -> list[Any]:
 
 
 def _stacked_parts(parts: list[Any]) -> Any:
-    if parts and all(
-        isinstance(p, np.ndarray) and p.size and p.shape == parts[0].shape for p in parts
-    ):
+    shapes = {part.shape if isinstance(part, np.ndarray) and part.size else None for part in parts}
+    if len(shapes) == 1 and None not in shapes:
         return np.stack(parts)
     return [
         p.tolist() if isinstance(p, np.ndarray) and p.dtype.kind not in "mM" else p for p in parts
@@ -184,65 +167,56 @@ def _maps(array: Any, feature: Feature) -> list[Any]:
     return maps
 
 
-_PLAIN_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
-_TEXT = (pa.string(), pa.large_string())
-_BYTES = (pa.binary(), pa.large_binary())
-
-
-class RangeIndex(NamedTuple):
+def range_indexes(schema: Any, count_rows: Callable[[], int]) -> dict[str, range]:
     """A named index of evenly spaced integers. pandas writes only its ends, and no column."""
-
-    name: str
-    values: range
-
-    @classmethod
-    def of(cls, schema: Any) -> RangeIndex | None:
-        for index in json.loads((schema.metadata or {}).get(b"pandas", "{}")).get(
-            "index_columns", ()
-        ):
-            if isinstance(index, dict) and index.get("name") not in (None, *schema.names):
-                return cls(str(index["name"]), range(index["start"], index["stop"], index["step"]))
-        return None
-
-    def checked(self, rows: int) -> RangeIndex | None:
-        """None if the file has other rows than the frame had, as one part of a table does."""
-        return self if len(self.values) == rows else None
+    indexes = json.loads((schema.metadata or {}).get(b"pandas", "{}")).get("index_columns", ())
+    ranges = {
+        str(index["name"]): range(index["start"], index["stop"], index["step"])
+        for index in indexes
+        if isinstance(index, dict) and index.get("name") not in (None, *schema.names)
+    }
+    # It does not hold for a file that has only a part of the frame.
+    return {name: index for name, index in ranges.items() if len(index) == count_rows()}
 
 
-def to_table(batch: Any, rows: Feature, index: RangeIndex | None = None, first: int = 0) -> Table:
+def rows_per_batch(rows: int, size: int) -> int:
+    """How many to convert at once, of so many rows that take so many bytes."""
+    return min(_BATCH_ROWS, max(1, _BATCH_BYTES * rows // max(1, size)))
+
+
+def to_table(batch: Any, rows: Feature, indexes: dict[str, range], first: int) -> Table:
     """`first` is the number of the batch's first row in its file."""
-    arrays = list(map(with_times, batch.schema, batch.columns))
+    arrays = list(map(_with_times, batch.schema, batch.columns))
     columns = _columns(batch.schema.names, arrays, rows)
-    if index:
-        some = index.values[first : first + batch.num_rows]
-        columns[index.name] = some.start + some.step * np.arange(len(some), dtype=np.int64)
+    for name, index in indexes.items():
+        columns[name] = index[first] + index.step * np.arange(batch.num_rows, dtype=np.int64)
     return Table(columns, batch.num_rows)
 
 
 def _columns(names: Sequence[str], arrays: Sequence[Any], parent: Feature) -> dict[str, Any]:
-    check_names(names)
+    _check_names(names)
     return {
         name: _column(array, parent.field(name)) for name, array in zip(names, arrays, strict=True)
     }
 
 
 def _column(array: Any, feature: Feature) -> Any:
-    array = unwrapped(array)
+    array = _unwrapped(array)
     kind = array.type
     if feature.decodes:
         return values_of(array, feature)
-    if is_numeric(kind):
+    if _is_numeric(kind):
         names = feature.class_names
         return ArrowColumn(array, fields.Label(names) if names else fields.Array(dtype_of(kind)))
-    if kind in _TEXT:
+    if kind in (pa.string(), pa.large_string()):
         array.validate(full=True)  # that it is UTF-8
         return ArrowColumn(array.cast(pa.large_string()), fields.Text())
-    if kind in _BYTES:
+    if kind in (pa.binary(), pa.large_binary()):
         return ArrowColumn(array.cast(pa.large_binary()), fields.Bytes())
     if pa.types.is_struct(kind) and kind.num_fields and not array.null_count:
         return _columns([field.name for field in kind], array.flatten(), feature)
     if isinstance(kind, _PLAIN_LISTS):
-        if is_numeric(kind.value_type) and not array.flatten().null_count:
+        if _is_numeric(kind.value_type) and not array.flatten().null_count:
             names = feature.item().class_names
             return ArrowColumn(array, fields.Array(dtype_of(kind.value_type), (None,), names=names))
         if (stacked := _stacked(array, feature)) is not None:
@@ -259,6 +233,6 @@ def _stacked(array: Any, feature: Feature) -> Any:
             return None
         array, feature = array.flatten(), feature.item()
         shape.append(int(lengths[0]))
-    if not is_numeric(array.type) or array.null_count or feature.class_names:
+    if not _is_numeric(array.type) or array.null_count or feature.class_names:
         return None
     return to_numpy(array).reshape(shape).copy()  # a transform may write to it

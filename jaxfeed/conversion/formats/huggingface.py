@@ -54,33 +54,27 @@ def _split(root: str, files: Mapping[str, File], prefix: str) -> Input:
 def from_object(data: Any) -> dict[str | None, Input] | None:
     if not any(kind.__module__.startswith("datasets.") for kind in type(data).__mro__):
         return None
-    return (
-        {str(name): _input(part) for name, part in data.items()}
-        if isinstance(data, dict)
-        else {None: _input(data)}
-    )
+    if isinstance(data, dict):
+        return {str(name): _input(part) for name, part in data.items()}
+    return {None: _input(data)}
 
 
 def _input(data: Any) -> Input:
     # Going through Arrow keeps media as their files, but would pass over an on-the-fly transform.
     if data.features is None or getattr(data, "format", {}).get("type") == "custom":
         return from_iterable(data)
-    return Input(functools.partial(_pieces, data))
-
-
-def _pieces(data: Any, context: Context) -> list[Piece]:
-    rows = Feature.of_rows(context, "")._replace(spec=data.features.to_dict())
-    return [_Tables(data, rows)]
+    return Input(lambda context: [_Tables(data, context)])
 
 
 class _Tables(Piece):
     name, size, portable = "the dataset", 0, False
 
-    def __init__(self, data: Any, rows: Feature) -> None:
-        self._data, self._rows = data, rows
+    def __init__(self, data: Any, context: Context) -> None:
+        self._data = data
+        self._rows = Feature.of_rows(context, "")._replace(spec=data.features.to_dict())
 
     def read(self, report: Report) -> Iterator[Item]:
         tables = self._data.with_format("arrow").iter(batch_size=256)
-        for item in arrow.items(tables, self._rows):
+        for item in arrow.items(tables, self._rows, {}):
             report(item[2])
             yield item

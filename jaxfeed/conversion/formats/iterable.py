@@ -134,7 +134,8 @@ def _kept_nested_fields(node: Node) -> list[str] | None:
 
 
 def from_dataset(data: Dataset) -> Input:
-    length, spec = len(data), node_of(data).spec
+    node = node_of(data)
+    length, spec, sources = len(data), node.spec, list(tracing.sources_in(node))
     is_plain = not spec.runs_user_code and not spec.changes_values
 
     is_tokens_alone = is_plain and list(spec.columns or ()) == ["tokens"]
@@ -149,14 +150,14 @@ def from_dataset(data: Dataset) -> Input:
         return [DatasetRows(data, at, min(at + step, length)) for at in range(0, length, step)]
 
     identity = [data.fingerprint, list(spec.columns)] if is_plain and spec.columns else None
-    if any(isinstance(each, ArraySource) for each in tracing.sources_in(node_of(data))):
+    if any(isinstance(each, ArraySource) for each in sources):
         identity = None  # their fingerprint holds only a sample
-    if identity and (excluded := tracing.fingerprint_of_exclusions(node_of(data))):
+    if identity and (excluded := tracing.fingerprint_of_exclusions(node)):
         identity.append(excluded)
-    if identity and (kept := _kept_nested_fields(node_of(data))):
+    if identity and (kept := _kept_nested_fields(node)):
         identity.append(kept)
     # The fingerprint of files that are read in place holds only a sample of their records.
-    foreign = [each for each in tracing.sources_in(node_of(data)) if isinstance(each, Foreign)]
+    foreign = [each for each in sources if isinstance(each, Foreign)]
     in_place = [File(*file) for each in foreign for file in each.records.files]
     types = _types(spec.columns or {})
     tokenizer = None if spec.runs_user_code else spec.tokenizer

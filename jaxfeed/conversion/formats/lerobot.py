@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,7 +70,13 @@ def from_folder(
         cameras = (camera.file for each in some for camera in each.cameras.values())
         read = list(dict.fromkeys([*described, *(each.table for each in some), *cameras]))
         size = sum(file.size for file in read) // max(1, len(some))
-        return Input.of_files(read, functools.partial(_pieces, root, info, some, size))
+
+        def pieces(context: Context) -> list[Piece]:
+            step = max(1, context.piece_bytes // max(1, size))
+            starts = range(0, len(some), step)
+            return [_EpisodesPiece(root, info, some[at : at + step], size) for at in starts]
+
+        return Input.of_files(read, pieces)
 
     if len(splits) < 2:  # its one range is often out of date
         return {None: input_of(episodes)}
@@ -88,7 +93,10 @@ def _splits(info: dict[str, Any]) -> dict[str, range]:
 
 
 def _episodes(root: str, files: Mapping[str, File], info: dict[str, Any]) -> list[_Episode]:
-    def file_at(template: str, **values: Any) -> File:
+    def file_at(template: str, row: dict[str, Any], prefix: str, **values: Any) -> File:
+        number = values["episode_index"] = row["episode_index"]
+        values["episode_chunk"] = number // info.get("chunks_size", 1000)
+        values |= {key: row.get(f"{prefix}/{key}") for key in ("chunk_index", "file_index")}
         # Not `str.format`, which would look up whatever attributes the template names.
         name = _PLACEHOLDER.sub(lambda at: str(values[at[1]]).zfill(int(at[2] or 0)), template)
         if name not in files:
@@ -105,30 +113,20 @@ def _episodes(root: str, files: Mapping[str, File], info: dict[str, Any]) -> lis
             )
     episodes = []
     for row in _episode_rows(root, files):
-        number = row["episode_index"]
-        old = {"episode_index": number, "episode_chunk": number // info.get("chunks_size", 1000)}
-
-        def place(prefix: str, row: Any = row, old: Any = old) -> Any:
-            return old | {key: row.get(f"{prefix}/{key}") for key in ("chunk_index", "file_index")}
-
-        own = {
-            name: _Camera(
-                file_at(info["video_path"], video_key=name, **place(f"videos/{name}")),
-                row.get(f"videos/{name}/from_timestamp"),
-            )
-            for name in cameras
-        }
-        table = file_at(info["data_path"], **place("data"))
-        episodes.append(_Episode(number, row["length"], row["tasks"], table, own))
+        own = {}
+        for name in cameras:
+            file = file_at(info["video_path"], row, f"videos/{name}", video_key=name)
+            own[name] = _Camera(file, row.get(f"videos/{name}/from_timestamp"))
+        table = file_at(info["data_path"], row, "data")
+        episodes.append(_Episode(row["episode_index"], row["length"], row["tasks"], table, own))
     return sorted(episodes, key=lambda episode: episode.number)
 
 
 def _episode_rows(root: str, files: Mapping[str, File]) -> Iterator[dict[str, Any]]:
     import pyarrow.parquet
 
-    tables = [
-        f for n, f in files.items() if n.startswith("meta/episodes/") and f.suffix == "parquet"
-    ]
+    described = (file for name, file in files.items() if name.startswith("meta/episodes/"))
+    tables = [file for file in described if file.suffix == "parquet"]
     for file in tables:
         with read_errors(file.url), file.open() as content:
             table = pyarrow.parquet.ParquetFile(content)
@@ -138,14 +136,6 @@ def _episode_rows(root: str, files: Mapping[str, File]) -> Iterator[dict[str, An
         file = files["meta/episodes.jsonl"]
         with read_errors(file.url):
             yield from map(json.loads, filter(bytes.strip, file.read().splitlines()))
-
-
-def _pieces(
-    root: str, info: dict[str, Any], episodes: list[_Episode], size: int, context: Context
-) -> Sequence[Piece]:
-    step = max(1, context.piece_bytes // max(1, size))
-    starts = range(0, len(episodes), step)
-    return [_EpisodesPiece(root, info, episodes[at : at + step], size) for at in starts]
 
 
 class _EpisodesPiece(Piece):

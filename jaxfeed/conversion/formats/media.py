@@ -47,13 +47,13 @@ _UNREADABLE = {
 OPTIONS = ("file_name",)
 
 
-def typed_file(suffix: str, data: bytes) -> Any:
-    """The bytes, marked as the kind of media that this suffix stands for, or None."""
+def typed_file(suffix: str, data: bytes) -> bytes:
+    """The bytes, marked as the kind of media that this suffix stands for, if any."""
     if suffix in images.SUFFIXES:
         return images.ImageFile(data)
     if suffix in videos.SUFFIXES:
         return VideoFile(data)
-    return sounds.AudioFile(data) if suffix in sounds.SUFFIXES else None
+    return sounds.AudioFile(data) if suffix in sounds.SUFFIXES else data
 
 
 def unreadable_kind(file: File) -> str | None:
@@ -123,9 +123,8 @@ _SPELLED_OUT = re.compile(r"\s*file[ _-]?name\s*", re.IGNORECASE)
 
 def main_column(row: Mapping[str, Any]) -> str | None:
     """The column "file_name" or the like, also as a spreadsheet's "File Name"."""
-    if exact := next((key for key in _MAIN_COLUMNS if key in row), None):
-        return exact
-    return next((key for key in row if _SPELLED_OUT.fullmatch(key)), None)
+    exact = next((key for key in _MAIN_COLUMNS if key in row), None)
+    return exact or next(filter(_SPELLED_OUT.fullmatch, row), None)
 
 
 def file_columns(row: Any) -> list[str]:
@@ -199,7 +198,7 @@ def _media(item: _DescribedRow, value: Any) -> Any:
             return video_scan.scanned(typed)
         except DecodeError as error:
             raise ValueError(f"{value} cannot be read as a video: {error}") from None
-    return images.ImageFile(data) if typed is None else typed
+    return typed if isinstance(typed, sounds.AudioFile) else images.ImageFile(data)
 
 
 def first_url(folder: str, row: Any) -> str | None:

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib import format as npy
 
 from jaxfeed import fields
 from jaxfeed.conversion.reading.base import (
@@ -49,10 +50,8 @@ class _ArrayInFile(NamedTuple):
     def of(cls, file: File, member: str | None, seekable: bool) -> _ArrayInFile:
         name = file.url + (f", array {member.removesuffix('.npy')!r}" if member else "")
         with read_errors(name), _opened(file, member) as content:
-            old = np.lib.format.read_magic(content) == (1, 0)
-            header = (
-                np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
-            )(content)
+            old = npy.read_magic(content) == (1, 0)
+            header = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(content)
             array = cls(file, member, *header, content.tell(), seekable and not header[1])
         if array.dtype.hasobject:
             raise InputError(
@@ -179,30 +178,22 @@ def _npy(files: Sequence[File], options: Options, context: Context) -> Sequence[
         parts = plain
     if len(parts) == 1:
         parts = {options.get("field", "data"): next(iter(parts.values()))}
-    if (
-        len({len(arrays) for arrays in parts.values()}) > 1
-        or len({a[0].shape[0] for a in parts.values()}) > 1
-    ):
+    if len({(len(arrays), arrays[0].shape[0]) for arrays in parts.values()}) > 1:
         raise InputError(
             f"The npy files {checks.listing(parts)} have different numbers of rows, "
             "so they are not the fields of one dataset. "
             'To put them one after the other, pass format_options={"field": "data"}.'
         )
-    rounds = zip(*parts.values(), strict=True)
-    return [
-        piece for arrays in rounds for piece in _cut(dict(zip(parts, arrays, strict=True)), context)
-    ]
+    rounds = (dict(zip(parts, arrays, strict=True)) for arrays in zip(*parts.values(), strict=True))
+    return [piece for arrays in rounds for piece in _cut(arrays, context)]
 
 
 def _npz(files: Sequence[File], options: Options, context: Context) -> Sequence[Piece]:
     pieces = []
     for file in files:
         with read_errors(file.url), file.stream() as content, zipfile.ZipFile(content) as archive:
-            members = {
-                name.removesuffix(".npy"): name
-                for name in archive.namelist()
-                if name.endswith(".npy")
-            }
+            names = [name for name in archive.namelist() if name.endswith(".npy")]
+        members = {name.removesuffix(".npy"): name for name in names}
         keys = options.get("keys", members)
         keys = [keys] if isinstance(keys, str) else keys
         checks.known_keys(file.url, keys, members)

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import weakref
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from jaxfeed.conversion.formats.huggingface_features import Feature
 from jaxfeed.conversion.reading.base import (
@@ -21,11 +21,6 @@ from jaxfeed.conversion.reading.base import (
 )
 from jaxfeed.conversion.reading.files import File
 
-if TYPE_CHECKING:
-    from jaxfeed.conversion.formats.arrow_columns import RangeIndex
-
-_READ_BYTES = 1 << 20
-_READ_ROWS = 16384
 # An input with fewer row groups than this has them cut up, so that several cores can share it.
 # No more than that, because a process must decode and drop the rows of a group that it leaves out.
 _FEWEST_PARTS = 12
@@ -50,22 +45,21 @@ class _ParquetReader:
         self.file, self._closing = file, contextlib.ExitStack()
         weakref.finalize(self, self._closing.close)
         content = self._closing.enter_context(file.stream())
-        self._parquet = pq.ParquetFile(
+        self.parquet = pq.ParquetFile(
             content, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
         )
-        self.schema = self._parquet.schema_arrow
         # The group that is being read, its batches, the latest one, and the row where that starts.
         self._group, self._batches, self._at = -1, iter(()), 0
         self._batch: Any = None
 
     def batches(self, part: _GroupRows) -> Iterator[tuple[int, Any]]:
         """Each with the number of its first row in the file."""
+        from jaxfeed.conversion.formats.arrow_columns import rows_per_batch
+
         if part.group != self._group or part.start < self._at:
-            stated = self._parquet.metadata.row_group(part.group)
-            step = max(1, _READ_BYTES * stated.num_rows // max(1, stated.total_byte_size))
-            self._batches = self._parquet.iter_batches(
-                min(_READ_ROWS, step), [part.group], use_threads=False
-            )
+            stated = self.parquet.metadata.row_group(part.group)
+            step = rows_per_batch(stated.num_rows, stated.total_byte_size)
+            self._batches = self.parquet.iter_batches(step, [part.group], use_threads=False)
             self._group, self._at, self._batch = part.group, 0, next(self._batches, None)
         while self._batch is not None:
             end = self._at + self._batch.num_rows
@@ -103,24 +97,28 @@ def _idle_in_worker() -> _Idle:
 
 
 class _ParquetPiece(FilePiece):
-    def __init__(self, file: File, rows: Feature, index: RangeIndex | None, idle: _Idle) -> None:
+    def __init__(self, file: File, rows: Feature, idle: _Idle) -> None:
         super().__init__(file, 0)
-        self._rows, self._index, self._idle, self.parts = rows, index, idle, list[_GroupRows]()
+        self._rows, self._idle, self.parts = rows, idle, list[_GroupRows]()
 
     def read(self, report: Report) -> Iterator[Item]:
-        from jaxfeed.conversion.formats.arrow_columns import to_table
+        from jaxfeed.conversion.formats.arrow_columns import range_indexes, to_table
 
         reader = self._idle.take(self.file)
-        rows = self._rows.for_schema(reader.schema)
+        schema, count = reader.parquet.schema_arrow, reader.parquet.metadata.num_rows
+        rows, indexes = self._rows.for_schema(schema), range_indexes(schema, lambda: count)
         for part in self.parts:
             for first, batch in reader.batches(part):
                 report(part.size * batch.num_rows // (part.stop - part.start))
-                yield first, to_table(batch, rows, self._index, first), batch.nbytes
+                yield first, to_table(batch, rows, indexes, first), batch.nbytes
         self._idle.keep(reader)
 
 
-def _groups(metadata: Any) -> Iterator[_GroupRows]:
-    first = 0
+def _groups(file: File) -> Iterator[_GroupRows]:
+    import pyarrow.parquet as pq
+
+    with read_errors(file.url), file.stream(buffer=1 << 16) as content:
+        metadata, first = pq.ParquetFile(content).metadata, 0
     for group in range(metadata.num_row_groups):
         stated = metadata.row_group(group)
         size = sum(stated.column(i).total_compressed_size for i in range(stated.num_columns))
@@ -128,35 +126,20 @@ def _groups(metadata: Any) -> Iterator[_GroupRows]:
         first += stated.num_rows
 
 
-def _cut(group: _GroupRows, count: int) -> Iterator[_GroupRows]:
-    for number in range(count):
-        start, stop = (group.stop * n // count for n in (number, number + 1))
-        yield group._replace(start=start, stop=stop, size=group.size // count)
-
-
 def _pieces(files: Sequence[File], options: Options, context: Context) -> Sequence[Piece]:
-    import pyarrow.parquet as pq
-
-    from jaxfeed.conversion.formats.arrow_columns import RangeIndex
-
-    found: list[tuple[File, Feature, RangeIndex | None, list[_GroupRows]]] = []
-    for file in files:
-        with read_errors(file.url), file.stream(buffer=1 << 16) as content:
-            reader = pq.ParquetFile(content)
-            rows, index = Feature.of_rows(context, file.folder), RangeIndex.of(reader.schema_arrow)
-            index = index and index.checked(reader.metadata.num_rows)
-            found.append((file, rows, index, list(_groups(reader.metadata))))
-    most_parts = -(-_FEWEST_PARTS // max(1, sum(len(groups) for *_, groups in found)))
+    groups = [(file, group) for file in files for group in _groups(file)]
+    most_parts = -(-_FEWEST_PARTS // max(1, len(groups)))
     pieces, idle = list[_ParquetPiece](), _Idle()
-    for file, rows, index, groups in found:
-        for group in groups:
-            count = max(1, min(most_parts, -(-group.size // context.piece_bytes), group.stop))
-            for part in _cut(group, count):
-                is_first = not part.group and not part.start
-                if is_first or pieces[-1].size + part.size > context.piece_bytes:
-                    pieces.append(_ParquetPiece(file, rows, index, idle))
-                pieces[-1].parts.append(part)
-                pieces[-1].size += part.size
+    for file, group in groups:
+        count = max(1, min(most_parts, -(-group.size // context.piece_bytes), group.stop))
+        for number in range(count):
+            start, stop = (group.stop * n // count for n in (number, number + 1))
+            part = group._replace(start=start, stop=stop, size=group.size // count)
+            is_first = not part.group and not part.start
+            if is_first or pieces[-1].size + part.size > context.piece_bytes:
+                pieces.append(_ParquetPiece(file, Feature.of_rows(context, file.folder), idle))
+            pieces[-1].parts.append(part)
+            pieces[-1].size += part.size
     return pieces
 
 

@@ -240,24 +240,23 @@ class _Segments(Piece):
             if stop - first < recording.frames:
                 audio = recording.cut(first, stop)
             else:
-                audio = value if isinstance(value, bytes) else read_named(value, self.folder)
+                audio = self._content(value)
         except InputError:  # a decoder is not installed
             raise
         except ValueError as error:
             raise BadRow(f'field "{name}": {error}') from None
         return field_paths.with_value(row, path, sounds.AudioFile(audio)), audio
 
+    def _content(self, value: str | bytes) -> bytes:
+        return value if isinstance(value, bytes) else read_named(value, self.folder)
+
     def _recording(self, value: str | bytes, held: dict[str | bytes, Cutter]) -> Cutter:
         """The latest ones are held, so that a lossy one is not decoded for each of its rows."""
         recording = held.pop(value, None)
         if recording is None:
             path = None if isinstance(value, bytes) else _location(value, self.folder)
-            if path and not is_url(path) and os.path.isfile(path):
-                recording = Cutter(path)
-            else:
-                recording = Cutter(
-                    value if isinstance(value, bytes) else read_named(value, self.folder)
-                )
+            is_local = path and not is_url(path) and os.path.isfile(path)
+            recording = Cutter(path if path and is_local else self._content(value))
         while held and (
             len(held) >= _MOST_HELD_RECORDINGS
             or sum(each.held_bytes for each in (recording, *held.values())) > _MOST_HELD_BYTES

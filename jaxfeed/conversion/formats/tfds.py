@@ -54,18 +54,13 @@ def from_folder(
     splits: dict[str | None, Input] = {}
     for split, shards in folder.splits.items():
         listed = [(f"{folder.root}/{name}", count) for name, count in shards]
-        present = [
-            by_url[url]
-            for url, _ in [*listed, (f"{folder.root}/features.json", 0)]
-            if url in by_url
-        ]
-        splits[split] = Input.of_files(
-            present, functools.partial(_pieces, folder, listed, by_url, frames)
-        )
+        urls = [*(url for url, _ in listed), f"{folder.root}/features.json"]
+        pieces = functools.partial(_pieces, folder, listed, by_url, frames)
+        splits[split] = Input.of_files([by_url[url] for url in urls if url in by_url], pieces)
     return splits
 
 
-def _row(decoder: TfdsDecoder, record: bytes) -> dict[str, Any]:
+def _row(record: bytes, decoder: TfdsDecoder) -> dict[str, Any]:
     return typed(decoder(record), decoder.columns)
 
 
@@ -87,9 +82,6 @@ def _pieces(
         if url not in files:
             raise InputError(f"The shard {url} is missing. Get it, or choose another split.")
         piece = _READERS[folder.format](files[url])
-        piece.expected, piece.parse = (
-            count,
-            functools.partial(parse_with, functools.partial(_row, decoder)),
-        )
+        piece.expected, piece.parse = count, functools.partial(parse_with, _row, decoder=decoder)
         pieces.append(piece)
     return pieces

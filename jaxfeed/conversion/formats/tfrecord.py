@@ -141,9 +141,10 @@ class ArrayRecordRows(Records):
             yield from ((number, blob, len(blob)) for number, blob in enumerate(blobs, start))
 
 
-def parse_with(decode: Callable[[bytes], Any], record: bytes) -> Any:
+def parse_with(decode: Callable[..., Any], record: bytes, **details: Any) -> Any:
+    """What `decode` makes of a record, or a `BadRow` if it cannot."""
     try:
-        return decode(record)
+        return decode(record, **details)
     except InputError:
         raise
     except Exception as error:
@@ -185,9 +186,7 @@ def _pieces(
                 with read_errors(piece.name):
                     pieces += _survey(piece, kind, lists, context.piece_bytes, bar.update)
     for piece in pieces:
-        piece.parse = functools.partial(
-            parse_with, functools.partial(tf_example.decode, kind=kind, lists=lists)
-        )
+        piece.parse = functools.partial(parse_with, tf_example.decode, kind=kind, lists=lists)
     return pieces
 
 

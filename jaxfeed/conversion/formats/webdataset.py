@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from jaxfeed.conversion.formats import media
-from jaxfeed.conversion.formats.json.format import parse_json
+from jaxfeed.conversion.formats.json.parser import parse_json
 from jaxfeed.conversion.reading import archives
 from jaxfeed.conversion.reading.base import (
     BadRow,
@@ -60,8 +60,7 @@ def _value(name: str, data: bytes) -> Any:
             if sum(entry.file_size for entry in arrays.zip.infolist()) > MAX_RECORD_BYTES:
                 raise ValueError(f"it is over the limit of {MAX_RECORD_BYTES:,} bytes")
             return dict(arrays)
-    typed = media.typed_file(suffix, data)
-    return data if typed is None else typed
+    return media.typed_file(suffix, data)
 
 
 def _record(sample: tuple[str, list[tuple[str, bytes]]]) -> dict[str, Any]:
@@ -77,7 +76,7 @@ def _record(sample: tuple[str, list[tuple[str, bytes]]]) -> dict[str, Any]:
     return row
 
 
-def key_and_field(name: str) -> tuple[str, str] | None:
+def _key_and_field(name: str) -> tuple[str, str] | None:
     """What a member's name says, or None for a member that is no part of a sample."""
     folder, slash, last = name.rpartition("/")
     stem, dot, field = last.partition(".")
@@ -96,7 +95,7 @@ def fields_by_key(file: File, most: int | None = None) -> dict[str, list[str]]:
 
 def _names(file: File) -> Iterator[tuple[str, str]]:
     for entry in archives.tar_headers(file):
-        if not entry.isdir() and (name := key_and_field(entry.name)):
+        if not entry.isdir() and (name := _key_and_field(entry.name)):
             yield name
 
 
@@ -149,7 +148,7 @@ class _TarPiece(FilePiece):
         ):
             while member := archive.next():
                 archive.members.clear()  # type: ignore[attr-defined]
-                if member.isdir() or (name := key_and_field(member.name)) is None:
+                if member.isdir() or (name := _key_and_field(member.name)) is None:
                     continue
                 if not member.isfile():
                     raise InputError(
@@ -169,7 +168,7 @@ class _TarPiece(FilePiece):
         members = archives.tar_members(self.file)
         samples: dict[str, list[tuple[str, File]]] = {}
         for path, member in members.items():
-            if name := key_and_field(path):
+            if name := _key_and_field(path):
                 samples.setdefault(name[0], []).append((name[1], member))
         for key, fields in samples.items():
             for field, member in sorted(fields):

@@ -95,14 +95,9 @@ def _from_first_lines(text: TextFile, options: Options, usual: str) -> Layout:
     delimiter = options.get("delimiter")
     if stated := lines and re.fullmatch(r'"?sep=(.)"?', lines[0]):  # Excel's way to say it
         delimiter, skip = delimiter or stated[1], max(skip, 1)
-    delimiter = "\t" if delimiter in ("\\t", "tab") else delimiter
-    if delimiter is None and any(map(_QUOTED_AND_SPACED.fullmatch, lines[: skip + 1][-2:])):
-        delimiter = " "
     if delimiter is None:
-        start = "".join(lines[skip : skip + _SAMPLE_ROWS])
-        marks = [usual, *(mark for mark in _DELIMITERS if mark != usual)]
-        scores = [_score(_sample(lines, skip, mark) if mark in start else []) for mark in marks]
-        delimiter = marks[scores.index(max(scores))]
+        delimiter = _likeliest_delimiter(lines, skip, usual)
+    delimiter = "\t" if delimiter in ("\\t", "tab") else delimiter
     if not isinstance(delimiter, str) or len(delimiter) != 1 or delimiter in '"\r\n\0':
         raise InputError(f'delimiter must be one character, such as ";", not {delimiter!r}.')
     quoting, spaced = checks.flag("quoting", options.get("quoting", True)), False
@@ -175,11 +170,19 @@ def _width(rows: list[_SampleRow]) -> int:
     return max(counts, key=lambda width: (counts[width], width))
 
 
-def _score(rows: list[_SampleRow]) -> float:
-    """How well a delimiter explains the lines."""
-    if not rows or (width := _width(rows)) == 1:
-        return 0.5
-    return sum(len(row.cells) == width for row in rows) / len(rows) + 0.01
+def _likeliest_delimiter(lines: list[str], skip: int, usual: str) -> str:
+    """The one that gives the most rows the same width. Among equals, `usual` wins."""
+    if any(map(_QUOTED_AND_SPACED.fullmatch, lines[: skip + 1][-2:])):
+        return " "
+    start = "".join(lines[skip : skip + _SAMPLE_ROWS])
+
+    def score(mark: str) -> float:
+        rows = _sample(lines, skip, mark) if mark in start else []
+        if not rows or (width := _width(rows)) == 1:
+            return 0.5
+        return sum(len(row.cells) == width for row in rows) / len(rows) + 0.01
+
+    return max(dict.fromkeys(usual + _DELIMITERS), key=score)
 
 
 def _without_title(

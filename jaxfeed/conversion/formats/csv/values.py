@@ -172,8 +172,6 @@ def settled_rows(evidence: Sequence[Evidence], layout: Layout) -> str | None:
     cells = [
         f"(?:{_USUAL[s.notations]})" if s.notations else f'[^{mark}"\\r\\n]*' for s in evidence
     ]
-    if not any(seen.notations for seen in evidence):  # a row of empty cells must not match
-        cells[0] = f'[^{mark}"\\s\\x1a]{cells[0]}'
     return f"\\A(?:{mark.join(cells)}\\r?\\n)*\\z"
 
 

@@ -38,10 +38,10 @@ def _float(text: str) -> float:
 
 
 # Slower, but it takes NaN and lone surrogates as Python writes them, and sees repeated keys.
-careful = json.JSONDecoder(object_pairs_hook=_object, parse_float=_float)
+_careful = json.JSONDecoder(object_pairs_hook=_object, parse_float=_float)
 
 
-def reason(error: Exception) -> str:
+def _reason(error: Exception) -> str:
     if isinstance(error, RecursionError):
         return f"the JSON is nested deeper than the limit of {MAX_DEPTH} levels"
     if isinstance(error, json.JSONDecodeError):
@@ -85,9 +85,9 @@ def parse_json(line: bytes) -> Any:
     if values := parse_quickly([line]):
         return values[0]
     try:
-        return careful.decode(decode(line).lstrip("\ufeff"))
+        return _careful.decode(decode(line).lstrip("\ufeff"))
     except (ValueError, RecursionError) as error:
-        raise BadRow(reason(error)) from None
+        raise BadRow(_reason(error)) from None
 
 
 _SPACE = re.compile(r"[ \t\r\n\x1a\ufeff]*")
@@ -124,7 +124,7 @@ class Scanner:
         while True:
             try:
                 try:
-                    value, end = careful.raw_decode(self._text, self._at)
+                    value, end = _careful.raw_decode(self._text, self._at)
                 except BadRow as bad:
                     value, end = bad, json.JSONDecoder().raw_decode(self._text, self._at)[1]
                 if end < len(self._text) - 2 or self._ended:  # a number may go on in the next block
@@ -136,9 +136,9 @@ class Scanner:
                 if self._ended or not cut_off:
                     line = self.line + self._text.count("\n", self._at, error.pos)
                     error.colno += self._dropped if error.lineno == 1 else 0
-                    raise self.fail(reason(error), line) from None
+                    raise self.fail(_reason(error), line) from None
             except (ValueError, RecursionError) as error:
-                raise self.fail(reason(error)) from None
+                raise self.fail(_reason(error)) from None
             self._more()
 
     def array(self) -> Iterator[Item]:
@@ -165,11 +165,8 @@ class Scanner:
             try:
                 parts.append(self._decoder.decode(block or b"", self._ended))
             except UnicodeDecodeError as error:
-                line = (
-                    self.line
-                    + "".join(parts).count("\n")
-                    + error.object.count(b"\n", 0, error.start)
-                )
+                line = self.line + "".join(parts).count("\n")
+                line += error.object.count(b"\n", 0, error.start)
                 raise self.fail(f"the text is not UTF-8. {NAME_THE_ENCODING}", line) from None
             wanted -= len(parts[-1])
         line_end = self._text.rfind("\n", 0, self._at)
