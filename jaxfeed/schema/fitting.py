@@ -86,9 +86,8 @@ def fit_array(value: Any, kind: fields.Array, rounds: bool = False) -> Any:
         types = set(map(type, given.flat))
         numeric = all(issubclass(t, numbers.Number | np.bool_) for t in types)
     else:
-        numeric = given.dtype.kind in (
-            "mM" if is_time else "biufV" + "c" * (kind.dtype.kind == "c")
-        )
+        kinds = "biufVc" if kind.dtype.kind == "c" else "biufV"
+        numeric = given.dtype.kind in ("mM" if is_time else kinds)
     if not numeric:
         raise ValueError("it is not made of times" if is_time else "it is not made of numbers")
     with np.errstate(all="ignore"):

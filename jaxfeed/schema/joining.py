@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxfeed import fields
-from jaxfeed.schema.columns import Column, Columns, Shape, common_raw_dtype, common_shape
+from jaxfeed.schema.columns import Column, Columns, common_raw_dtype, common_shape
 
 
 def common_dtype(dtypes: Sequence[np.dtype[Any]]) -> np.dtype[Any] | None:
@@ -49,7 +49,9 @@ def _common_column(every: list[Column]) -> Column | None:
     if all(isinstance(kind, dict) for kind in types):
         children = common_columns(types)
         return None if children is None else Column(children, nullable)
-    shape = _shape_of_all([column.shape for column in every])
+    shapes = [column.shape for column in every if column.shape is not None]
+    have_one_rank = len(shapes) == len(every) and len(set(map(len, shapes))) == 1
+    shape = common_shape(*shapes) if have_one_rank else None
     if isinstance(first.type, fields.MediaField):
         if len({column.decoded is None for column in every}) > 1:
             return None  # one source gives files, and another arrays
@@ -61,13 +63,6 @@ def _common_column(every: list[Column]) -> Column | None:
     names = names if all(getattr(kind, "names", None) for kind in types) else None
     dtype = common_dtype([getattr(kind, "dtype", np.dtype(np.int64)) for kind in types])
     return None if dtype is None else Column(fields.Array(dtype, shape, names=names), nullable)
-
-
-def _shape_of_all(shapes: list[Shape | None]) -> Shape | None:
-    known = [shape for shape in shapes if shape is not None]
-    if len(known) < len(shapes) or len({len(shape) for shape in known}) > 1:
-        return None
-    return common_shape(*known)
 
 
 def rate_fields(columns: Columns) -> dict[str, str]:

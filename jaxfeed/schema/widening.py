@@ -48,11 +48,8 @@ class Misfit(Exception):
         self.problem, self.path = problem, path
 
     def __str__(self) -> str:
-        return (
-            f'field "{"/".join(self.path)}" {self.problem}'
-            if self.path
-            else f"the row {self.problem}"
-        )
+        subject = f'field "{"/".join(self.path)}"' if self.path else "the row"
+        return f"{subject} {self.problem}"
 
 
 class Unworkable(Misfit):
@@ -210,9 +207,8 @@ def _widen_type(one: Column, other: Column) -> fields.Field | None:
     if a == b:
         return a
     if isinstance(a, fields.Json) and isinstance(b, fields.Array) and b.shape:
-        return (
-            fields.Array(b.dtype, (None, *b.shape[1:]), names=b.names) if EMPTY in one.notes else a
-        )
+        any_length = fields.Array(b.dtype, (None, *b.shape[1:]), names=b.names)
+        return any_length if EMPTY in one.notes else a
     if EMPTY in one.notes and isinstance(b, fields.ImageListField):
         return b
     if isinstance(a, fields.Label) and isinstance(b, fields.Label):

@@ -105,11 +105,8 @@ def _numbers(label: fields.Label) -> dict[str, int]:
 
 
 def _label(value: Any, kind: fields.Label) -> int:
-    if (
-        isinstance(value, ClassId)
-        and value.label is not kind
-        and 0 <= value < len(value.label.names)
-    ):
+    is_other_label = isinstance(value, ClassId) and value.label is not kind
+    if is_other_label and 0 <= value < len(value.label.names):
         name = value.label.names[value]
         if value < len(kind.names) and kind.names[value] == name:
             return int(value)
@@ -135,9 +132,8 @@ def _frames(value: Any, folder: str) -> list[bytes]:
 def _media(value: Any, kind: fields.Field, folder: str, rate: Any) -> bytes:
     if isinstance(value, Mapping):  # as Hugging Face datasets gives them
         rate = value.get("sampling_rate", rate)
-        value = next(
-            (value[k] for k in ("bytes", "array", "path") if value.get(k) is not None), value
-        )
+        forms = map(value.get, ("bytes", "array", "path"))
+        value = next((form for form in forms if form is not None), value)
     if isinstance(value, tuple) and len(value) == 2 and isinstance(kind, fields.Audio):
         value, rate = value
     if isinstance(value, VideoFile):

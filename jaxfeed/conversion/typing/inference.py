@@ -13,7 +13,6 @@ import numpy as np
 
 from jaxfeed import fields
 from jaxfeed.conversion.typing import declared
-from jaxfeed.conversion.typing.declared import filler
 from jaxfeed.conversion.typing.values import Seen, array_column, each_of, infer, media_column
 from jaxfeed.datasets.core.batches import each
 from jaxfeed.media import sounds
@@ -48,7 +47,7 @@ def as_stored(declared: Columns, stored: Columns) -> Columns:
     return nested
 
 
-def as_in_table(hint: Column, table: Mapping[str, Any]) -> Column:
+def _as_in_table(hint: Column, table: Mapping[str, Any]) -> Column:
     """Moves each declared path into the dict that it begins with, unless a field has that name."""
     assert isinstance(hint.type, dict)
     known = dict(hint.type)
@@ -63,7 +62,7 @@ def as_in_table(hint: Column, table: Mapping[str, Any]) -> Column:
         if outer is None or NULL in outer.notes:
             outer = Column({}, nullable=outer is not None, notes=frozenset({FRESH}))
         if isinstance(outer.type, dict):
-            was_missing = FRESH not in outer.notes and filler(column) is None
+            was_missing = FRESH not in outer.notes and declared.filler(column) is None
             inner = replace(known.pop(name), nullable=was_missing)
             known[key] = replace(outer, type=outer.type | {name[len(key) + 1 :]: inner})
     return replace(hint, type=known)
@@ -75,7 +74,7 @@ def _has_dicts(values: Any) -> bool:
     return isinstance(values, dict)
 
 
-def observe_whole(values: Any, hint: Column | None, path: Path) -> Seen | None:
+def _observe_whole(values: Any, hint: Column | None, path: Path) -> Seen | None:
     """The column that holds `hint` and these values. None if they must be taken one by one."""
     is_numpy = isinstance(values, np.ndarray) and values.dtype.kind in "biufcmMV"
     is_arrow = isinstance(values, ArrowColumn) and values.array.null_count < len(values)
@@ -109,32 +108,22 @@ def _arrow_column(values: ArrowColumn, hint: Column | None, path: Path) -> Colum
 
 def _fitted(values: Any, hint: Column) -> Seen | None:
     kind = hint.type
+    has_nulls = isinstance(values, ArrowColumn) and values.array.null_count > 0
+    as_they_are = (widen(hint, NULL_COLUMN) if has_nulls else hint), values
     if isinstance(values, ArrowColumn) and not isinstance(values.type, fields.Array):
-        return _with_nulls(values, hint) if values.type == kind else None
+        return as_they_are if values.type == kind else None
     if not isinstance(kind, fields.Array) or kind.names:
         return None
     with contextlib.suppress(ValueError):  # taken one by one, the value at fault is named
         if not isinstance(values, ArrowColumn):
             return hint, declared.fit_column(values, kind)
-        if values.is_list:
-            return _fitted_lists(values, hint, kind)
-        numbers = declared.fit_column(values.numbers(), kind)
-        if not values.array.null_count:
-            return hint, numbers
-        if kind.fill is not None:
-            return hint, np.where(values.is_present(), numbers, kind.fill)
+        if not values.is_list and (kind.fill is not None or not has_nulls):
+            numbers = declared.fit_column(values.numbers(), kind)
+            return hint, np.where(values.is_present(), numbers, kind.fill) if has_nulls else numbers
+        if values.is_list and kind.shape == (None,) and (kind.fill is None or not has_nulls):
+            declared.fit_column(values.numbers(), fields.Array(kind.dtype))  # the codec casts them
+            return as_they_are
     return None
-
-
-def _fitted_lists(values: ArrowColumn, hint: Column, kind: fields.Array) -> Seen | None:
-    if kind.shape != (None,) or (kind.fill is not None and values.array.null_count):
-        return None
-    declared.fit_column(values.numbers(), fields.Array(kind.dtype))  # the codec casts them
-    return _with_nulls(values, hint)
-
-
-def _with_nulls(values: ArrowColumn, hint: Column) -> Seen:
-    return widen(hint, NULL_COLUMN) if values.array.null_count else hint, values
 
 
 _NONE = type(None)
@@ -148,7 +137,7 @@ def observe_table(
 ) -> Seen:
     """The column that holds both `hint` and these values, and the values ready for the codec."""
     if hint and isinstance(hint.type, dict) and all(isinstance(name, str) for name in table):
-        hint = as_in_table(hint, table)
+        hint = _as_in_table(hint, table)
     known = hint.type if hint and isinstance(hint.type, dict) else {}
     if hint and not isinstance(hint.type, dict) and NULL not in hint.notes:
         widen(hint, Column({}), path)
@@ -161,11 +150,8 @@ def observe_table(
     names = [name for name, column in known.items() if UNSEEN not in column.notes]
     names = list(dict.fromkeys([*names, *table, *known]))
     check_width(len(names), path)
-    rates = {
-        f"{n}_rate"
-        for n in names
-        if f"{n}_rate" in names and _is_audio(known.get(n), table.get(n, ()))
-    }
+    with_rates = (name for name in names if f"{name}_rate" in names)
+    rates = {f"{name}_rate" for name in with_rates if _is_audio(known.get(name), table.get(name))}
     columns, ready = {}, {}
     for name in (name for name in names if name not in rates):
         before = known.get(name, absent(hint))
@@ -221,7 +207,7 @@ def _observe(
     if isinstance(values, dict) and values and not is_declared:
         column, ready = observe_table(values, count, hint, folder, path)
         return column, list(each(ready, count)) if column.nullable else ready
-    if whole := observe_whole(values, hint, path):
+    if whole := _observe_whole(values, hint, path):
         return whole
     if not isinstance(values, list):
         values = list(each(values, count))
@@ -235,17 +221,13 @@ def _observe(
         if not types:
             return hint, values
         present = [value for value in values if value is not None]
-        rates = (
-            rates
-            if rates is None
-            else [r for r, v in zip(rates, values, strict=True) if v is not None]
-        )
+        if rates is not None:
+            rates = [rate for rate, value in zip(rates, values, strict=True) if value is not None]
     if hint and is_declared:
         column, ready = _fit_all(present, hint, folder, path, rates)
     elif all(issubclass(kind, Mapping) and kind is not JsonObject for kind in types):
-        column, ready = observe_table(
-            to_table(present, hint, path), len(present), hint, folder, path
-        )
+        table = to_table(present, hint, path)
+        column, ready = observe_table(table, len(present), hint, folder, path)
         ready = list(each(ready, len(present))) if column.nullable else ready
     else:
         column, ready = infer(present, types, hint, path, rates)

@@ -6,7 +6,8 @@ import contextlib
 import functools
 import reprlib
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from jaxfeed.errors import InputError
 from jaxfeed.media import images, raw_images, sounds, video_scan
 from jaxfeed.media.videos import IndexedVideo, VideoFile
 from jaxfeed.schema import field_paths
-from jaxfeed.schema.columns import Column, Path, Shape, common_shape, leaves
+from jaxfeed.schema.columns import Column, Path, common_raw_dtype, common_shape, leaves
 from jaxfeed.schema.marks import ClassId, ClassIds, JsonObject, JsonValue, plain_scalar
 from jaxfeed.schema.widening import (
     DECLARED,
@@ -33,12 +34,12 @@ from jaxfeed.schema.widening import (
 )
 from jaxfeed.storage.format.frames import FrameFile
 
-PYTHON_NUMBERS: dict[type, Any] = {bool: bool, int: np.int64, float: np.float64, complex: complex}
-JSON = Column(fields.Json())
+_PYTHON_NUMBERS: dict[type, Any] = {bool: bool, int: np.int64, float: np.float64, complex: complex}
+_JSON = Column(fields.Json())
 _EMPTY_LIST = Column(fields.Json(), notes=frozenset({EMPTY}))
 
 
-def of_arrays(values: list[Any], hint: Column | None, path: Path) -> tuple[list[Column], Any]:
+def _of_arrays(values: list[Any], hint: Column | None, path: Path) -> tuple[list[Column], Any]:
     columns, arrays = [], []
     alike: dict[Any, list[Any]] = {}
     for value in values:
@@ -49,15 +50,14 @@ def of_arrays(values: list[Any], hint: Column | None, path: Path) -> tuple[list[
         else:
             array = None if value.dtype.kind in "OUST" else value
         if array is None or (isinstance(value, list | tuple) and not value):
-            columns.append(JSON if array is None else _EMPTY_LIST)
+            columns.append(_JSON if array is None else _EMPTY_LIST)
         else:
             alike.setdefault((array.dtype, array.ndim), []).append(array)
         arrays.append(array)
     columns = list({id(column): column for column in columns}.values())
     for (dtype, _), some in alike.items():
-        columns.append(
-            array_column(dtype, common_shape(*{a.shape for a in some}), some, hint, path)
-        )
+        shape = common_shape(*{array.shape for array in some})
+        columns.append(array_column(dtype, shape, some, hint, path))
     return columns, arrays
 
 
@@ -68,7 +68,7 @@ def _rectangular(value: Any, depth: int) -> Any:
     types = set(map(type, value))
     try:
         if types == {int} or types == {bool} or types == {float}:
-            return np.array(value, PYTHON_NUMBERS[types.pop()])
+            return np.array(value, _PYTHON_NUMBERS[types.pop()])
         if types == {int, float}:
             array = np.array(value, np.float64)
             return array if array.tolist() == list(value) or np.nanmax(abs(array)) < 2**53 else None
@@ -84,10 +84,9 @@ def _rectangular(value: Any, depth: int) -> Any:
         if parts[-1] is None or parts[-1].shape != parts[0].shape:
             return None
     dtypes = {part.dtype for part in parts}
-    widens = dtypes == {np.dtype("i8"), np.dtype("f8")} and not _is_wide(
-        [p for p in parts if p.dtype == "i8"]
-    )
-    return np.stack(parts) if len(dtypes) == 1 or widens else None
+    if dtypes == {np.dtype("i8"), np.dtype("f8")}:
+        return None if _is_wide([p for p in parts if p.dtype == "i8"]) else np.stack(parts)
+    return np.stack(parts) if len(dtypes) == 1 else None
 
 
 def _is_wide(arrays: list[Any]) -> bool:
@@ -145,50 +144,36 @@ def _flat(arrays: list[Any]) -> Any:
 _LOSES_VALUES = "loses_values"
 
 
-class Probed(NamedTuple):
-    shape: tuple[int, int, int]
-    dtype: str | None = None
-    loses_values: bool = False
+def _notes_of_images(files: Iterable[bytes]) -> frozenset[str]:
+    return frozenset(_LOSES_VALUES if raw_images.has_raw_values(f) else PLAIN_IMAGE for f in files)
 
 
-def probe(kind: fields.Image, file: bytes) -> Probed:
+def _column_of_image(kind: fields.Image, file: bytes) -> Column:
     images.refuse_pages(file)
-    if kind.raw:
-        shape, dtype = raw_images.probe(file)
-        return Probed(shape, dtype.name)
-    return Probed(images.probe(file), loses_values=raw_images.has_raw_values(file))
+    if not kind.raw:
+        return Column(kind, decoded=images.probe(file), notes=_notes_of_images([file]))
+    shape, dtype = raw_images.probe(file)
+    return Column(kind, decoded=shape, notes=frozenset({PLAIN_IMAGE}), raw_dtype=dtype.name)
 
 
-def probe_frames(files: Sequence[bytes]) -> Shape:
+def _column_of_images(kind: fields.ImageListField, files: Sequence[bytes]) -> Column:
+    if not files:
+        return Column(kind, decoded=NO_FRAMES)
     shapes = list(dict.fromkeys(map(images.probe, files)))
-    if len(shapes) > 1:
+    if isinstance(kind, fields.Images):
+        for file in files:
+            images.refuse_pages(file)
+    elif len(shapes) > 1:
         raise ValueError(f"they must have one shape, not both {shapes[0]} and {shapes[1]}")
-    return (len(files), *shapes[0]) if files else NO_FRAMES
+    count = None if isinstance(kind, fields.Images) else len(files)
+    return Column(kind, decoded=(count, *common_shape(*shapes)), notes=_notes_of_images(files))
 
 
-def _probe_images(files: Sequence[bytes]) -> Shape:
-    for file in files:
-        images.refuse_pages(file)
-    return (None, *common_shape(*map(images.probe, files))) if files else NO_FRAMES
-
-
-def notes_of_frames(clips: Iterable[Sequence[bytes]]) -> frozenset[str]:
-    return _notes(raw_images.has_raw_values(file) for files in clips for file in files)
-
-
-def _notes(lose_values: Iterable[bool]) -> frozenset[str]:
-    return frozenset(_LOSES_VALUES if loses else PLAIN_IMAGE for loses in lose_values)
-
-
-def image_column(kind: fields.Image, files: Iterable[Probed]) -> Column:
-    distinct = set(files)
-    dtypes = [file.dtype for file in distinct if file.dtype]
-    return Column(
-        kind,
-        decoded=common_shape(*{file.shape for file in distinct}),
-        notes=_notes(file.loses_values for file in distinct),
-        raw_dtype=np.result_type(*dtypes).name if dtypes else None,
-    )
+def _common_column(columns: list[Column]) -> Column:
+    """Of single images, or lists of images, that have one type."""
+    decoded = functools.reduce(common_frames, {each.decoded for each in columns if each.decoded})
+    notes = frozenset(note for each in columns for note in each.notes)
+    return replace(columns[0], decoded=decoded, notes=notes, raw_dtype=common_raw_dtype(columns))
 
 
 def refuse_lost_values(rows: Column) -> None:
@@ -221,11 +206,11 @@ def each_of(
             missing_package = isinstance(error.__cause__, ImportError)
             if missing_package or (isinstance(error, OSError) and error.errno):
                 raise
-            raise Misfit(f"is {show(arguments[0])}, which {verdict}: {error}", path) from error
+            raise Misfit(f"is {_show(arguments[0])}, which {verdict}: {error}", path) from error
     return results
 
 
-def show(value: Any) -> str:
+def _show(value: Any) -> str:
     if isinstance(value, np.ndarray) and value.size > 8:
         return f"a {value.dtype} array of shape {value.shape}"
     if isinstance(value, bytes) and len(value) > 30:
@@ -242,21 +227,17 @@ class _Sound(bytes):
 def media_column(kind: fields.Field, files: list[Any], path: Path, rates: Any) -> Column:
     """Also notes the frames of each audio file in `files`, for the index."""
     if isinstance(kind, fields.Image):
-        probed = each_of(files, path, "cannot be read as an image", functools.partial(probe, kind))
-        return image_column(kind, probed)
+        probe = functools.partial(_column_of_image, kind)
+        return _common_column(each_of(files, path, "cannot be read as an image", probe))
+    if isinstance(kind, fields.ImageListField):
+        what, probe = type(kind).__name__.lower(), functools.partial(_column_of_images, kind)
+        return _common_column(each_of(files, path, f"cannot be read as {what}", probe))
     if isinstance(kind, fields.Video):
         files[:] = each_of(files, path, "cannot be read as a video", video_scan.scanned)
         return Column(kind, decoded=common_shape(*{IndexedVideo.in_memory(f).shape for f in files}))
-    if isinstance(kind, fields.ImageListField):
-        are_frames = isinstance(kind, fields.Frames)
-        what, probe_all = ("frames", probe_frames) if are_frames else ("images", _probe_images)
-        clips = each_of(files, path, f"cannot be read as {what}", probe_all)
-        notes = notes_of_frames(files)
-        return Column(kind, decoded=functools.reduce(common_frames, set(clips)), notes=notes)
     shapes = []
-    for at, (frames, channels, rate) in enumerate(
-        each_of(files, path, "cannot be read as audio", sounds.probe_whole)
-    ):
+    probed = each_of(files, path, "cannot be read as audio", sounds.probe_whole)
+    for at, (frames, channels, rate) in enumerate(probed):
         if rates is not None and rates[at] is not None and rates[at] != rate:
             raise Misfit(
                 f"has the rate {rate}, but the field {path[-1]}_rate says {rates[at]!r}", path
@@ -268,27 +249,24 @@ def media_column(kind: fields.Field, files: list[Any], path: Path, rates: Any) -
 
 
 def infer(values: list[Any], types: set[type], hint: Column | None, path: Path, rates: Any) -> Seen:
-    if len(types) == 1:
-        groups: dict[Any, Any] = {None: range(len(values))}
-    else:
-        groups = {}
+    """The column that holds `hint` and these values, which are of these types."""
+    if len(types) > 1:
+        places: dict[type, list[int]] = {}
         for at, value in enumerate(values):
-            groups.setdefault(type(value), []).append(at)
-    ready = list(values)
-    for where in groups.values():
-        alike = values if len(groups) == 1 else [values[at] for at in where]
-        columns, converted = _of_one_type(alike, hint, path, rates if len(groups) == 1 else None)
+            places.setdefault(type(value), []).append(at)
+        ready = list(values)
+        for kind, where in places.items():
+            hint, converted = infer([values[at] for at in where], {kind}, hint, path, None)
+            for at, value in zip(where, converted, strict=True):
+                ready[at] = value
+    else:
+        columns, ready = _of_one_type(values, hint, path, rates)
         for column in columns:
             try:
                 hint = widen(hint, column, path)
             except Misfit:
                 assert hint is not None
-                raise clash(f"is {show(alike[0])}", hint, column, path) from None
-        if len(groups) == 1:
-            ready = converted
-        else:
-            for at, value in zip(where, converted, strict=True):
-                ready[at] = value
+                raise clash(f"is {_show(values[0])}", hint, column, path) from None
     assert hint is not None
     return hint, ready
 
@@ -299,36 +277,26 @@ def _of_one_type(
     first = values[0]
     if isinstance(first, str):
         return [Column(fields.Text())], values
-    if type(first) in PYTHON_NUMBERS:
+    if type(first) in _PYTHON_NUMBERS:
         array = _python_numbers(values, path)
         return [array_column(array.dtype, (), [array], hint, path)], array
     if isinstance(first, ClassId):
         labels = {id(value.label): value.label for value in values}.values()
         return [Column(label) for label in labels], values
-    if isinstance(first, images.ImageFile | sounds.AudioFile):
-        image = fields.Image(raw=isinstance(first, raw_images.RawImageFile))
-        kind = image if isinstance(first, images.ImageFile) else fields.Audio()
+    if kind := _media_kind(values):
         files = list(values)
+        if _is_pillows(first) or kind == fields.Images():
+            encode = images.encode if _is_pillows(first) else _image_files
+            files = each_of(values, path, "cannot be stored", encode)
         return [media_column(kind, files, path, rates)], files
-    if isinstance(first, VideoFile):
-        files = list(values)
-        return [media_column(fields.Video(), files, path, None)], files
     if isinstance(first, bytes | bytearray | memoryview):
         return [Column(fields.Bytes())], list(map(bytes, values))
     if isinstance(first, JsonObject | JsonValue):
-        return [JSON], values
+        return [_JSON], values
     if isinstance(first, Mapping):
         return [Column({})], values  # among values of other types, so it will be refused
-    if isinstance(first, list | tuple) and _are_frames(values):
-        return [media_column(fields.Frames(), values, path, None)], values
-    if isinstance(first, list | tuple) and _are_images(values):
-        files = each_of(values, path, "cannot be stored", _image_files)
-        return [media_column(fields.Images(), files, path, None)], files
     if isinstance(first, list | tuple | np.ndarray | np.generic):
-        return of_arrays(values, hint, path)
-    if type(first).__module__.startswith("PIL."):
-        files = each_of(values, path, "cannot be stored", images.encode)
-        return [media_column(fields.Image(), files, path, None)], files
+        return _of_arrays(values, hint, path)
     for base in (bool, int, float):  # an enum, say
         if isinstance(first, base):
             return _of_one_type(list(map(base, values)), hint, path, rates)
@@ -343,16 +311,23 @@ def _of_one_type(
     )
 
 
-def _are_frames(lists: list[Any]) -> bool:
-    return any(lists) and all(isinstance(item, FrameFile) for each in lists for item in each)
+def _media_kind(values: list[Any]) -> fields.MediaField | None:
+    """The type that values of one class show, if they are media."""
+    first = values[0]
+    if isinstance(first, images.ImageFile) or _is_pillows(first):
+        return fields.Image(raw=isinstance(first, raw_images.RawImageFile))
+    if isinstance(first, sounds.AudioFile | VideoFile):
+        return fields.Video() if isinstance(first, VideoFile) else fields.Audio()
+    if isinstance(first, list | tuple) and any(values):
+        if all(isinstance(item, FrameFile) for each in values for item in each):
+            return fields.Frames()
+        if all(type(i) is images.ImageFile or _is_pillows(i) for each in values for i in each):
+            return fields.Images()
+    return None
 
 
-def _are_images(lists: list[Any]) -> bool:
-    return any(lists) and all(
-        type(item) is images.ImageFile or type(item).__module__.startswith("PIL.")
-        for each in lists
-        for item in each
-    )
+def _is_pillows(value: Any) -> bool:
+    return type(value).__module__.startswith("PIL.")
 
 
 def _image_files(items: Sequence[Any]) -> list[bytes]:
@@ -361,11 +336,11 @@ def _image_files(items: Sequence[Any]) -> list[bytes]:
 
 def _python_numbers(values: list[Any], path: Path) -> Any:
     with contextlib.suppress(OverflowError):
-        return np.array(values, PYTHON_NUMBERS[type(values[0])])
+        return np.array(values, _PYTHON_NUMBERS[type(values[0])])
     if min(values) >= 0 and max(values) < 2**64:
         return np.array(values, np.uint64)
     raise Misfit(
-        f"is {show(max(values, key=abs))}, which is too large for 64 bits. To keep such values, "
+        f"is {_show(max(values, key=abs))}, which is too large for 64 bits. To keep such values, "
         f"pass {declaration(path, 'Text()')}",
         path,
     )

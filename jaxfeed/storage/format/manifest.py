@@ -13,6 +13,7 @@ from jaxfeed import fields
 from jaxfeed.errors import CorruptDataError, InputError
 from jaxfeed.files.core.store import Store
 from jaxfeed.schema import columns as stored_columns
+from jaxfeed.schema import field_paths
 from jaxfeed.schema.columns import Columns, Path
 from jaxfeed.storage.format import framing
 from jaxfeed.storage.format.codec import Codec
@@ -118,11 +119,10 @@ def write(store: Store, versions: list[Version]) -> None:
         changed = {key: value for key, value in lasting.items() if stated.get(key, ()) != value}
         entries.append(entry | changed)
         stated = lasting
+    needs_format_3 = any(_has_new_types(version.columns) for version in versions)
     document: dict[str, Any] = {
         "format": FORMAT,
-        "format_version": FORMAT_VERSION
-        if any(_needs_format_3(v.columns) for v in versions)
-        else 2,
+        "format_version": FORMAT_VERSION if needs_format_3 else 2,
         "versions": entries,
         "segments": [asdict(segment) for segment in segments],
     }
@@ -130,13 +130,9 @@ def write(store: Store, versions: list[Version]) -> None:
     store.write(NAME, json.dumps(document, separators=(",", ":")).encode())
 
 
-def _needs_format_3(columns: Columns) -> bool:
-    return any(
-        _needs_format_3(kind)
-        if isinstance(kind, dict)
-        else kind in (fields.Images(), fields.Video())
-        for kind in (column.type for column in columns.values())
-    )
+def _has_new_types(columns: Columns) -> bool:
+    kinds = (field_paths.column_at(columns, path).type for path in field_paths.paths_below(columns))
+    return any(isinstance(kind, fields.Images | fields.Video) for kind in kinds)
 
 
 def read(store: Store) -> list[Version]:
@@ -209,9 +205,8 @@ def _from_format_1(document: dict[str, Any]) -> dict[str, Any]:
 
 def _segment(entry: dict[str, Any]) -> Segment:
     shards = [Shard(**shard) for shard in entry["shards"]]
-    segment = Segment(
-        **{**entry, "shards": shards, "measured": list(map(tuple, entry["measured"]))}
-    )
+    measured = list(map(tuple, entry["measured"]))
+    segment = Segment(**{**entry, "shards": shards, "measured": measured})
     for name in segment.files:
         # An overwrite deletes these, so none may point outside the folder.
         if not re.fullmatch(r"\w[\w.-]*\.(array_record|index)", name):
