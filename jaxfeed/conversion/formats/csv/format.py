@@ -106,12 +106,13 @@ class _CsvPiece(FilePiece):
 
     def read(self, report: Report) -> Iterator[Item]:
         self._blocks, number = [], 0
+        types = [each.arrow_type if each else "large_string" for each in self._readers.values()]
         for rows in read_rows(self._text, self._layout, self._start, self._stop, report):
-            cells = read_cells(rows, self._layout, self.name)
+            cells = read_cells(rows, self._layout, self.name, types)
             bad, columns = cells.bad, {}
-            for (name, read), column in zip(self._readers.items(), cells.columns, strict=True):
-                if read:
-                    columns[name] = read(column)
+            for (name, reader), column in zip(self._readers.items(), cells.columns, strict=True):
+                if reader:
+                    columns[name] = reader.read(column)
                     if isinstance(columns[name], list):
                         by_line = zip(cells.lines.tolist(), columns[name], strict=True)
                         bad = {n: cell for n, cell in by_line if isinstance(cell, BadRow)} | bad

@@ -9,7 +9,7 @@ from __future__ import annotations
 import codecs
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -220,13 +220,13 @@ def _last_before(codes: Buffer, places: Ints, skip_spaces: bool) -> Ints:
 
 
 class Cells(NamedTuple):
-    columns: list[Any]  # Arrow arrays of text, with a null for each empty cell that is not quoted
+    columns: list[Any]  # Arrow arrays, with a null for each empty cell that is not quoted
     lines: Ints  # on which each of their rows starts
     bad: dict[int, BadRow]  # the rows that cannot be read, by line
 
 
-def read_cells(rows: RowBlock, layout: Layout, name: str) -> Cells:
-    """Parses rows of the file `name`."""
+def read_cells(rows: RowBlock, layout: Layout, name: str, types: Sequence[str] = ()) -> Cells:
+    """Parses rows of the file `name`: as the Arrow `types` where that is safe, or else as text."""
     for number in rows.miswritten:
         if rows.lines[number + 1] - rows.lines[number] > 1:
             # There is no telling how many records it swallowed.
@@ -239,7 +239,10 @@ def read_cells(rows: RowBlock, layout: Layout, name: str) -> Cells:
     data = rows.data
     if not wanted.all():
         data = np.frombuffer(data, np.uint8)[wanted.repeat(np.diff(rows.bounds))].tobytes()
-    columns, counts = _parse(data, layout)
+    # Arrow refuses "" as a number, and the stand-in for a delimiter can be replaced only in text.
+    if not types or (rows.has_quoted_cells and b'""' in data) or not layout.delimiter.isascii():
+        types = ["large_string"] * len(layout.names)
+    columns, counts = _parse(data, layout, types)
     if counts:
         texts, width = {n: rows.row(n) for n in numbers.tolist()}, len(layout.names)
         for at, count in counts.items():
@@ -252,12 +255,12 @@ def read_cells(rows: RowBlock, layout: Layout, name: str) -> Cells:
                     f"the row has {count} cells, but the table has {width} columns"
                 )
         numbers = np.fromiter(texts, np.int64, len(texts))
-        columns, _ = _parse(b"\n".join(texts.values()), layout)
+        columns, _ = _parse(b"\n".join(texts.values()), layout, types)
     by_line = {int(rows.lines[number]): bad[number] for number in sorted(bad)}
     return Cells(columns, rows.lines[numbers], by_line)
 
 
-def _parse(data: bytes, layout: Layout) -> tuple[list[Any], dict[int, int]]:
+def _parse(data: bytes, layout: Layout, types: Sequence[str]) -> tuple[list[Any], dict[int, int]]:
     """The columns, and how many cells each row has that was left out for having too few or many."""
     import pyarrow as pa
     from pyarrow import compute, csv
@@ -286,7 +289,7 @@ def _parse(data: bytes, layout: Layout) -> tuple[list[Any], dict[int, int]]:
             invalid_row_handler=note,
         ),
         csv.ConvertOptions(
-            column_types=dict.fromkeys(names, pa.large_string()),
+            column_types=dict(zip(names, types, strict=True)),
             null_values=["", *layout.missing],
             strings_can_be_null=True,
             quoted_strings_can_be_null=False,

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,9 +20,6 @@ from jaxfeed.errors import InputError
 from jaxfeed.schema.widening import NULL, declaration
 from jaxfeed.storage.format.arrow_column import ArrowColumn, binary_array, sizes_of, to_numpy
 from jaxfeed.support.hashing import Ints
-
-# Turns an Arrow array of cells into values. In a list, a `BadRow` marks a cell that has none.
-CellReader = Callable[[Any], Any]
 
 # The ways in which a number is written: as an integer, or with a decimal point or comma.
 INTEGER, POINT, COMMA = "integer", "point", "comma"
@@ -215,6 +212,11 @@ def settle_thousands(evidence: dict[str, Evidence], context: Context) -> None:
             )
 
 
+class CellReader(NamedTuple):
+    read: Callable[[Any], Any]  # gives an Arrow array's values; in a list, one may be a `BadRow`
+    arrow_type: str = "large_string"  # what the parser should make of the cells, if it can
+
+
 def reader_for(
     name: str, seen: Evidence, context: Context, decimal: str | None, delimiter: str
 ) -> CellReader:
@@ -222,15 +224,17 @@ def reader_for(
     declared, stored = context.declared.get(name), context.stored.get(name)
     known = declared or (stored if stored and NULL not in stored.notes else None)
     if known and isinstance(known.type, fields.Text):
-        return _texts
+        return CellReader(_texts)
     is_plain = INTEGER in seen.notations or (POINT in seen.notations and decimal != ",")
     if known and (not _is_number(known.type) or (declared and (seen.is_empty or not is_plain))):
-        return functools.partial(_each_cell, functools.partial(_as_declared, known.type, decimal))
+        return CellReader(partial(_each_cell, partial(_as_declared, known.type, decimal)))
     if (seen.has_digits or known) and (notation := seen.notation(name, decimal, delimiter)):
-        return functools.partial(_numbers, notation)
+        dtype = "int64" if notation == INTEGER else "float64"
+        read = partial(_numbers, dtype, notation == COMMA)
+        return CellReader(read) if notation == COMMA else CellReader(read, dtype)
     if known:
-        return functools.partial(_each_cell, functools.partial(_number_or_text, decimal))
-    return _texts
+        return CellReader(partial(_each_cell, partial(_number_or_text, decimal)))
+    return CellReader(_texts)
 
 
 def _is_number(kind: Any) -> bool:
@@ -241,15 +245,14 @@ def _texts(cells: Any) -> ArrowColumn:
     return ArrowColumn(cells, fields.Text())
 
 
-def _numbers(notation: str, cells: Any) -> ArrowColumn:
-    """For a column whose every cell is known to be a number in this notation, or empty."""
+def _numbers(dtype: str, has_commas: bool, cells: Any) -> ArrowColumn:
+    """For a column whose every cell is known to be such a number, or empty."""
     import pyarrow.compute as pc
 
-    if notation == COMMA:
+    if has_commas:
         cells = pc.replace_substring(cells, ",", ".")
-    if not sizes_of(cells).all():  # an empty cell in quotes is not null yet
+    if cells.type == "large_string" and not sizes_of(cells).all():  # "" is not null yet
         cells = pc.if_else(pc.not_equal(cells, ""), cells, None)
-    dtype = "int64" if notation == INTEGER else "float64"
     return ArrowColumn(cells.cast(dtype), fields.Array(dtype), python_numbers=True)
 
 
