@@ -7,7 +7,7 @@ from unittest import mock
 import pyarrow.parquet
 
 import jaxfeed as jf
-from benchmarks import converting, data, in_place, maps, partial_reads, tf_data
+from benchmarks import data, in_place, maps, partial_reads, tf_data
 from benchmarks.timing import in_turn, rate, ratio, seconds_for, table
 from jaxfeed.conversion.formats import arrow_columns
 from jaxfeed.datasets.core import batches
@@ -39,7 +39,6 @@ def _cases(options):
     fashion, tokens = data.fashion_rows(), data.tokens()
     shard = data.made("examples", in_place.write_examples) / in_place.SHARD
     hours = partial_reads.recordings(options, "FLAC", 3600, 8)
-    floats = data.made("tables", converting.write_tables) / "floats.parquet"
     lists = data.made("token-lists", write_token_lists) / "rows.parquet"
     photos = tf_data.imagenet_size(options) / "jaxfeed"
     rows = feeding(lambda: jf.load(fashion), 256)
@@ -81,11 +80,6 @@ def _cases(options):
             functools.partial(convert, lists, workers=0),
             "conversion.formats.arrow_columns._column",
             arrow_columns.values_of,
-        ),
-        "Converting beside the workers": (
-            functools.partial(convert, floats),
-            "conversion.running.engines.LocalRunner._should_join_in",
-            _nothing,
         ),
     }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
@@ -10,11 +11,11 @@ from jaxfeed.conversion.finding import appends, summary
 from jaxfeed.conversion.finding.base import Reading
 from jaxfeed.conversion.finding.inputs import InputOptions, resolve
 from jaxfeed.conversion.formats.segments import SegmentColumns, with_segments
-from jaxfeed.conversion.running import plan, receipts
 from jaxfeed.conversion.running.encoding import Encoder
 from jaxfeed.conversion.running.engines import Engine
 from jaxfeed.conversion.running.identity import Identity, with_named_media
 from jaxfeed.conversion.running.job import SplitConversion
+from jaxfeed.conversion.running.receipts import FOLDER, delete_split
 from jaxfeed.conversion.text.tokenizer_options import make_tokenizer
 from jaxfeed.datasets.core.tracing import sources_in
 from jaxfeed.datasets.dataset import Dataset, node_of
@@ -107,9 +108,8 @@ def convert(
         >>> len(data), data[2]["name"]
         (3, 'no. 2')
     """
-    output, how = location("output", output), Engine.checked(engine)
+    output, how = location("output", output), Engine.checked(engine, workers)
     mode = checks.choice("mode", mode, ("create", "append", "overwrite"))
-    workers = None if workers is None else checks.integer("workers", workers, 0, 1024)
     if transform is not None and not callable(transform):
         raise InputError(f"transform must be a function, not {transform!r}.")
     if transform_version is not None:
@@ -133,15 +133,19 @@ def convert(
     if shard_records is not None:
         shard_records = checks.integer("shard_records", shard_records, 1)
     split = None if split is None else split_name(split)
-    reading = resolve(
-        inputs, InputOptions(format, dict(format_options or {}), split, splits, output)
-    )
+    asked = InputOptions(format, dict(format_options or {}), split, splits, output)
+    reading = resolve(inputs, asked)
     names = list(map(str, reading.splits))
+    if os.path.isfile(output):
+        raise StorageError(f"Cannot create the folder {output}: it is a file. Name a new folder.")
+    if mode == "create":
+        _check_no_strangers(output, names)
     # A split that is made anew from itself takes no rows from the others.
     is_own = isinstance(inputs, Dataset) and all(
         source.location == f"{output}/{names[0]}" for source in sources_in(node_of(inputs))
     )
-    outdated = _check_output(output, mode, reading, names[0] if is_own else split)
+    replaces_all = mode == "overwrite" and split is None and not is_own
+    outdated = _outdated_splits(output, names) if replaces_all else []
     # An option that decides the records belongs here, as None at its default.
     options = {
         "format": format,
@@ -156,6 +160,10 @@ def convert(
         "shard_records": shard_records,
         "splits": sorted(names),
     }
+    replaced = [*names, *outdated] if mode == "overwrite" else []
+    job_for = functools.partial(
+        SplitConversion, output, mode, how, encoder, declared, shard_bytes, shard_records, replaced
+    )
     jobs = []
     for name in names:
         source = with_named_media(reading.splits[name], declared)
@@ -163,23 +171,7 @@ def convert(
         if transform_version and transform is None and source.identity is not None:
             raise InputError("transform_version stands for a transform. Pass the transform too.")
         identity = Identity.of(source, options, transform is not None)
-        replaced = [*names, *outdated] if mode == "overwrite" else []
-        jobs.append(
-            SplitConversion(
-                output,
-                name,
-                source,
-                identity,
-                mode,
-                how,
-                workers,
-                encoder,
-                declared,
-                shard_bytes,
-                shard_records,
-                replaced,
-            )
-        )
+        jobs.append(job_for(name, source, identity))
     # Every split is checked first, so that none is refused after hours of work on the others.
     jobs = [job for job in jobs if job.has_work()]
     for job in jobs if mode == "append" else ():
@@ -190,20 +182,52 @@ def convert(
     if how.kind == "part":
         return None  # type: ignore[return-value]
     for name in outdated:
-        receipts.delete_split(open_store(f"{output}/{name}"))
+        delete_split(open_store(f"{output}/{name}"))
     return load(output, "train" if "train" in names else min(names))
 
 
-def _check_output(output: str, mode: str, reading: Reading, split: str | None) -> list[str]:
-    """Raises if the folder is not fit for this call. It gives the splits to delete at its end."""
-    names = list(map(str, reading.splits))
-    if os.path.isfile(output):
-        raise StorageError(f"Cannot create the folder {output}: it is a file. Name a new folder.")
-    if mode == "create":
-        plan.check_output(output, names)
-    if mode == "overwrite" and split is None:
-        return plan.outdated_splits(output, names, len(names) > 1)
-    return []
+def _check_no_strangers(output: str, splits: Sequence[str]) -> None:
+    """A new dataset does not move in with someone else's files."""
+    store = open_store(output)
+    files, folders = store.list()
+    strangers = [entry.name for entry in files if not entry.name.startswith(".")]
+    ours = False
+    for folder in (name for name in folders if not name.startswith(".") and name != "lost+found"):
+        inside, below = store.list(folder)
+        names = {entry.name for entry in inside} | set(below)
+        if names & {manifest.NAME, FOLDER, ".jaxfeed-lock"}:
+            ours = True
+        elif names and folder in splits:
+            ours, strangers = False, [folder]
+            break
+        elif names:
+            strangers.append(folder)
+    if strangers and not ours:
+        raise InputError(
+            f"{output} already holds {strangers[0]!r}, which jaxfeed did not write. Convert into a "
+            'new folder, or pass mode="overwrite" to write beside it; your files are never deleted.'
+        )
+
+
+def _outdated_splits(output: str, written: Sequence[str]) -> list[str]:
+    """The other splits that an overwrite takes away: those written together with what it replaces.
+
+    It raises where another split may or may not be of the same data.
+    """
+    calls = {}  # for each split, a hash of all that were written with it
+    for split in splits_at(output):
+        first = manifest.read(open_store(f"{output}/{split}"))[0]
+        calls[split] = Identity.parse(first.identity).parts.get("splits")
+    replaced = {call for split, call in calls.items() if split in written and call}
+    others = {split: call for split, call in calls.items() if split not in written}
+    apart = [split for split, call in others.items() if call not in replaced]
+    if unclear := [split for split in apart if len(written) > 1 or not calls[split]]:
+        raise InputError(
+            f"{output} also holds the splits {checks.listing(unclear)}, whose rows may now be in "
+            "another split. Delete their folders, or keep them by naming the one to replace, as "
+            f'with split="{min(written)}".'
+        )
+    return [split for split in others if split not in apart]
 
 
 def _check_append(job: SplitConversion, reading: Reading) -> None:

@@ -24,6 +24,7 @@ from jaxfeed.support.paths import (
 )
 
 _MAX_FOLDER_DEPTH = 40
+_SYSTEM_NAMES = ("__macosx", "__pycache__", "thumbs.db", "desktop.ini")
 
 
 class Found(NamedTuple):
@@ -45,12 +46,7 @@ class Found(NamedTuple):
 
 
 def is_hidden(name: str) -> bool:
-    return name.startswith((".", "~$")) or name.lower() in (
-        "__macosx",
-        "__pycache__",
-        "thumbs.db",
-        "desktop.ini",
-    )
+    return name.startswith((".", "~$")) or name.lower() in _SYSTEM_NAMES
 
 
 def find_file(url: str) -> Found | None:

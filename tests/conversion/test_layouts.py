@@ -342,6 +342,18 @@ def test_a_card_declares_subsets_and_splits(tmp_path):
     assert converted(root, splits={"train": "no/a.csv"}) == {"train": "no/a.csv"}
 
 
+def test_a_subset_of_only_test_rows_is_not_train(tmp_path):
+    write(tmp_path, {"more/test.csv": None, "README.md": CARD})
+    assert converted(tmp_path) == {"test": "more/test.csv"}
+
+
+def test_metadata_that_names_a_partition_beside_splits_is_refused(tmp_path):
+    names = ["k=1/0.png", "test/0.png", "train/0.png"]
+    write(tmp_path, " ".join(names), {"metadata.csv": "\n".join(["file_name", *names])})
+    [joined] = advice(tmp_path, "'k=1/0.png' outside them")
+    assert converted(tmp_path, **joined) == {"train": " ".join(names)}
+
+
 def test_metadata_is_found_whatever_its_size_and_keeps_splits_apart(tmp_path):
     rows = [{"file_name": f"{split}/0.png", "note": "word " * 99} for split in ("train", "test")]
     write(tmp_path / "a", "train/0.png test/0.png test/unnamed.png")

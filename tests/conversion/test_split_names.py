@@ -55,6 +55,11 @@ REFUSED = [
         {"train": "reviews.csv", "test": "reviews_test.csv"},
     ),
     ("imdb.txt imdb_heldout.txt", "imdb.txt", {"train": "imdb.txt", "heldout": "imdb_heldout.txt"}),
+    (
+        "plan_a.txt plan_a_test.txt",
+        "plan_a.txt",
+        {"train": "plan_a.txt", "test": "plan_a_test.txt"},
+    ),
     ("a/0.csv b_dev/0.csv", "a/0.csv", {"train": "a/0.csv", "dev": "b_dev/0.csv"}),
     ("cat_1.png cat_1_test.png", "cat_1.png", {"train": "cat_1.png", "test": "cat_1_test.png"}),
     ("mytest.csv mytrain.csv", "held out", {"train": "mytrain.csv", "test": "mytest.csv"}),
@@ -219,6 +224,15 @@ def test_folds_of_a_cross_validation_are_not_joined(tmp_path, name):
         converted(tmp_path)
     found = converted(tmp_path, **arguments_in(str(refusal.value))[0])
     assert found == {split: name.format(0, split) for split in ("train", "val")}
+
+
+def test_listed_folders_number_their_classes_alike_in_all_splits(tmp_path):
+    write(tmp_path, "x/train/a/0.png x/train/b/0.png x/test/b/0.png")
+    write(tmp_path, "y/train/c/0.png y/train/d/0.png y/test/d/0.png")
+    train = jf.convert([tmp_path / "x", tmp_path / "y"], tmp_path / "out")
+    test = jf.load(tmp_path / "out", "test")
+    assert train.schema == test.schema
+    assert (train.column("label").tolist(), test.column("label").tolist()) == ([0, 1, 2, 3], [1, 3])
 
 
 def test_a_file_that_two_inputs_name_is_not_stored_twice(tmp_path):

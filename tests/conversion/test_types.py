@@ -188,13 +188,13 @@ def test_whole_columns_give_the_records_of_single_rows(store, tmp_path_factory, 
     assert whole.fingerprint == store(path, transform=dict).fingerprint
 
 
-def test_one_row_group_is_shared_by_this_process_and_a_worker(store, tmp_path, monkeypatch):
+def test_one_row_group_is_shared_by_workers(store, tmp_path, monkeypatch):
     numbers = np.random.default_rng(0).integers(2**40, size=40_000)
     pq.write_table(pa.table({"n": numbers}), path := tmp_path / "a.parquet")
     monkeypatch.setattr(engines, "_WORTH_WORKERS_BYTES", 0)
     monkeypatch.setattr(engines, "cores", lambda: 2)
     monkeypatch.setattr(
-        "jaxfeed.conversion.running.plan.task_bytes", lambda total, shard: total // 5
+        "jaxfeed.conversion.running.job.task_bytes", lambda total, shard: total // 5
     )
     data = store(path)
     assert len(shards_of(data)) > 4
@@ -203,15 +203,13 @@ def test_one_row_group_is_shared_by_this_process_and_a_worker(store, tmp_path, m
         store(path, schema={"n": fields.Array("i1")})
 
 
-def test_a_worker_that_started_early_serves_an_input_that_cannot_be_split(
-    store, tmp_path, monkeypatch
-):
+def test_workers_serve_an_input_that_cannot_be_split(store, tmp_path, monkeypatch):
     lines = "".join(f'{{"n": {n}}}\n' for n in range(20_000))
     (path := tmp_path / "a.jsonl.gz").write_bytes(gzip.compress(lines.encode()))
-    monkeypatch.setattr(engines, "_WORTH_WORKERS_BYTES", 0)
+    monkeypatch.setattr(engines, "_WORTH_WORKERS_SECONDS", 0)
     monkeypatch.setattr(engines, "cores", lambda: 2)
     monkeypatch.setattr(
-        "jaxfeed.conversion.running.plan.task_bytes", lambda total, shard: total // 5
+        "jaxfeed.conversion.running.job.task_bytes", lambda total, shard: total // 5
     )
     started, popen = [], subprocess.Popen
     monkeypatch.setattr(

@@ -7,7 +7,7 @@ import os
 from collections.abc import Collection
 
 from jaxfeed import fields
-from jaxfeed.conversion.finding import class_folders, partitions
+from jaxfeed.conversion.finding import class_folders, tables
 from jaxfeed.conversion.finding.base import Reading, splits_option
 from jaxfeed.conversion.finding.splits import is_split, meaning, split_word, stem
 from jaxfeed.conversion.formats import registry
@@ -15,6 +15,8 @@ from jaxfeed.conversion.reading.base import Input
 from jaxfeed.errors import InputError
 from jaxfeed.schema.columns import Columns
 from jaxfeed.schema.widening import declaration
+
+_DECLARATIONS = {int: "Array('int64')", float: "Array('float64')", str: "Text()"}
 
 
 def check_not_held_out(reading: Reading, stored_splits: Collection[str]) -> None:
@@ -40,11 +42,12 @@ def check_folders_are_kept(reading: Reading, split: str, known: Columns) -> None
     if reading.layout == class_folders.WITHOUT_CLASSES:
         if label and isinstance(label.type, fields.Label) and not label.nullable:
             _check_not_a_class(source, reading.root, split, label.type.names)
-    for key, value in partitions.shared_values(source).items():
+    for key, value in tables.shared_values(source).items():
         if key not in known and reading.layout != "the given splits":
+            kind = _DECLARATIONS[tables.kind_of([value])]
             raise InputError(
                 f"The appended files lie in a partition of {key!r}, but the dataset has no such "
-                f"field. To add it, pass {declaration((key,), partitions.kind_of_value(value))}. "
+                f"field. To add it, pass {declaration((key,), kind)}. "
                 f"To go without it, give their folder with {splits_option({split: '**'})}."
             )
 

@@ -6,21 +6,23 @@ A layout is a function from a `Folder` to a `Reading`, or to None for a folder o
 from __future__ import annotations
 
 import dataclasses
-import functools
 import glob
 import json
 import re
+import urllib.parse
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from jaxfeed.conversion.formats import registry
-from jaxfeed.conversion.reading.base import Context, Format, Input, Options, Piece
+from jaxfeed.conversion.reading.base import Format, Input, Options
 from jaxfeed.conversion.reading.files import File
-from jaxfeed.errors import InputError
 
 Splits = dict[str | None, Input]  # None: the input has no splits of its own
 Groups = dict[str | None, list[str]]  # the same with the names of files
+
+_NULL = "__HIVE_DEFAULT_PARTITION__"
+_MOST_GLOBS = 12
 
 
 @dataclass(frozen=True)
@@ -45,10 +47,10 @@ class Reading:
     default_split: str = "train"
     is_train_by_default: bool = False
 
-    def names(self) -> dict[str, list[str]]:
+    def names(self) -> Groups:
         """The files of each split, relative to the root."""
         return {
-            str(split): [file.url.removeprefix(f"{self.root}/") for file in source.files]
+            split: [file.url.removeprefix(f"{self.root}/") for file in source.files]
             for split, source in self.splits.items()
         }
 
@@ -91,44 +93,23 @@ class Folder:
     def by_url(self, reasons: Mapping[str, str]) -> dict[str, str]:
         return {self.files[name].url: reason for name, reason in reasons.items()}
 
-    def input_of(self, names: Iterable[str]) -> Input:
-        return registry.of_files([self.files[name] for name in names], self.format, self.options)
+    def named(self, names: Iterable[str]) -> list[File]:
+        return [self.files[name] for name in names]
+
+    def input_of(self, files: Sequence[File]) -> Input:
+        return registry.of_files(files, self.format, self.options)
 
 
-def with_context(source: Input, **changes: Any) -> Input:
-    """The same input, whose format is told these parts of its `Context`."""
-    pieces = functools.partial(_pieces_in_context, source, changes)
-    return dataclasses.replace(source, pieces=pieces)
-
-
-def _pieces_in_context(source: Input, changes: dict[str, Any], context: Context) -> Sequence[Piece]:
-    if "classes" in changes:
-        changes = changes | {"classes": (*changes["classes"], *context.classes)}
-    return source.pieces(context._replace(**changes))
-
-
-def with_shared_classes(splits: Splits) -> Splits:
-    """The same splits, with labels that are numbered alike in all."""
-    classes = {name for source in splits.values() for name in source.classes}
-    _check_spelled_alike(splits)
-    return {split: with_context(source, classes=classes) for split, source in splits.items()}
-
-
-def _check_spelled_alike(splits: Splits) -> None:
-    """Refuses "cat" in one split for "Cat" in another, or "train_cat" for "test_cat"."""
-    spellings: dict[str, tuple[str, Input]] = {}
-    for split, source in splits.items():
-        for name in source.classes:
-            bare = name.casefold().replace(str(split).casefold(), "").strip("-_. ")
-            other, owner = spellings.setdefault(bare, (name, source))
-            if other not in source.classes and name not in owner.classes:
-                raise InputError(
-                    f"The class {name!r} of the split {split!r} is spelled {other!r} in another "
-                    "split, so it would get two labels. Give those folders one name."
-                )
-
-
-_MOST_GLOBS = 12
+def folder_values(name: str) -> dict[str, str | None]:
+    """The partition columns that the folders above a file stand for, as year=2024/ does."""
+    if "=" not in name:
+        return {}
+    pairs = (part.partition("=") for part in name.split("/")[:-1])
+    return {
+        urllib.parse.unquote(key): None if value == _NULL else urllib.parse.unquote(value)
+        for key, equals, value in pairs
+        if key and equals
+    }
 
 
 def splits_option(globs: Mapping[str, str | list[str]]) -> str:
@@ -138,10 +119,16 @@ def splits_option(globs: Mapping[str, str | list[str]]) -> str:
 JOIN_ALL = splits_option({"train": "**"})
 
 
-def splits_for(groups: Mapping[str, list[str]], unwanted: Collection[str] = ()) -> str:
-    """A `splits` argument that selects just these files, with few patterns."""
-    everything = [*unwanted, *(name for some in groups.values() for name in some)]
-    return splits_option({split: _globs(some, everything) for split, some in groups.items()})
+def splits_for(
+    groups: Mapping[Any, list[str]], others: Collection[str] = (), keep: Callable[[str], Any] = bool
+) -> str:
+    """A `splits` argument with few patterns, for those files of each group that `keep` accepts.
+
+    It selects none of `others` that is in no group. The group None is "train".
+    """
+    everything = [*others, *(name for some in groups.values() for name in some)]
+    kept = {split or "train": list(filter(keep, some)) for split, some in groups.items()}
+    return splits_option({split: _globs(some, everything) for split, some in kept.items() if some})
 
 
 def _globs(names: Sequence[str], everything: Collection[str]) -> str | list[str]:

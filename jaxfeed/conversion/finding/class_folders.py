@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Callable, Sequence
 
-from jaxfeed.conversion.finding.base import Folder, Groups, Reading, splits_for, with_shared_classes
+from jaxfeed.conversion.finding.base import Folder, Groups, Reading, Splits, splits_for
 from jaxfeed.conversion.finding.conventions import ILLUSTRATION, Data, is_named_as
 from jaxfeed.conversion.finding.splits import is_split, name_splits, split_folders, split_word
 from jaxfeed.conversion.formats import media
@@ -36,9 +36,7 @@ def read(folder: Folder, data: Data) -> Reading:
     logos = {n for n in data.names if n.count("/") == top and is_named_as(ILLUSTRATION, n)}
     logos = logos if any(name.count("/") > top for name in data.names) else set()
     names = [name for name in data.names if name not in logos]
-    groups: Groups = {None: names}
-    if not folder.is_one_split:
-        groups = name_splits(folder.root, names, data.format)
+    groups = name_splits(folder, names, data.format)
     paths = _from_classes_on(folder, groups, _without_split_folders(folder, names))
     labels = {split: _labels(folder, paths, split) for split in groups}
     if any(labels.values()):
@@ -47,11 +45,8 @@ def read(folder: Folder, data: Data) -> Reading:
             _check_one_level(folder, paths)
     checks.known_keys(f"format_options for {data.format}", folder.options, media.OPTIONS)
     splits = {split: _input(folder, data.format, groups[split], labels[split]) for split in groups}
-    return Reading(
-        "class folders" if any(labels.values()) else WITHOUT_CLASSES,
-        with_shared_classes(splits),
-        folder.by_url(data.left_out | dict.fromkeys(logos, ILLUSTRATION)),
-    )
+    left_out = folder.by_url(data.left_out | dict.fromkeys(logos, ILLUSTRATION))
+    return Reading("class folders" if any(labels.values()) else WITHOUT_CLASSES, splits, left_out)
 
 
 def is_container(name: str) -> bool:
@@ -178,17 +173,31 @@ def _check_one_level(folder: Folder, by_split: PathsBySplit) -> None:
         )
 
 
+def check_spelled_alike(splits: Splits) -> None:
+    """Refuses "cat" in one split for "Cat" in another, or "train_cat" for "test_cat"."""
+    spellings: dict[str, tuple[str, Input]] = {}
+    for split, source in splits.items():
+        for name in source.classes:
+            bare = name.casefold().replace(str(split).casefold(), "").strip("-_. ")
+            other, owner = spellings.setdefault(bare, (name, source))
+            if other not in source.classes and name not in owner.classes:
+                raise InputError(
+                    f"The class {name!r} of the split {split!r} is spelled {other!r} in another "
+                    "split, so it would get two labels. Give those folders one name."
+                )
+
+
 def _only_in(folder: Folder, by_split: PathsBySplit, is_wanted: Callable[[str], bool]) -> str:
     """Advice to read only some folders of each split, and all of a split that has no such one."""
     chosen = {}
     for split, paths in by_split.items():
         wanted = [name for name, path in paths.items() if path and is_wanted(path[0])]
-        chosen[split or "train"] = wanted or list(paths)
+        chosen[split] = wanted or list(paths)
     return splits_for(chosen, folder.files)
 
 
 def _input(folder: Folder, kind: str, names: Sequence[str], labels: dict[str, str]) -> Input:
-    files = [folder.files[name] for name in names]
+    files = folder.named(names)
     by_url = {folder.files[name].url: label for name, label in labels.items()}
     pieces = functools.partial(media.pieces, kind, files, folder.options, classes=by_url)
     classes = tuple(sorted(set(labels.values())))

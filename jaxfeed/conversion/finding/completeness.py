@@ -18,6 +18,9 @@ _COMPARED_BYTES = 64 << 10
 # As in "a (1).csv", "a(1).csv", "a copy 2.csv", "a - copy (2).csv" and "copy of a.csv".
 _COPY_MARK = re.compile(r"(?: ?\(\d+\)| (?:- )?copy(?: \d+)?)(?=[ ./]|$)|(?<=/)copy of ")
 _SAVED_AS = re.compile(r"(\.(csv|tsv|jsonl?|ndjson|txt))?(\.(gz|bz2|xz|zstd?))?$")
+_OF_TOTAL = re.compile(r"(.*?)(?<!\d)(\d{1,9})([-_]of[-_])(\d{1,9})(?!\d)(-[0-9a-f]{8,})?([^/]*)")
+_COUNTED = re.compile(r"(.*[-_./])(0\d{2,8}|[1-9]\d{2,5})(\.[^/\d]*(?:bz2)?|)")
+_MOST_NAMED = 5
 
 
 def refuse_named_copies(reading: Reading) -> None:
@@ -42,12 +45,11 @@ def refuse_named_copies(reading: Reading) -> None:
     if copies:
         names, (copy, original) = reading.names(), next(iter(copies.items()))
         unwanted = [url.removeprefix(f"{reading.root}/") for url in reading.left_out]
-        without = {split: [n for n in some if n not in copies] for split, some in names.items()}
+        without = splits_for(names, unwanted, keep=lambda name: name not in copies)
         more = f" So may {len(copies) - 1:,} more files." if len(copies) > 1 else ""
         raise InputError(
             f"{original} and {copy!r} may be copies of each other.{more} Move the copies away, or "
-            f"leave them out with {splits_for(without, [*copies, *unwanted])}. To read all, pass "
-            f"{splits_for(names, unwanted)}."
+            f"leave them out with {without}. To read all, pass {splits_for(names, unwanted)}."
         )
 
 
@@ -82,31 +84,38 @@ def _start_alike(one: File, other: File) -> bool:
         return one.head(_COMPARED_BYTES) == other.head(_COMPARED_BYTES)
 
 
-_OF_TOTAL = re.compile(r"(.*?)(?<!\d)(\d{1,9})([-_]of[-_])(\d{1,9})(?!\d)(-[0-9a-f]{8,})?([^/]*)")
-_COUNTED = re.compile(r"(.*[-_./])(0\d{2,8}|[1-9]\d{2,5})(\.[^/\d]*(?:bz2)?|)")
-_MOST_NAMED = 5
-
-
 def refuse_gaps(reading: Reading, may_be_chosen: bool) -> None:
     """`may_be_chosen` says that a glob may have passed over shards that are in their folder."""
     tables = [each for each in reading.splits.values() if each.format not in (*MEDIA, "text")]
     files = [file for source in tables for file in source.files]
     if len(files) < 2:  # a lone shard is a sample that someone picked
         return
-    gaps = list(_gaps_in(file.url for file in files))
+    gaps = _gaps_in(file.url for file in files)
     if gaps and may_be_chosen:
-        folders = {start.rpartition("/")[0] for start, _ in gaps}
-        present = [f"{at}/{entry.name}" for at in folders for entry in open_store(at).list()[0]]
-        real = dict(_gaps_in(present))
-        gaps = [(start, real[start]) for start, _ in gaps if start in real]
-    if gaps:
+        folders = {start.rpartition("/")[0] for start in gaps}
+        real = _gaps_in(f"{at}/{each.name}" for at in folders for each in open_store(at).list()[0])
+        gaps = {start: real[start] for start in gaps if start in real}
+    for gap in gaps.values():
         raise InputError(
-            f"{gaps[0][1]} Get them, or convert only the others with {splits_for(reading.names())}."
+            f"{gap} Get them, or convert only the others with {splits_for(reading.names())}."
         )
 
 
-def _gaps_in(urls: Iterable[str]) -> Iterator[tuple[str, str]]:
-    """For each series of shards that has gaps, the start of its URLs and a sentence."""
+def _gaps_in(urls: Iterable[str]) -> dict[str, str]:
+    """A sentence for each series of shards that has gaps, by the start of its URLs."""
+    gaps: dict[str, str] = {}
+    for start, width, end, numbers, expected in _series_in(urls):
+        if count := len(expected) - sum(number in expected for number in numbers):
+            absent = itertools.islice((n for n in expected if n not in numbers), _MOST_NAMED)
+            folder, _, name = start.rpartition("/")
+            names = ", ".join(f"{name}{number:0{width}}{end}" for number in absent)
+            names += f" and {count - _MOST_NAMED:,} more" if count > _MOST_NAMED else ""
+            gaps[start] = f"{count:,} of {len(expected):,} shards in {folder} are missing: {names}."
+    return gaps
+
+
+def _series_in(urls: Iterable[str]) -> Iterator[tuple[str, int, str, set[int], range]]:
+    """The start, digits and end of each series' URLs, its numbers, and those it should have."""
     declared: dict[tuple[str, str], list[re.Match[str]]] = {}
     counted: dict[tuple[str, int, str], set[int]] = {}
     for url in urls:
@@ -120,27 +129,12 @@ def _gaps_in(urls: Iterable[str]) -> Iterator[tuple[str, str]]:
         start, width, total = series[0][1], len(series[0][2]), int(series[0][4])
         first = int(total in numbers and 0 not in numbers)  # some writers count from 1
         end = series[0][3] + series[0][4] + series[0][6]
-        yield from _gaps(start, width, end, numbers, range(first, first + total))
+        yield start, width, end, numbers, range(first, first + total)
     for (start, width, end), numbers in counted.items():
         expected = range(min(numbers), max(numbers) + 1)
         # Only a count from 0 or 1 that is mostly there: other numbers are dates or ids.
         if expected.start <= 1 and len(expected) <= 2 * len(numbers):
-            yield from _gaps(start, width, end, numbers, expected)
-
-
-def _gaps(
-    start: str, width: int, end: str, numbers: set[int], expected: range
-) -> Iterator[tuple[str, str]]:
-    count = len(expected) - sum(number in expected for number in numbers)
-    if count:
-        absent = itertools.islice((n for n in expected if n not in numbers), _MOST_NAMED)
-        folder, _, name = start.rpartition("/")
-        names = ", ".join(f"{name}{number:0{width}}{end}" for number in absent)
-        more = f" and {count - _MOST_NAMED:,} more" if count > _MOST_NAMED else ""
-        yield (
-            start,
-            f"{count:,} of {len(expected):,} shards in {folder} are missing: {names}{more}.",
-        )
+            yield start, width, end, numbers, expected
 
 
 def _check_one_write(series: list[re.Match[str]]) -> None:

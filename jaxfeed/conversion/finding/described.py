@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 import re
 from collections.abc import Collection
 from typing import NamedTuple
 
 from jaxfeed.conversion.finding import conventions
-from jaxfeed.conversion.finding.base import JOIN_ALL, Folder, Groups, Reading, Splits
+from jaxfeed.conversion.finding.base import JOIN_ALL, Folder, Reading, Splits
 from jaxfeed.conversion.finding.splits import name_splits, split_folders
 from jaxfeed.conversion.formats import registry
 from jaxfeed.conversion.formats.media import (
     Described,
     file_columns,
-    main_column,
     named_url,
     root_of_names,
     unreadable_kind,
@@ -36,8 +36,7 @@ class _Named(NamedTuple):
 
     all: dict[str, None]
     first: dict[str, None]
-    bad_rows: list[int]
-    always: set[str]  # "image" and "audio", if every row has such a column and a main one
+    bad_rows: int
 
 
 def read(folder: Folder) -> Reading | None:
@@ -50,34 +49,19 @@ def read(folder: Folder) -> Reading | None:
     if not media and not folder.format:
         return None
     named = {name: _named_by(folder, folder.files[name]) for name in tables}
-    wanted = {url for each in named.values() for url in each.all}
-    if not wanted and not any(each.bad_rows for each in named.values()):
+    if not any(each.all or each.bad_rows for each in named.values()):
         return None  # a table of something else. A broken one is reported with its first row.
-    first = [_media_kind(File(url, 0, "")) for each in named.values() for url in each.first]
-    kind = next((k for k in [*first, *media.values()] if k in registry.MEDIA), "image")
+    first = [url for each in named.values() for url in each.first]
+    kinds = itertools.chain((_media_kind(File(url, 0, "")) for url in first), media.values())
+    kind = next((each for each in kinds if each in registry.MEDIA), "image")
     kind = folder.format.name if folder.format else kind
 
-    for name, each in named.items():
-        if each.first and kind in each.always:
-            raise InputError(
-                f'{folder.files[name].url} has a column "{kind}", which is the name that the '
-                "media file would get. Rename that column, or rename the column of paths to "
-                '"media_file_name", which gives the field "media".'
-            )
-
-    groups: Groups = {None: tables}
-    if not folder.is_one_split:
-        groups = name_splits(folder.root, tables, "")
-    splits: Splits = {}
-    rows: dict[str, frozenset[str]] = {}
-    if list(groups) == [None] and not folder.is_one_split:
-        rows = _splits_of_rows(folder, [url for each in named.values() for url in each.first])
-    if rows:
-        for name, urls in rows.items():
-            splits[name] = _input(folder, kind, tables, named, urls, name == min(rows))
-    else:
-        for split, some in groups.items():
-            splits[split] = _input(folder, kind, some, named, None, True)
+    groups, splits = name_splits(folder, tables, ""), Splits()
+    rows = _splits_of_rows(folder, first) if None in groups and not folder.is_one_split else {}
+    for split, urls in rows.items():
+        splits[split] = _input(folder, kind, tables, named, urls, split == min(rows))
+    if not rows:
+        splits = {each: _input(folder, kind, some, named) for each, some in groups.items()}
     return Reading("media with metadata", splits, _unnamed(folder, named))
 
 
@@ -94,27 +78,20 @@ def _media_kind(file: File) -> str | None:
 
 def _named_by(folder: Folder, table: File) -> _Named:
     registry.refuse_pointers([table])
-    named = _Named({}, {}, [], set(registry.MEDIA))
+    every, first, bad_rows = dict[str, None](), dict[str, None](), 0
     source = _rows_of(folder, [table])
     with read_errors(table.url):
         for piece in source.pieces(Context.for_a_look(table)):
-            for number, row, _ in parsed_rows(piece):
-                if isinstance(row, BadRow):
-                    named.bad_rows.append(number)
-                else:
-                    named.always.intersection_update(row if _has_main_column(row) else ())
+            for _, row, _ in parsed_rows(piece):
+                bad_rows += isinstance(row, BadRow)
                 values = [row[key] for key in file_columns(row) if row[key] is not None]
                 urls = [named_url(table.folder, value) for value in values]
-                named.all.update(dict.fromkeys(urls))
-                named.first.update(dict.fromkeys(urls[:1]))
-    return named
+                every.update(dict.fromkeys(urls))
+                first.update(dict.fromkeys(urls[:1]))
+    return _Named(every, first, bad_rows)
 
 
-def _has_main_column(row: object) -> bool:
-    return isinstance(row, dict) and main_column(row) is not None
-
-
-def _splits_of_rows(folder: Folder, urls: list[str]) -> dict[str, frozenset[str]]:
+def _splits_of_rows(folder: Folder, urls: list[str]) -> dict[str, set[str]]:
     """The files of each split, where one table names files in the folders of several."""
     names = [url.removeprefix(f"{folder.root}/") for url in urls]
     if not names or (found := split_folders(names)) is None:
@@ -122,23 +99,21 @@ def _splits_of_rows(folder: Folder, urls: list[str]) -> dict[str, frozenset[str]
     depth, split_of = found
     groups: dict[str, set[str]] = {}
     for url, name in zip(urls, names, strict=True):
-        if name.count("/") <= depth:
+        folders = name.split("/")[depth:-1]
+        if not folders or folders[0] not in split_of:
             raise InputError(
                 f"The metadata in {folder.root} names files in the folders of splits, and also "
                 f"{name!r} outside them. Move it, or pass {JOIN_ALL} to join all."
             )
-        groups.setdefault(split_of[name.split("/")[depth]], set()).add(url)
-    return {split: frozenset(some) for split, some in groups.items()} if len(groups) > 1 else {}
+        groups.setdefault(split_of[folders[0]], set()).add(url)
+    return groups if len(groups) > 1 else {}
 
 
 def _unnamed(folder: Folder, named: dict[str, _Named]) -> dict[str, str]:
     """The files that no row names. It raises unless the tables and the folder hold the same."""
-    wanted = {
-        url
-        for each in named.values()
-        for url in each.all
-        if "://" not in url or is_url(folder.root)
-    }
+    wanted = {url for each in named.values() for url in each.all}
+    if not is_url(folder.root):  # a row with a URL is reported itself
+        wanted = {url for url in wanted if "://" not in url}
     others = [n for n, file in folder.files.items() if file.url not in wanted and n not in named]
     left_out = folder.by_url(dict.fromkeys(others, "no metadata row names it"))
     if checks.flag("only_named", folder.options.get("only_named", False)):
@@ -149,15 +124,11 @@ def _unnamed(folder: Folder, named: dict[str, _Named]) -> dict[str, str]:
             f"The metadata in {folder.root} names files outside that folder: "
             f"{checks.listing(outside, 3)}. {remedy}"
         )
-    data = [
-        name
-        for name in others
-        if _media_kind(folder.files[name])
-        and not conventions.is_named_as(conventions.ILLUSTRATION, name)
-    ]
+    media = [name for name in others if _media_kind(folder.files[name])]
+    data = [name for name in media if not conventions.is_named_as(conventions.ILLUSTRATION, name)]
     # A row that cannot be read, or whose file is not there, may be the one. It is reported itself.
     missing = wanted - {file.url for file in folder.files.values()}
-    if len(data) > len(missing) + sum(len(each.bad_rows) for each in named.values()):
+    if len(data) > len(missing) + sum(each.bad_rows for each in named.values()):
         raise InputError(
             f"No row of the metadata in {folder.root} names {checks.listing(data, 3)}. {remedy}"
         )
@@ -173,11 +144,11 @@ def _input(
     kind: str,
     names: list[str],
     named: dict[str, _Named],
-    only: frozenset[str] | None,
-    takes_bad_rows: bool,
+    only: set[str] | None = None,
+    takes_bad_rows: bool = True,
 ) -> Input:
     """`only` keeps the rows of these files. A row that names none goes to one of the splits."""
-    tables = [folder.files[name] for name in names]
+    tables = folder.named(names)
     by_url = {file.url: file for file in folder.files.values()}
     of_other_splits = {u for name in names for u in named[name].first if only and u not in only}
     urls = dict.fromkeys(u for name in names for u in named[name].all if u not in of_other_splits)

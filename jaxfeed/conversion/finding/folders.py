@@ -53,6 +53,7 @@ def read(
         )
     rest = folder.part(name for name in files if name not in unread)
     reading = with_archives_opened(rest) if splits is None else patterns.read_given(rest, splits)
+    class_folders.check_spelled_alike(reading.splits)
     left_out = folder.by_url(unread) | reading.left_out
     return dataclasses.replace(reading, left_out=left_out, root=folder.root)
 
@@ -99,7 +100,7 @@ def _of_listed(folder: Folder) -> Reading:
     left_out = _named_as(README, folder.files)
     left_out = left_out if len(left_out) < len(folder.files) else {}
     names = [name for name in folder.files if name not in left_out]
-    format = registry.common_format([folder.files[name] for name in names], folder.format)
+    format = registry.common_format(folder.named(names), folder.format)
     return tables.read(folder, Data(format, names, left_out))
 
 

@@ -11,7 +11,7 @@ import yaml
 
 from jaxfeed import fields
 from jaxfeed.conversion.finding import conventions, patterns, tables
-from jaxfeed.conversion.finding.base import Folder, Reading, Splits, splits_option
+from jaxfeed.conversion.finding.base import Folder, Reading, splits_option
 from jaxfeed.conversion.reading.base import Context, Input, Piece, read_errors
 from jaxfeed.conversion.reading.files import File
 from jaxfeed.errors import InputError
@@ -21,10 +21,7 @@ from jaxfeed.support import checks
 
 _WITHOUT_TYPES = ("csv", "tsv")
 _WITHOUT_LABELS = (*_WITHOUT_TYPES, "json", "jsonl", "parquet")
-
-
-OTHER_SUBSET = "the card does not list it for this subset"
-
+_OTHER_SUBSET = "the card does not list it for this subset"
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)\n---", re.DOTALL)
 _MOST_CARD_BYTES = 16 << 20
 _MOST_PATTERNS = 100_000
@@ -37,60 +34,43 @@ def read(folder: Folder) -> Reading | None:
     folder = folder.unwrapped()
     if folder.is_one_split or "README.md" not in folder.files:
         return None
-    card = folder.files["README.md"]
-    subsets, dataset_info = _read_card(card)
-    if not subsets:
-        return _by_features(folder, dataset_info)
-    present = {name: found for name, each in subsets.items() if (found := _splits(folder, each))}
+    subsets, dataset_info = _read_card(folder.files["README.md"])
+    if not subsets:  # it may still declare features, and leave the splits to the files' names
+        types = _declared_in(dataset_info, "default")
+        if not types or len(folder.files) == 1:
+            return None
+        return _typed(_by_names(folder, ""), types, folder)
+    present = {name: found for name, each in subsets.items() if (found := _present(folder, each))}
     options = dict(folder.options)
     if not present and "subset" not in options:
         return None  # the card came along with files that were saved in another way
-    asked = options.pop("subset", None)
-    name = _chosen(folder.root, subsets, present, asked)
-    subset = subsets[name]
+    name = _chosen(folder.root, subsets, present, options.pop("subset", None))
+    subset, layout = subsets[name], f"a hub repository, subset {name!r}"
     stated = {ours: subset[key] for key, ours in _OPTIONS.items() if subset.get(key) is not None}
     folder = dataclasses.replace(folder, options=stated | options)
-    layout = f"a hub repository, subset {name!r}"
-    types = _declared_in(dataset_info, name)
-
-    def typed(splits: Splits) -> Splits:
-        return {split: _with_types(each, types, folder) for split, each in splits.items()}
-
-    if None in present[name]:  # the card names only a folder, whose names say the splits
-        names = [n for n in patterns.matches(folder, present[name][None][0]) if n != "README.md"]
-        reading = folder.read(folder.part(names, _data_folder(subset)))
-        others = dict.fromkeys(folder.files.keys() - set(names), OTHER_SUBSET)
-        return Reading(
-            layout,
-            typed(reading.splits),
-            folder.by_url(others) | reading.left_out,
-        )
-    splits = {str(split): some for split, some in present[name].items()}
-    reading = patterns.read(folder, layout, splits, OTHER_SUBSET, files_only=True)
-    incomplete = {}
+    if None in present[name]:
+        reading = dataclasses.replace(_by_names(folder, _data_folder(subset)), layout=layout)
+    else:
+        reading = patterns.read(folder, layout, present[name], _OTHER_SUBSET, files_only=True)
     for split, some in _declared(folder.root, subset).items():
-        if absent := [pattern for pattern in some if not patterns.matches(folder, pattern, True)]:
-            there = {
-                each: [p for p in globs if patterns.matches(folder, p, True)]
-                for each, globs in splits.items()
-            }
-            incomplete[str(split)] = (
-                f"{card.url} lists {checks.listing(absent, 3)} for the split {split!r}, but no "
-                "such file is there. Download it, or pick a whole split with the argument split. "
-                f"To read what is there, give {folder.root} with {splits_option(there)}."
+        there = set(present[name].get(split, ()))
+        if absent := [pattern for pattern in some if pattern not in there]:
+            reading.incomplete[str(split)] = (
+                f"{folder.root}/README.md lists {checks.listing(absent, 3)} for the split "
+                f"{split!r}, but no such file is there. Download it, or pick a whole split with "
+                f"the argument split. To read what is there, give {folder.root} with "
+                f"{splits_option(present[name])}."
             )
-    return dataclasses.replace(reading, splits=typed(reading.splits), incomplete=incomplete)
+    return _typed(reading, _declared_in(dataset_info, name), folder)
 
 
-def _by_features(folder: Folder, dataset_info: Any) -> Reading | None:
-    """For a card that declares features, and leaves the splits to the names of the files."""
-    types = _declared_in(dataset_info, "default")
-    if not types or len(folder.files) == 1:
-        return None
-    reading = folder.read(folder.part(name for name in folder.files if name != "README.md"))
-    splits = {s: _with_types(each, types, folder) for s, each in reading.splits.items()}
-    left_out = reading.left_out | folder.by_url({"README.md": conventions.README})
-    return dataclasses.replace(reading, splits=splits, left_out=left_out)
+def _by_names(folder: Folder, below: str) -> Reading:
+    """Reads the files below a subfolder, whose own names say their splits."""
+    names = [name for name in patterns.matches(folder, below) if name != "README.md"]
+    reading = folder.read(folder.part(names, below))
+    others = dict.fromkeys(folder.files.keys() - set(names), _OTHER_SUBSET)
+    left_out = folder.by_url(others | {"README.md": conventions.README}) | reading.left_out
+    return dataclasses.replace(reading, left_out=left_out)
 
 
 def _read_card(card: File) -> tuple[dict[str, dict[str, Any]], Any]:
@@ -134,12 +114,12 @@ def _declared(root: str, subset: dict[str, Any]) -> dict[str | None, list[str]]:
     return declared
 
 
-def _splits(folder: Folder, subset: dict[str, Any]) -> dict[str | None, list[str]]:
-    """Those splits of a subset that were downloaded."""
+def _present(folder: Folder, subset: dict[str, Any]) -> dict[Any, list[str]]:
+    """The globs of a subset's splits that match some file, as far as they were downloaded."""
     return {
-        split: some
+        split: there
         for split, some in _declared(folder.root, subset).items()
-        if any(patterns.matches(folder, pattern, files_only=True) for pattern in some)
+        if (there := [each for each in some if patterns.matches(folder, each, files_only=True)])
     }
 
 
@@ -194,11 +174,16 @@ def _type(dtype: Any) -> fields.Field | None:
     return None
 
 
+def _typed(reading: Reading, columns: Columns, folder: Folder) -> Reading:
+    splits = {split: _with_types(each, columns, folder) for split, each in reading.splits.items()}
+    return dataclasses.replace(reading, splits=splits)
+
+
 def _with_types(source: Input, columns: Columns, folder: Folder) -> Input:
     """The input with those of these columns that its first row has. `schema` still overrules."""
     if not columns or source.format not in _WITHOUT_LABELS:
         return source
-    row = tables.first_row(dataclasses.replace(folder, files={"": source.files[0]}), "")
+    row = tables.first_row(folder, source.files[0])
     types = {
         name: column
         for name, column in columns.items()

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-import itertools
+import functools
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jaxfeed.conversion.finding import completeness, folders, unpacking
@@ -17,14 +17,14 @@ from jaxfeed.conversion.finding.base import (
     Splits,
     splits_for,
     splits_option,
-    with_context,
 )
 from jaxfeed.conversion.finding.conventions import SCRATCH, is_named_as
 from jaxfeed.conversion.finding.splits import name_splits, split_word, without_split
 from jaxfeed.conversion.formats import huggingface, registry, tfds
 from jaxfeed.conversion.formats.iterable import from_dataset, from_iterable
 from jaxfeed.conversion.formats.registry import FOLDER_FORMATS, FORMATS
-from jaxfeed.conversion.reading.base import Input
+from jaxfeed.conversion.reading import archives
+from jaxfeed.conversion.reading.base import Context, Format, Input, Piece
 from jaxfeed.conversion.reading.files import File
 from jaxfeed.datasets.combining import from_arrays
 from jaxfeed.datasets.dataset import Dataset
@@ -45,13 +45,17 @@ class InputOptions:
     splits: Any
     output: str | None
 
+    @property
+    def file_format(self) -> Format | None:
+        return FORMATS.get(self.format or "")
+
 
 class _PathContents(NamedTuple):
     """What one path stands for."""
 
     kind: str  # "file", "glob" or "folder", which may be an archive
     root: str
-    files: dict[str, File]  # by their names relative to `root`
+    files: list[File]
     pattern: str = ""
 
 
@@ -85,10 +89,16 @@ def _chosen(reading: Reading, split: str | None) -> Reading:
         raise InputError(
             f"The input has no split {name!r}. It has {checks.listing(found) or 'none'}.{joining}"
         )
+    classes = {name for source in found.values() for name in source.classes}
     # "x_train.npy" and "x_test.npy" both give the field "x".
     field_name = without_split if len(found) > 1 else str
+
+    def pieces(source: Input, context: Context) -> Sequence[Piece]:
+        context = context._replace(classes=classes, field_name=field_name, root=reading.root)
+        return source.pieces(context)
+
     chosen: Splits = {
-        split_name(name): with_context(source, field_name=field_name, root=reading.root)
+        split_name(name): dataclasses.replace(source, pieces=functools.partial(pieces, source))
         for name, source in found.items()
         if split in (None, name)
     }
@@ -105,16 +115,13 @@ def _of_object(data: Any) -> Splits:
         hasattr(v, "shape") or isinstance(v, Mapping) for v in data.values()
     ):
         return {None: from_dataset(from_arrays(data))}
-    if hasattr(data, "columns"):  # iterating a table gives its columns
-        raise InputError(
-            f"Cannot convert a {type(data).__name__}. Save it as Parquet, or give it as dicts."
-        )
-    if isinstance(data, Mapping | bytes) or not (
-        isinstance(data, Iterable) or hasattr(data, "__getitem__")
-    ):
+    is_table = hasattr(data, "columns")  # iterating one gives its columns
+    has_rows = isinstance(data, Iterable) or hasattr(data, "__getitem__")
+    if is_table or isinstance(data, Mapping | bytes) or not has_rows:
         raise InputError(
             f"Cannot convert a {type(data).__name__}. Give a path, a folder, a glob, "
-            '"tfds:NAME", a dataset, a dict of arrays, or an iterable with a dict for each record.'
+            '"tfds:NAME", a dataset, a dict of arrays, or an iterable with a dict for each record. '
+            "Save a table as Parquet."
         )
     return {None: from_iterable(data)}
 
@@ -123,18 +130,20 @@ def _of_paths(paths: list[str], asked: InputOptions) -> Reading:
     if len(paths) == 1 and paths[0].startswith("tfds:"):
         data_dir = asked.options.pop("data_dir", None)
         paths = [tfds.prepare(paths[0].removeprefix("tfds:"), data_dir)]
-    found = _with_archives_as_folders(
-        [each for path in paths for each in _find(location("An input", path), asked.output)], asked
-    )
+    found = [each for path in paths for each in _find(location("An input", path), asked.output)]
+    found = list(_with_archives_as_folders(found, asked))
     _refuse_array_stores(found)
-    if asked.splits is not None:
-        if [each.kind for each in found] == ["file"]:
-            raise InputError("splits is for several files. To name the split of one, pass split.")
-        whole = _read(_together(found), asked, _checked_splits(asked.splits))
-    elif len(found) == 1 and found[0].kind != "file":
-        whole = _read(found[0], asked, None)
-    else:
-        whole = _of_several(found, asked)
+    are_files = [each.kind == "file" for each in found]
+    if asked.splits is not None and are_files == [True]:
+        raise InputError("splits is for several files. To name the split of one, pass split.")
+    is_one_folder = asked.splits is not None or are_files == [False]
+    whole = _read(_together(found), asked) if is_one_folder else _of_several(found, asked)
+    formats = {source.format for source in whole.splits.values()}
+    if asked.format in FOLDER_FORMATS and formats != {asked.format}:
+        raise InputError(
+            f"The format {asked.format!r} is that of a folder with files that describe it, and "
+            f"{checks.listing(paths, 3)} is not such a folder."
+        )
     reading = _chosen(whole, asked.split)
     for source in reading.splits.values():
         registry.refuse_pointers(source.files)
@@ -156,16 +165,14 @@ def _find(path: str, output: str | None) -> Iterator[_PathContents]:
     for each in patterns:
         root, rest = (each, "") if is_web(each) else listing.split_pattern(each)
         if rest:
-            matches = [
-                f for f in listing.glob_below(root, rest) if not f.url.startswith(f"{output}/")
-            ]
-            if not matches:
+            matches = [File(*file) for file in listing.glob_below(root, rest)]
+            if not (files := [file for file in matches if not file.url.startswith(f"{output}/")]):
                 raise InputError(f"No file matches {each}. Check the pattern.")
-            yield _PathContents("glob", root, _by_name(root, matches), rest)
+            yield _PathContents("glob", root, files, rest)
         elif file := listing.find_file(each):
-            yield _PathContents("file", file.folder, _by_name(file.folder, [file]))
-        elif files := sorted(listing.walk(each, lambda url: url != output), key=_in_order):
-            yield _PathContents("folder", each, _by_name(each, files))
+            yield _PathContents("file", file.folder, [File(*file)])
+        elif files := [File(*file) for file in listing.walk(each, lambda url: url != output)]:
+            yield _PathContents("folder", each, sorted(files, key=lambda file: natural(file.url)))
         else:
             exists = not is_url(each) and os.path.isdir(each)
             raise InputError(
@@ -176,11 +183,10 @@ def _find(path: str, output: str | None) -> Iterator[_PathContents]:
 def _refuse_array_stores(found: list[_PathContents]) -> None:
     """Which of their arrays are fields, and along which axis rows run, only the user knows."""
     for each in found:
-        files = list(each.files.values())
-        if each.root.endswith(".zarr") or "zarr.json" in each.files:
+        if each.root.endswith(".zarr") or f"{each.root}/zarr.json" in (f.url for f in each.files):
             path, opened = each.root, f'zarr.open("{each.root}", mode="r")'
-        elif all(file.suffix in ("h5", "hdf5") for file in files):
-            path, opened = files[0].url, f'h5py.File("{files[0].url}")'
+        elif all(file.suffix in ("h5", "hdf5") for file in each.files):
+            path, opened = each.files[0].url, f'h5py.File("{each.files[0].url}")'
         else:
             continue
         raise InputError(
@@ -189,45 +195,28 @@ def _refuse_array_stores(found: list[_PathContents]) -> None:
         )
 
 
-def _in_order(file: listing.Found) -> Any:
-    return natural(file.url)
-
-
-def _by_name(root: str, files: Iterable[listing.Found]) -> dict[str, File]:
-    return {
-        file.url.removeprefix(f"{root}/"): file if isinstance(file, File) else File(*file)
-        for file in files
-    }
-
-
-def _files_of(found: Iterable[_PathContents]) -> list[File]:
-    return [file for each in found for file in each.files.values()]
-
-
-def _common_root(files: Iterable[File]) -> str:
-    return os.path.commonprefix([file.url for file in files]).rpartition("/")[0]
-
-
 def _with_archives_as_folders(
     found: list[_PathContents], asked: InputOptions
-) -> list[_PathContents]:
-    listed = _files_of(each for each in found if each.kind == "file")
-    archives = unpacking.among(listed, FORMATS.get(asked.format or ""))
-    return [
-        _PathContents("folder", file.url, unpacking.contents(file))
-        if each.kind == "file" and (file := _files_of([each])[0]).url in archives
-        else each
-        for each in found
-    ]
+) -> Iterator[_PathContents]:
+    named = [each.files[0] for each in found if each.kind == "file"]
+    packed = unpacking.among(named, asked.file_format)
+    for each in found:
+        if each.kind != "file" or (archive := each.files[0]).url not in packed:
+            yield each
+        elif members := archives.members(archive):
+            yield _PathContents("folder", archive.url, list(members.values()))
+        else:
+            raise InputError(f"{archive.url} is an empty archive.")
 
 
 def _together(found: list[_PathContents]) -> _PathContents:
     """Several inputs as one, named from the folder that holds them all."""
     if len(found) == 1:
         return found[0]
-    root = _common_root(files := _files_of(found))
+    files = [file for each in found for file in each.files]
+    root = os.path.commonprefix([file.url for file in files]).rpartition("/")[0]
     has_folder = any(each.kind == "folder" for each in found)
-    return _PathContents("folder" if has_folder else "glob", root, _by_name(root, files))
+    return _PathContents("folder" if has_folder else "glob", root, files)
 
 
 def _checked_splits(splits: Any) -> dict[str, list[str]]:
@@ -245,84 +234,59 @@ def _checked_splits(splits: Any) -> dict[str, list[str]]:
     return checked
 
 
-def _read(
-    found: _PathContents, asked: InputOptions, splits: dict[str, list[str]] | None
-) -> Reading:
-    is_listed = found.kind != "folder"
-    if is_listed and asked.format in FOLDER_FORMATS:
-        raise _not_a_folder(asked.format, _files_of([found])[0])
-    format = FORMATS.get(asked.format or "")
-    folder = Folder(
-        found.root,
-        found.files,
-        format,
-        asked.options,
-        folders.with_archives_opened,
-        False,
-        is_listed,
-    )
-    reading = folders.read(folder, splits, is_named_as(SCRATCH, found.pattern))
-    if asked.format in FOLDER_FORMATS and {s.format for s in reading.splits.values()} != {
-        asked.format
-    }:
-        raise InputError(
-            f"{found.root} is not a {asked.format} folder: the files that describe it are missing."
-        )
-    if is_listed and splits is None and len(reading.splits) == 1:
+def _folder(found: _PathContents, asked: InputOptions) -> Folder:
+    files = {file.url.removeprefix(f"{found.root}/"): file for file in found.files}
+    read, is_listed = folders.with_archives_opened, found.kind != "folder"
+    return Folder(found.root, files, asked.file_format, asked.options, read, is_listed=is_listed)
+
+
+def _read(found: _PathContents, asked: InputOptions) -> Reading:
+    splits = None if asked.splits is None else _checked_splits(asked.splits)
+    reading = folders.read(_folder(found, asked), splits, is_named_as(SCRATCH, found.pattern))
+    if found.kind == "glob" and splits is None and len(reading.splits) == 1:
         # A glob that picks out one split leaves its name to the argument `split`.
         return dataclasses.replace(reading, splits={None: next(iter(reading.splits.values()))})
     return reading
 
 
-def _not_a_folder(format: str, file: File) -> InputError:
-    return InputError(f"The format {format!r} is that of a folder, and {file.url} is a file.")
-
-
 def _of_several(found: list[_PathContents], asked: InputOptions) -> Reading:
     """Inputs that the user named one by one are joined in that order."""
-    counts = collections.Counter(file.url for file in _files_of(found))
+    whole = _together(found)
+    counts = collections.Counter(file.url for file in whole.files)
     if twice := [url for url, count in counts.items() if count > 1]:
         raise InputError(
             f"The inputs name {checks.listing(twice, 3)} more than once, so its rows would be "
             "stored twice. Name each file once. To train on rows more often, use repeat."
         )
-    parts: list[Reading | list[File]] = []
+    folder, readings, files = _folder(whole, asked), list[Reading](), list[File]()
+
+    def read_files() -> None:
+        """Neighbouring files are read together, so that a CSV's columns get one type in all."""
+        if files:
+            readings.append(Reading("files", {None: folder.input_of(list(files))}))
+            files.clear()
+
     for each in found:
         if each.kind == "file":
-            parts.append(_files_of([each]))
+            files += each.files
             continue
-        reading = _read(each, asked, None)
-        source = reading.splits.get(None)
-        is_plain = each.kind == "glob" and reading.layout == "files of records"
-        parts.append(list(source.files) if source and is_plain else reading)
-    readings: list[Reading] = []
-    # Neighbouring files are read together, so that a CSV's columns get one type in all of them.
-    for are_read, run in itertools.groupby(parts, lambda part: isinstance(part, Reading)):
-        some: list[Any] = list(run)
-        if are_read:
-            readings += some
-        elif asked.format in FOLDER_FORMATS:
-            raise _not_a_folder(asked.format, some[0][0])
+        reading = _read(each, asked)
+        if each.kind == "glob" and reading.layout == "files of records" and None in reading.splits:
+            files += reading.splits[None].files
         else:
-            files, format = list(itertools.chain(*some)), FORMATS.get(asked.format or "")
-            readings.append(
-                Reading("files", {None: registry.of_files(files, format, asked.options)})
+            read_files()
+            readings.append(reading)
+    read_files()
+    joined = _joined(readings, folder.root)
+    if len(found) > 1 and (names := joined.names().get(None)):
+        groups = name_splits(folder, names, joined.splits[None].format)
+        if len(groups) > 1:
+            raise InputError(
+                f"The inputs {checks.listing([some[0] for some in groups.values()], 3)} are named "
+                f"as different splits. To keep them apart, pass {splits_for(groups)}. To join "
+                f"them, pass {JOIN_ALL}."
             )
-    joined = _joined(readings, _together(found).root)
-    if None in joined.splits and len(found) > 1:
-        _check_one_split(joined)
     return joined
-
-
-def _check_one_split(reading: Reading) -> None:
-    (names,), format = reading.names().values(), reading.splits[None].format
-    groups = name_splits(reading.root, names, format) if names else {}
-    if len(groups) > 1:
-        apart = splits_for({str(split): some for split, some in groups.items()})
-        raise InputError(
-            f"The inputs {checks.listing([some[0] for some in groups.values()], 3)} are named as "
-            f"different splits. To keep them apart, pass {apart}. To join them, pass {JOIN_ALL}."
-        )
 
 
 def _joined(readings: list[Reading], root: str) -> Reading:
@@ -336,15 +300,13 @@ def _joined(readings: list[Reading], root: str) -> Reading:
 
     def join(inputs: list[Input]) -> Input:
         identities = [each.identity for each in inputs]
-        classes = tuple(sorted({name for each in inputs for name in each.classes}))
-        inputs = [with_context(each, classes=classes) for each in inputs]
         return Input(
             lambda context: [piece for each in inputs for piece in each.pieces(context)],
             sum(each.size for each in inputs),
             None if None in identities else identities,
             files=[file for each in inputs for file in each.files],
             format=", ".join(dict.fromkeys(each.format for each in inputs)),
-            classes=classes,
+            classes=tuple(sorted({name for each in inputs for name in each.classes})),
             partitions=tuple(name for each in inputs for name in each.partitions),
         )
 

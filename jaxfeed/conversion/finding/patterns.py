@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from jaxfeed.conversion.finding import unpacking
-from jaxfeed.conversion.finding.base import Folder, Reading, Splits, with_shared_classes
+from jaxfeed.conversion.finding.base import Folder, Reading, Splits
 from jaxfeed.errors import InputError
 from jaxfeed.files import listing
 from jaxfeed.support import checks
@@ -75,26 +75,22 @@ def read(
         matched = {name for pattern in some for name in matches(folder, pattern, files_only)}
         names = [name for name in folder.files if name in matched]
         parts[split] = names, _fixed_folder(some, names)
-    readings = {split: _read_part(folder, *part) for split, part in parts.items()}
+
+    def read_part(names: list[str], below: str) -> Reading:
+        return folder.read(dataclasses.replace(folder.part(names, below), is_one_split=True))
+
+    readings = {split: read_part(*part) for split, part in parts.items()}
     classes = {name for each in readings.values() for name in each.splits[None].classes}
-
-    splits: Splits = {}
-    left_out = dict.fromkeys((file.url for file in folder.files.values()), why)
+    left_out = folder.by_url(dict.fromkeys(folder.files, why))
     for split, (names, fixed) in parts.items():
-        reading, (above, last) = readings[split], posixpath.split(fixed)
+        above, last = posixpath.split(fixed)
         # "test/cat" spells out its folder, which is still a class if another split has it.
-        if last in classes and not reading.splits[None].classes:
-            reading = _read_part(folder, names, above)
-        splits[split] = reading.splits[None]
-        left_out |= reading.left_out
-    for source in splits.values():
-        for file in source.files:
-            left_out.pop(file.url, None)
-    return Reading(layout, with_shared_classes(splits), left_out)
-
-
-def _read_part(folder: Folder, names: list[str], below: str) -> Reading:
-    return folder.read(dataclasses.replace(folder.part(names, below), is_one_split=True))
+        if last in classes and not readings[split].splits[None].classes:
+            readings[split] = read_part(names, above)
+        left_out |= readings[split].left_out
+    splits: Splits = {split: reading.splits[None] for split, reading in readings.items()}
+    read = {file.url for source in splits.values() for file in source.files}
+    return Reading(layout, splits, {url: left_out[url] for url in left_out if url not in read})
 
 
 def _fixed_folder(patterns: Sequence[str], names: Sequence[str]) -> str:

@@ -14,14 +14,26 @@ from jaxfeed.errors import InputError
 OWN_FILE = "it belongs to the saved dataset"
 
 
-def _read_as(format: str, folder: Folder) -> Reading | None:
-    """The folder as one of `FOLDER_FORMATS`, or None if the files that describe it are missing."""
-    folder = folder.unwrapped() if format != "tfds" else folder
-    splits = FOLDER_FORMATS[format](folder.root, folder.files, folder.options)
-    if splits is None:
+def read(folder: Folder) -> Reading | None:
+    if folder.format is not None:
         return None
-    splits = {name: dataclasses.replace(each, format=format) for name, each in splits.items()}
-    return _reading(f"a saved {format} dataset", folder, splits)
+    names = {file.name for file in folder.files.values()}
+    is_ours = "manifest.json" in names and any(name.endswith(".index") for name in names)
+    is_tfds = {"features.json", "dataset_info.json"} <= names
+    if (is_ours or is_tfds) and any(isinstance(file, Member) for file in folder.files.values()):
+        raise InputError(
+            f"{folder.root} holds a packed {'jaxfeed' if is_ours else 'TFDS'} dataset. "
+            "Unpack it, and convert the folder."
+        )
+    if is_ours and not folder.options and (found := splits_at(folder.root)):
+        splits: Splits = {split: from_dataset(load(folder.root, split)) for split in found}
+        return _reading("a jaxfeed dataset", folder, splits)
+    for format, from_folder in FOLDER_FORMATS.items():
+        top = folder if format == "tfds" else folder.unwrapped()
+        if (saved := from_folder(top.root, top.files, top.options)) is not None:
+            splits = {key: dataclasses.replace(each, format=format) for key, each in saved.items()}
+            return _reading(f"a saved {format} dataset", top, splits)
+    return None
 
 
 def _reading(layout: str, folder: Folder, splits: Splits) -> Reading:
@@ -32,21 +44,3 @@ def _reading(layout: str, folder: Folder, splits: Splits) -> Reading:
     read = {file.url for source in splits.values() for file in source.files}
     others = {file.url: OWN_FILE for file in folder.files.values() if file.url not in read}
     return Reading(layout, splits, others)
-
-
-def read(folder: Folder) -> Reading | None:
-    if folder.format is not None:
-        return None
-    names = {file.name for file in folder.files.values()}
-    is_ours = "manifest.json" in names and any(name.endswith(".index") for name in names)
-    is_tfds = {"features.json", "dataset_info.json"} <= names
-    if is_ours or is_tfds:
-        if any(isinstance(file, Member) for file in folder.files.values()):
-            raise InputError(
-                f"{folder.root} holds a packed {'jaxfeed' if is_ours else 'TFDS'} dataset. "
-                "Unpack it, and convert the folder."
-            )
-    if is_ours and not folder.options and (found := splits_at(folder.root)):
-        splits: Splits = {split: from_dataset(load(folder.root, split)) for split in found}
-        return _reading("a jaxfeed dataset", folder, splits)
-    return next(filter(None, (_read_as(format, folder) for format in FOLDER_FORMATS)), None)

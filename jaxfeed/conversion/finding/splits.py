@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import itertools
+import os
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from jaxfeed.conversion.finding.base import JOIN_ALL, Groups, splits_for
-from jaxfeed.conversion.finding.partitions import folder_values
+from jaxfeed.conversion.finding.base import JOIN_ALL, Folder, Groups, folder_values, splits_for
 from jaxfeed.conversion.formats.registry import MEDIA
 from jaxfeed.errors import InputError
 from jaxfeed.support import checks
@@ -25,10 +25,13 @@ _ANY_WORD = re.compile("|".join(MEANINGS), re.IGNORECASE)
 _SPLIT_SUFFIX = re.compile(rf"\.({'|'.join(MEANINGS)}|test[ab])", re.IGNORECASE)
 _SUFFIXES = re.compile(r"(\.[A-Za-z]\w*(-\d+-of-\d+|[-_.]\d+)?)(\.(gz|gzip|bz2|xz|zstd?))?$")
 _FOLD = re.compile(r"(?<![a-z])(?:k?fold|cv|seed)[-_ =]?\d+", re.IGNORECASE)
-_HUB_SHARD = re.compile(r"((?:.*/)?)([^/]+?)-\d{5}-of-\d{5}[^/]*")
+_HUB_SHARD = re.compile(r"(?:.*/)?([^/]+?)-\d{5}-of-\d{5}[^/]*")
+
+_SplitOf = dict[str, str | None]  # by the name of a file
+_Said = dict[str, dict[int, str]]  # for a file, the words for splits in its path, by their depth
 
 
-def name_splits(root: str, names: Sequence[str], format: str) -> Groups:
+def name_splits(folder: Folder, names: Sequence[str], format: str) -> Groups:
     """The files of each split, or all under None. It never joins held-out files with others.
 
     The first of these that applies names the splits:
@@ -42,35 +45,36 @@ def name_splits(root: str, names: Sequence[str], format: str) -> Groups:
     folder and its file disagree, the call is refused.
 
     Args:
-        root: The folder, for messages.
+        folder: Where they lie. If the user has joined its files, they are one split.
         names: The files, relative to it.
         format: Theirs. The names of texts and media may be titles, such as "unit-testing.txt".
     """
-    groups = _groups_by_name(root, names, format)
-    if len(groups) > 1:
-        _check_one_fold(root, groups)
+    if folder.is_one_split:
+        return {None: list(names)}
+    root = folder.root
+    groups = _by_partition(root, names) or _by_hub_shards(root, names)
+    groups = groups or _by_words(root, names, format)
+    _check_one_fold(root, groups)
     return groups
 
 
-def _groups_by_name(root: str, names: Sequence[str], format: str) -> Groups:
-    groups = _by_partition(root, names) or _by_hub_shards(root, names)
-    if groups:
-        return groups
+def _by_words(root: str, names: Sequence[str], format: str) -> Groups:
     said = _words_said(names, format)
     is_manual = all(name.lower().endswith((".md", ".rst")) for name in names)
-    if is_manual and not any(word == "train" for each in said.values() for _, word in each):
+    if is_manual and not any("train" in each.values() for each in said.values()):
         return {None: list(names)}  # "testing.md" and "dev/" are chapters
     if level := split_folders(names):
-        groups = _by_folders(names, level, format)
-        _check_all_named(root, groups)
-        _check_folders_agree(root, groups, said, level.depth, format)
+        split_of = {name: _split_by_folder(name, level, format) for name in names}
+        _check_all_named(root, groups := _grouped(split_of))
+        _check_folders_agree(root, split_of, said, level.depth, format)
         return groups
-    groups = _grouped(names, (said[name][-1][1] if name in said else None for name in names))
+    split_of = dict.fromkeys(names) | {name: each[max(each)] for name, each in said.items()}
+    groups = _grouped(split_of)
     if len(groups) == 1 or _is_all_training(groups, format):
         _check_no_lookalikes(root, names)
         return {None: list(names)}
     _check_all_named(root, groups)
-    _check_not_several(root, groups)
+    _check_not_several(root, split_of)
     return groups
 
 
@@ -79,7 +83,7 @@ def stem(name: str) -> str:
     name = name.rpartition("/")[2]
     found = _SUFFIXES.search(name)
     name = name[: found.start()] if found and not _SPLIT_SUFFIX.fullmatch(found[1]) else name
-    return shard[2] if (shard := _HUB_SHARD.fullmatch(name)) else name
+    return shard[1] if (shard := _HUB_SHARD.fullmatch(name)) else name
 
 
 def split_word(name: str) -> str | None:
@@ -117,9 +121,9 @@ def _split_in(name: str) -> str | None:
     return "_".join(found or (word for word in words(name) if word in OTHER_SPLITS)) or None
 
 
-def _grouped(names: Iterable[str], splits: Iterable[str | None]) -> Groups:
+def _grouped(split_of: Mapping[str, str | None]) -> Groups:
     groups: Groups = {}
-    for name, split in zip(names, splits, strict=True):
+    for name, split in split_of.items():
         groups.setdefault(split, []).append(name)
     return groups
 
@@ -127,30 +131,29 @@ def _grouped(names: Iterable[str], splits: Iterable[str | None]) -> Groups:
 def _by_partition(root: str, names: Sequence[str]) -> Groups | None:
     """By a column such as split=train; not by team=dev and team=test, nor by vehicle=train."""
     for key in folder_values(names[0]):
-        groups = _grouped(names, (folder_values(name).get(key) for name in names))
-        by_value = {value: some for value, some in groups.items() if value is not None}
-        meanings = {meaning(value) for value in by_value if is_split(value)}
+        groups = _grouped({name: folder_values(name).get(key) for name in names})
+        values = list(map(str, groups))
+        meanings = set(map(meaning, filter(is_split, values)))
         if None in groups or not meanings:
             continue
         if _SPLIT_COLUMNS.intersection(words(key)):
             if len(groups) > 1 or key.lower() == "split":
                 return groups
         elif len(meanings) > 1 and "train" in meanings:
-            if all(_split_in(value) and not _qualifiers(value) for value in by_value):
+            if all(_split_in(value) and not _qualifiers(value) for value in values):
                 return groups
             raise InputError(
-                f'In {root}, the values {checks.listing(by_value, 5)} of the column "{key}" may be '
-                f"splits. If they are, pass {splits_for(by_value)}. If not, pass {JOIN_ALL}."
+                f'In {root}, the values {checks.listing(values, 5)} of the column "{key}" may be '
+                f"splits. If they are, pass {splits_for(groups)}. If not, pass {JOIN_ALL}."
             )
     return None
 
 
 def _by_hub_shards(root: str, names: Sequence[str]) -> Groups | None:
     """Shards such as data/unsupervised-00000-of-00002.parquet, whose splits can have any name."""
-    shards = list(itertools.takewhile(bool, map(_HUB_SHARD.fullmatch, names)))
-    if len(shards) < len(names) or len({shard[1] for shard in shards if shard}) > 1:
+    if not all(map(_HUB_SHARD.fullmatch, names)) or len(set(map(os.path.dirname, names))) > 1:
         return None
-    groups = _grouped(names, map(stem, names))
+    groups = _grouped({name: stem(name) for name in names})
     series = list(map(str, groups))
     if len(series) < 2 or len(set(map(split_word, series)) - {None}) == len(series):
         return None  # one word tells each split, as in "c4-train" and "c4-validation"
@@ -190,16 +193,13 @@ def _are_splits(level: list[str], named: dict[str, str], depth: int) -> bool:
     return len(set(named.values())) > 1 and (has_pair or all_lead or any(map(is_split, named)))
 
 
-def _by_folders(names: Sequence[str], level: SplitFolders, format: str) -> Groups:
-    def split_of(name: str) -> str | None:
-        folder, *below = name.split("/")[level.depth :] or [""]
-        if not below or folder not in level.splits:
-            return split_word(stem(name)) if is_split(stem(name)) else None
-        # "train_a" and "train_b" are one split, unless they are two domains of images.
-        is_training = format not in MEDIA and split_word(folder) == "train"
-        return "train" if is_training else level.splits[folder]
-
-    return _grouped(names, map(split_of, names))
+def _split_by_folder(name: str, level: SplitFolders, format: str) -> str | None:
+    folder, *below = name.split("/")[level.depth :] or [""]
+    if not below or folder not in level.splits:
+        return split_word(stem(name)) if is_split(stem(name)) else None
+    # "train_a" and "train_b" are one split, unless they are two domains of images.
+    is_training = format not in MEDIA and split_word(folder) == "train"
+    return "train" if is_training else level.splits[folder]
 
 
 def _parts(name: str) -> list[str]:
@@ -207,38 +207,30 @@ def _parts(name: str) -> list[str]:
     return [*("" if "=" in part else part for part in name.split("/")[:-1]), stem(name)]
 
 
-def _words_said(names: Sequence[str], format: str) -> dict[str, list[tuple[int, str]]]:
-    """For each file whose path says a split, the depth and the word of each part that does.
-
-    In a title, the word counts only alone, or if another title differs in nothing else.
-    """
+def _words_said(names: Sequence[str], format: str) -> _Said:
+    """The words of each file whose path says a split, below the folders that hold them all."""
     if not any(map(_ANY_WORD.search, names)):
         return {}
     paths = {name: _parts(name) for name in names}
-    shared = sum(1 for _ in itertools.takewhile(_is_shared, zip(*paths.values(), strict=False)))
-    shared = min(shared, min(map(len, paths.values())) - 1)
+    shared = len(os.path.commonprefix([parts[:-1] for parts in paths.values()]))
     word_of = {part: _split_in(part) for parts in paths.values() for part in parts[shared:]}
     if not any(map(split_word, word_of)):
         return {}
     if format in MEDIA or (format == "text" and not _are_mostly_splits(paths.values(), word_of)):
-        word_of = _without_titles(word_of)
+        word_of |= dict.fromkeys(_titles(word_of))
     if format in MEDIA and "train" not in word_of.values():
         # A recording may be named "test_01" for no reason, unless "01" lies beside it.
         stems = {parts[-1] for parts in paths.values()}
-        has_twin = {
-            each: (rest := without_split(each)) != each and rest in stems
-            for each in stems
-            if word_of[each]
-        }
         folders = {part for parts in paths.values() for part in parts[:-1]}
-        word_of |= {each: None for each in has_twin.keys() - folders if not has_twin[each]}
-    said = {
-        name: [
-            (at, w) for at, part in enumerate(parts) if at >= shared and (w := word_of.get(part))
-        ]
-        for name, parts in paths.items()
-    }
-    return {name: found for name, found in said.items() if found}
+        for each in stems - folders:
+            if word_of[each] and (without_split(each) == each or without_split(each) not in stems):
+                word_of[each] = None
+    said: _Said = {}
+    for name, parts in paths.items():
+        for depth in range(shared, len(parts)):
+            if word := word_of[parts[depth]]:
+                said.setdefault(name, {})[depth] = word
+    return said
 
 
 def _are_mostly_splits(paths: Collection[list[str]], word_of: dict[str, str | None]) -> bool:
@@ -248,25 +240,24 @@ def _are_mostly_splits(paths: Collection[list[str]], word_of: dict[str, str | No
     return "train" in found and len(found) > 1 and 2 * with_word >= len(paths)
 
 
-def _without_titles(word_of: dict[str, str | None]) -> dict[str, str | None]:
-    """Only the names whose word means a split."""
+def _titles(word_of: dict[str, str | None]) -> list[str]:
+    """The names whose word means no split: it is not alone, and no name differs in just that."""
+
+    def topics(part: str) -> list[tuple[str, ...]]:
+        others = _qualifiers(part)
+        has_letter = word_of[part] and others[1:] and len(others[-1]) == 1  # as in "eng.testa"
+        return [others, others[:-1]] if has_letter else [others]
+
     alike: dict[tuple[str, ...], set[str | None]] = {}
     for part, word in word_of.items():
-        others = _qualifiers(part)
-        alike.setdefault(others, set()).add(word)
-        if word and others[1:] and len(others[-1]) == 1:  # as in "eng.testa"
-            alike.setdefault(others[:-1], set()).add(word)
-    kept = {}
-    for part, word in word_of.items():
-        others = _qualifiers(part)
-        twins = alike[others[:-1] if word and others[1:] and len(others[-1]) == 1 else others]
-        is_verdict = word == "valid" and "invalid" in word_of
-        kept[part] = word if (not others or len(twins) > 1) and not is_verdict else None
-    return kept
-
-
-def _is_shared(parts: tuple[str, ...]) -> bool:
-    return len(set(parts)) == 1
+        for topic in topics(part):
+            alike.setdefault(topic, set()).add(word)
+    return [
+        part
+        for part, word in word_of.items()
+        if all(topic and len(alike[topic]) == 1 for topic in topics(part))
+        or (word == "valid" and "invalid" in word_of)
+    ]
 
 
 def _is_all_training(groups: Groups, format: str) -> bool:
@@ -281,15 +272,12 @@ def _is_all_training(groups: Groups, format: str) -> bool:
 
 def _check_one_fold(root: str, groups: Groups) -> None:
     """What one fold of a cross-validation holds out, the others train on."""
+    if len(groups) == 1:
+        return
     folds = [{fold for name in some for fold in _FOLD.findall(name)} for some in groups.values()]
     shared = sorted({fold for a, b in itertools.combinations(folds, 2) for fold in a & b})
     if len(shared) > 1:
-        first = {
-            str(split): [name for name in some if shared[0] in _FOLD.findall(name)]
-            for split, some in groups.items()
-        }
-        everything = [name for some in groups.values() for name in some]
-        chosen = splits_for({split: some for split, some in first.items() if some}, everything)
+        chosen = splits_for(groups, keep=lambda name: shared[0] in _FOLD.findall(name))
         raise InputError(
             f"In {root}, {checks.listing(shared, 3)} each have splits of their own, so one may "
             f"train on what another holds out. Convert one at a time, as with {chosen}."
@@ -303,7 +291,7 @@ def _check_all_named(root: str, groups: Groups) -> None:
     if "train" in map(meaning, named):
         remedy = f"Leave those out with {splits_for(named, groups[None])}"
     else:
-        remedy = f"Say which files are which, as in {splits_for({'train': groups[None]} | named)}"
+        remedy = f"Say which files are which, as in {splits_for(groups)}"
     raise InputError(
         f"In {root}, names such as {checks.listing([some[0] for some in named.values()], 3)} say "
         f"splits, but not which one holds {checks.listing(groups[None], 3)}. "
@@ -312,45 +300,45 @@ def _check_all_named(root: str, groups: Groups) -> None:
 
 
 def _check_folders_agree(
-    root: str, groups: Groups, said: dict[str, list[tuple[int, str]]], depth: int, format: str
+    root: str, split_of: _SplitOf, said: _Said, depth: int, format: str
 ) -> None:
     """Raises if a split's folder holds a file or a folder that is named as another split."""
 
     def inner_split(name: str, split: str) -> str:
-        inner = [(at, word) for at, word in said.get(name, ()) if at > depth and meaning(word)]
-        if format in MEDIA:  # a class may be "train", and a picture may have any name
-            inner = [(at, w) for at, w in inner if meaning(w) != "train" and at < name.count("/")]
-        return next((word for _, word in inner if meaning(word) != meaning(split)), split)
+        for at, word in said.get(name, {}).items():
+            # A class may be "train", and a picture may have any name.
+            is_free = format in MEDIA and (meaning(word) == "train" or at == name.count("/"))
+            if at > depth and meaning(word) not in (None, meaning(split)) and not is_free:
+                return word
+        return split
 
-    for split, names in groups.items():
-        inner = _grouped(names, (inner_split(name, str(split)) for name in names))
-        if len(inner) > 1 or (meaning(str(split)) == "train" and split not in inner):
-            apart = {str(other): list(some) for other, some in groups.items() if other != split}
-            for word, some in inner.items():
-                apart.setdefault(str(word), []).extend(some)
+    for split, names in _grouped(split_of).items():
+        inner = {name: inner_split(name, str(split)) for name in names}
+        found = _grouped(inner)
+        if len(found) > 1 or (meaning(str(split)) == "train" and split not in found):
             raise InputError(
-                f"In {root}, {checks.listing([some[0] for some in inner.values()], 3)} lie in the "
+                f"In {root}, {checks.listing([some[0] for some in found.values()], 3)} lie in the "
                 f"folder of the split {split!r}, but are named as different splits. Say which "
-                f"files are which, as in {splits_for(apart)}."
+                f"files are which, as in {splits_for(_grouped(split_of | inner))}."
             )
 
 
-def _check_not_several(root: str, groups: Groups) -> None:
+def _check_not_several(root: str, split_of: _SplitOf) -> None:
     """ "test_matched" and "test_mismatched" are two sets, unless the other splits are cut alike."""
+    groups = _grouped(split_of)
     kinds = {split: {_qualifiers(stem(name)) for name in some} for split, some in groups.items()}
     for split, found in kinds.items():
         others = [kind for other, kind in kinds.items() if other != split]
         in_parts = all("part" in words(stem(name)) for name in groups[split])
         if len(found) == 1 or found in others or in_parts or meaning(str(split)) == "train":
             continue
-        apart = {str(other): some for other, some in groups.items() if other != split}
-        shared = set.intersection(*map(set, found))
+        shared, apart = set.intersection(*map(set, found)), dict(split_of)
         for name in groups[split]:
             own = [word for word in _qualifiers(stem(name)) if word not in shared]
-            apart.setdefault("_".join([str(split), *own]), []).append(name)
+            apart[name] = "_".join([str(split), *own])
         raise InputError(
             f"In {root}, {checks.listing(groups[split], 3)} may be one {split} split or several. "
-            f"Say which files are which, as in {splits_for(apart)}."
+            f"Say which files are which, as in {splits_for(_grouped(apart))}."
         )
 
 
@@ -359,10 +347,10 @@ def _check_no_lookalikes(root: str, names: Sequence[str]) -> None:
     lowered = {name.lower(): name for name in names}
     for name, word in itertools.product(lowered, ("train", "trn")):
         for other in (*MEANINGS, "tst") if word in name else ():
-            if MEANINGS.get(other) != "train" and (twin := lowered.get(name.replace(word, other))):
-                if not folder_values(twin):
-                    apart = {"train": [each for each in names if each != twin], other: [twin]}
-                    raise InputError(
-                        f"In {root}, {twin!r} may be held out from {lowered[name]!r}. If so, pass "
-                        f"{splits_for(apart)}. If not, pass {JOIN_ALL}."
-                    )
+            twin = lowered.get(name.replace(word, other))
+            if twin and MEANINGS.get(other) != "train" and not folder_values(twin):
+                apart = {"train": [each for each in names if each != twin], other: [twin]}
+                raise InputError(
+                    f"In {root}, {twin!r} may be held out from {lowered[name]!r}. If so, pass "
+                    f"{splits_for(apart)}. If not, pass {JOIN_ALL}."
+                )

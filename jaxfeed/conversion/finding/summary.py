@@ -30,9 +30,9 @@ def describe(reading: Reading, in_full: bool) -> list[str]:
     lines = [f"Layout: {reading.layout}" + (f", in {root}" if root else "")]
     if formats := dict.fromkeys(source.format for source in sources if source.format):
         lines.append(f"Format: {', '.join(formats)}")
-    for split, source in reading.splits.items():
-        names = [file.url.removeprefix(f"{root}/") for file in source.files]
-        size = f": {_count(len(names), 'file')}, {_size(source.size)}" if names else ""
+    for split, names in reading.names().items():
+        source, noun = reading.splits[split], "file" if len(names) == 1 else "files"
+        size = f": {len(names):,} {noun}, {_size(source.size)}" if names else ""
         labels = ", no labels" if not source.classes and any(s.classes for s in sources) else ""
         if in_full:
             most = _MOST_MEDIA_LISTED if source.format in MEDIA else len(names)
@@ -43,7 +43,10 @@ def describe(reading: Reading, in_full: bool) -> list[str]:
     if classes := sorted({name for source in sources for name in source.classes}):
         most = len(classes) if in_full else 10
         lines.append(f"Classes ({len(classes):,}): {checks.listing(classes, most)}")
-    for reason, names in _left_out(reading, root).items():
+    by_reason: dict[str, list[str]] = {}
+    for url, reason in sorted(reading.left_out.items()):
+        by_reason.setdefault(reason, []).append(url.removeprefix(f"{root}/"))
+    for reason, names in by_reason.items():
         if in_full:
             lines += [f"Left out ({reason}):", *_indented(names, 50)]
         elif reason != saved.OWN_FILE:
@@ -51,20 +54,9 @@ def describe(reading: Reading, in_full: bool) -> list[str]:
     return lines
 
 
-def _left_out(reading: Reading, root: str) -> dict[str, list[str]]:
-    by_reason: dict[str, list[str]] = {}
-    for url, reason in reading.left_out.items():
-        by_reason.setdefault(reason, []).append(url.removeprefix(f"{root}/"))
-    return {reason: sorted(names) for reason, names in by_reason.items()}
-
-
 def _indented(names: list[str], most: int) -> list[str]:
     more = [f"and {len(names) - most:,} more"] if len(names) > most else []
     return [f"  {line}" for line in [*names[:most], *more]]
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def _size(size: float) -> str:

@@ -8,16 +8,14 @@ import urllib.parse
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from jaxfeed.conversion.finding.partitions import folder_values
+from jaxfeed.conversion.finding.base import folder_values
 from jaxfeed.conversion.reading.base import read_errors
 from jaxfeed.conversion.reading.files import File
 from jaxfeed.errors import InputError
 from jaxfeed.files import listing
 from jaxfeed.files.stores import open_store
 
-DELTA_LOG = "_delta_log"
-LOG = "the Delta log"
-
+_LOG = "_delta_log"
 _COMMIT = re.compile(r"(\d{20})\.json")
 _CHECKPOINT = re.compile(r"(\d{20})\.checkpoint(?:\.\d{10}\.(\d{10}))?\.parquet")
 _ICEBERG = re.compile(r"(.*/)?metadata/[^/]+\.metadata\.json(\.gz)?")
@@ -25,7 +23,8 @@ _HUDI = re.compile(r"(.*/)?[0-9a-f-]{36}-\d+_\d+-\d+-\d+_\d{14,17}\.parquet")
 _REMEDY = "Export it as plain Parquet files with the library that wrote it, and convert those."
 
 
-def refuse_unreadable(root: str, files: Mapping[str, File]) -> None:
+def outdated(root: str, files: Mapping[str, File]) -> dict[str, str]:
+    """The files below `root` that hold no present rows of a table, each with the reason."""
     for name in files:
         for kind, pattern in (("an Iceberg", _ICEBERG), ("a Hudi", _HUDI)):
             if pattern.fullmatch(name):
@@ -33,19 +32,14 @@ def refuse_unreadable(root: str, files: Mapping[str, File]) -> None:
                     f"{root} holds {kind} table ({name}), whose files include rows that were "
                     f"deleted or replaced. {_REMEDY}"
                 )
-
-
-def outdated(root: str, files: Mapping[str, File]) -> dict[str, str]:
-    """The files below `root` that hold no present rows of a table, each with the reason."""
-    refuse_unreadable(root, files)
     reasons = {}
-    logged = (name for name in files if f"/{DELTA_LOG}/" in f"/{name}")
-    for prefix in {name.partition(f"{DELTA_LOG}/")[0] for name in logged}:
+    logged = (name for name in files if f"/{_LOG}/" in f"/{name}")
+    for prefix in {name.partition(f"{_LOG}/")[0] for name in logged}:
         table = {n.removeprefix(prefix): f for n, f in files.items() if n.startswith(prefix)}
         live = _live_files(f"{root}/{prefix}"[:-1], table)
         for name in table.keys() - live:
-            is_log = name.startswith(f"{DELTA_LOG}/")
-            reasons[prefix + name] = LOG if is_log else "not in the Delta table"
+            is_log = name.startswith(f"{_LOG}/")
+            reasons[prefix + name] = "the Delta log" if is_log else "not in the Delta table"
     return reasons
 
 
@@ -54,7 +48,7 @@ def outdated_by_log_above(files: Mapping[str, File]) -> dict[str, str]:
     unread: dict[str, str] = {}
     folders = {file.folder for file in files.values() if file.suffix == "parquet"}
     for table in set(map(_above_partitions, folders)):
-        if any(open_store(table).list(DELTA_LOG)):
+        if any(open_store(table).list(_LOG)):
             whole = {file.url[len(table) + 1 :]: File(*file) for file in listing.walk(table)}
             reasons = {whole[name].url: why for name, why in outdated(table, whole).items()}
             unread |= {n: reasons[file.url] for n, file in files.items() if file.url in reasons}
@@ -63,7 +57,7 @@ def outdated_by_log_above(files: Mapping[str, File]) -> dict[str, str]:
 
 def _above_partitions(folder: str) -> str:
     parent, _, name = folder.rpartition("/")
-    is_inside = "=" in name or name == DELTA_LOG
+    is_inside = "=" in name or name == _LOG
     return _above_partitions(parent) if is_inside and not parent.endswith("/") else folder
 
 
@@ -103,7 +97,7 @@ def _changes(root: str, files: Mapping[str, File]) -> Iterator[list[Any]]:
     commits: dict[int, File] = {}
     checkpoints: dict[tuple[int, int], list[File]] = {}
     for name, file in files.items():
-        if name == f"{DELTA_LOG}/{file.name}":
+        if name == f"{_LOG}/{file.name}":
             if found := _COMMIT.fullmatch(file.name):
                 commits[int(found[1])] = file
             elif found := _CHECKPOINT.fullmatch(file.name):

@@ -94,14 +94,6 @@ def _are_parts_of_a_corpus(key: str, fields: list[str]) -> bool:
     return len(formats) == 1 and all(each and each.name in _TABLES for each in formats)
 
 
-def contents(archive: File) -> dict[str, File]:
-    """The files in an archive by their names in it."""
-    found = archives.members(archive)
-    if not found:
-        raise InputError(f"{archive.url} is an empty archive.")
-    return found
-
-
 def opened(
     root: str, files: Mapping[str, File], format: Format | None
 ) -> tuple[dict[str, File], dict[str, str]]:
@@ -140,8 +132,7 @@ def opened(
             raise InputError(
                 f"{root} holds data both in {name} and outside it, as in {data[0].name}. Unpack "
                 "it, convert the archive itself, or pass "
-                f'format="{registry.detect(data[0]).name}" to '
-                "leave it out."
+                f'format="{registry.detect(data[0]).name}" to leave it out.'
             )
         for inner, member in members.items():
             path = plain if is_one_file else f"{plain}/{inner}"

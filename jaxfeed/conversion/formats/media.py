@@ -164,7 +164,10 @@ def _with_files(item: _DescribedRow) -> dict[str, Any]:
     if not names:
         raise BadRow('a metadata row needs a "file_name" that is relative to the metadata file')
     if clash := set(names.values()) & set(row):
-        raise BadRow(f'field "{clash.pop()}" has the name that the media file would get')
+        raise BadRow(
+            f'field "{clash.pop()}" has the name that the media file would get. Rename it, or '
+            'rename the column of paths to "media_file_name", which gives the field "media"'
+        )
     result: dict[Any, Any] = {}
     for key, value in row.items():
         if key in names and value is not None:

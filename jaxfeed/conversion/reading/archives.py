@@ -13,17 +13,20 @@ import tarfile
 import tempfile
 import weakref
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from jaxfeed.conversion.reading.base import read_errors
-from jaxfeed.conversion.reading.files import File
+from jaxfeed.conversion.reading.files import File, Report, ReportingReader
 from jaxfeed.errors import InputError
 from jaxfeed.files.listing import is_hidden
 from jaxfeed.support.paths import is_url, natural
 
+TAR_SUFFIXES = frozenset({"tar", "tgz", "tbz2", "txz"})
+
 _ZIP_HEADER_BYTES = 30
 _BUFFER_BYTES = 1 << 16
+_MAX_MEMBERS = 20_000_000
 
 
 class Member(File):
@@ -38,67 +41,33 @@ class Member(File):
         member.archive, member.place = archive, place
         return member
 
-    def open(self, report: Callable[[int], Any] | None = None, buffer: int = 4 << 20) -> BinaryIO:
+    def open(self, report: Report | None = None, buffer: int = 4 << 20) -> BinaryIO:
         # A remote archive is read ahead by no more than this member.
         source = self.archive.open(buffer=min(buffer, self.size + 1024))
         if isinstance(self.place, int):
-            reader: io.RawIOBase = _TarMember(source, self.place, self.size, report or int)
-        else:
-            reader = _ZipMember(source, self.place, report or int)
-        return io.BufferedReader(reader, _BUFFER_BYTES)
+            reader = _TarMember(source, self.place, self.size, report)
+            return io.BufferedReader(reader, _BUFFER_BYTES)
+        return io.BufferedReader(_ZipMember(source, self.place, report), _BUFFER_BYTES)
 
     def is_compressed(self) -> bool:
         """True for all files of a zip: only a read from their start checks their CRC."""
         return not isinstance(self.place, int) or super().is_compressed()
 
 
-class _MemberReader(io.RawIOBase):
-    def __init__(self, source: BinaryIO, size: int, report: Callable[[int], Any]) -> None:
-        self._source, self._size, self._report, self._at = source, size, report, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._at = offset + (0, self._at, self._size)[whence]
-        return self._at
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._read(max(0, min(len(buffer), self._size - self._at)))
-        buffer[: len(data)] = data
-        self._at += len(data)
-        self._report(len(data))
-        return len(data)
-
-    def _read(self, size: int) -> bytes:
-        raise NotImplementedError
-
-    def close(self) -> None:
-        self._source.close()
-        super().close()
-
-
-class _TarMember(_MemberReader):
-    def __init__(
-        self, source: BinaryIO, start: int, size: int, report: Callable[[int], Any]
-    ) -> None:
+class _TarMember(ReportingReader):
+    def __init__(self, source: BinaryIO, start: int, size: int, report: Report | None) -> None:
         super().__init__(source, size, report)
         self._start = start
 
-    def _read(self, size: int) -> bytes:
+    def _fill(self, buffer: memoryview, left: int) -> int:
         self._source.seek(self._start + self._at)
-        return self._source.read(size)
+        return int(self._source.readinto(buffer[:left]))
 
 
-class _ZipMember(_MemberReader):
+class _ZipMember(ReportingReader):
     """Unpacks as it is read. A reader that jumps, as Parquet's does, gets a temporary copy."""
 
-    def __init__(
-        self, source: BinaryIO, entry: zipfile.ZipInfo, report: Callable[[int], Any]
-    ) -> None:
+    def __init__(self, source: BinaryIO, entry: zipfile.ZipInfo, report: Report | None) -> None:
         super().__init__(source, entry.file_size, report)
         self._entry = entry
         self._content: Any = self._unpack()
@@ -112,23 +81,18 @@ class _ZipMember(_MemberReader):
         self._source.seek(sum(struct.unpack("<HH", header[-4:])), os.SEEK_CUR)
         return zipfile.ZipExtFile(self._source, "r", self._entry)
 
-    def _read(self, size: int) -> bytes:
+    def _fill(self, buffer: memoryview, left: int) -> int:
         if self._content.tell() != self._at:
             if isinstance(self._content, zipfile.ZipExtFile):
                 self._content = tempfile.TemporaryFile()  # noqa: SIM115
                 shutil.copyfileobj(self._unpack(), self._content)
             self._content.seek(self._at)
-        return bytes(self._content.read(size))
+        return int(self._content.readinto(buffer[:left]))
 
     def close(self) -> None:
         with contextlib.suppress(AttributeError):  # it may have failed to open
             self._content.close()
         super().close()
-
-
-TAR_SUFFIXES = frozenset({"tar", "tgz", "tbz2", "txz"})
-
-_MAX_MEMBERS = 20_000_000
 
 
 class StrictHeader(tarfile.TarInfo):
@@ -149,7 +113,7 @@ class StrictHeader(tarfile.TarInfo):
 class _Unpacked(File):
     """A compressed tar cannot be read out of order, so it is decompressed into a temporary file."""
 
-    owner: Any = None
+    owner: _Owner
 
     @classmethod
     def of(cls, file: File) -> _Unpacked:

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from jaxfeed.conversion.reading.files import File
+from jaxfeed.conversion.reading.files import Report as Report
 from jaxfeed.datasets.core.batches import each
 from jaxfeed.errors import InputError, JaxfeedError, StorageError
 from jaxfeed.schema.columns import MAX_RECORD_BYTES, Columns
@@ -20,10 +21,12 @@ from jaxfeed.storage.format.codec import row_of
 from jaxfeed.support.paths import is_url
 from jaxfeed.workers.threads import concurrently
 
-Report = Callable[[int], Any]  # told how many more bytes of input have been read
 # A line or row number; a row, a `BadRow`, `Lines` or a `Table`; and its bytes.
 Item = tuple[int, Any, int]
 Options = Mapping[str, Any]
+
+_UNPACKING_ERRORS = (zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile)
+_REMOTE_FILES_AT_ONCE = 16
 
 
 class BadRow(Exception):
@@ -130,22 +133,13 @@ class Format(NamedTuple):
 @contextlib.contextmanager
 def read_errors(name: str, kind: type[InputError] = InputError) -> Iterator[None]:
     """Turns what a library raises on a broken file into an error that names the file."""
-    damage = (
-        ValueError,
-        EOFError,
-        OSError,
-        zlib.error,
-        lzma.LZMAError,
-        tarfile.TarError,
-        zipfile.BadZipFile,
-    )
     try:
         yield
     except InputError as error:
         raise kind(str(error)) from error.__cause__
     except JaxfeedError:
         raise
-    except (*damage, NotImplementedError) as error:
+    except (ValueError, EOFError, OSError, NotImplementedError, *_UNPACKING_ERRORS) as error:
         if isinstance(error, OSError) and error.errno:
             raise StorageError(f"Cannot read {name}: {error.strerror}.") from error
         raise kind(
@@ -162,19 +156,17 @@ def parsed_rows(piece: Piece) -> Iterator[Item]:
                 yield number, row, size // item.rows
         elif isinstance(item, Lines):
             for number, line in zip(item.numbers, item.items, strict=True):
-                yield number, _parsed(piece, line), len(line)
+                yield number, parsed(piece.parse, line), len(line)
         else:
-            yield first, _parsed(piece, item), size
+            yield first, parsed(piece.parse, item), size
 
 
-def _parsed(piece: Piece, item: Any) -> Any:
+def parsed(parse: Callable[[Any], Any] | None, item: Any) -> Any:
+    """The row that an item stands for, or its `BadRow`."""
     try:
-        return piece.parse(item) if piece.parse and not isinstance(item, BadRow) else item
+        return parse(item) if parse and not isinstance(item, BadRow) else item
     except BadRow as error:
         return error
-
-
-_REMOTE_FILES_AT_ONCE = 16
 
 
 class FileList(Piece):

@@ -16,6 +16,8 @@ from jaxfeed.files.listing import Found
 from jaxfeed.files.remote.store import RemoteStore
 from jaxfeed.support.paths import is_url
 
+Report = Callable[[int], Any]  # told how many more bytes of input have been read
+
 _COMPRESSED = re.compile(r"\.(gz|gzip|bz2|xz|zst|zstd)$")
 _SHARD_NUMBER = re.compile(r"-\d+-of-\d+$|[-_.]\d+$")
 
@@ -41,22 +43,20 @@ class File(Found):
         name = _SHARD_NUMBER.sub("", _COMPRESSED.sub("", self.name.lower()))
         return os.path.splitext(name)[1][1:]
 
-    def open(self, report: Callable[[int], Any] | None = None, buffer: int = 4 << 20) -> BinaryIO:
+    def open(self, report: Report | None = None, buffer: int = 4 << 20) -> BinaryIO:
         """The bytes as they are stored. It can seek."""
-        if report is None and not is_url(self.url):
+        if is_url(self.url):
+            return io.BufferedReader(_RemoteReader(self, report), buffer)
+        if report is None:
             return open(self.url, "rb")
-        return io.BufferedReader(
-            _ReportingFile(self, report or int), buffer if is_url(self.url) else 1 << 16
-        )
+        return io.BufferedReader(ReportingReader(io.FileIO(self.url), self.size, report), 1 << 16)
 
     def read(self) -> bytes:
         with self.open() as file:
             return file.read(self.size + 1)
 
     @contextlib.contextmanager
-    def stream(
-        self, report: Callable[[int], Any] | None = None, buffer: int = 4 << 20
-    ) -> Iterator[BinaryIO]:
+    def stream(self, report: Report | None = None, buffer: int = 4 << 20) -> Iterator[BinaryIO]:
         """The content, decompressed if its first bytes say that it is compressed."""
         with self.open(report, buffer) as raw:
             opener = _decompressor(raw.peek(16))  # type: ignore[attr-defined]
@@ -76,14 +76,11 @@ def _decompressor(head: bytes) -> Callable[[Any], Any] | None:
     return next((opener for magic, opener in _OPENERS.items() if re.match(magic, head)), None)
 
 
-class _ReportingFile(io.RawIOBase):
-    def __init__(self, file: File, report: Callable[[int], Any]) -> None:
-        self._file, self._report, self._at = file, report, 0
-        self._local = None
-        if is_url(file.url):
-            self._store = RemoteStore(file.folder)
-        else:
-            self._local = open(file.url, "rb", buffering=0)  # noqa: SIM115
+class ReportingReader(io.RawIOBase):
+    """Reads a file and reports each read. A subclass says where else its bytes come from."""
+
+    def __init__(self, source: Any, size: int, report: Report | None) -> None:
+        self._source, self._size, self._report, self._at = source, size, report or int, 0
 
     def readable(self) -> bool:
         return True
@@ -92,24 +89,33 @@ class _ReportingFile(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = 0) -> int:
-        self._at = offset + (0, self._at, self._file.size)[whence]
+        self._at = offset + (0, self._at, self._size)[whence]
         return self._at
 
     def readinto(self, buffer: Any) -> int:
-        if self._local:
-            self._local.seek(self._at)
-            count = self._local.readinto(buffer) or 0
-        else:
-            wanted = max(0, min(len(buffer), self._file.size - self._at))
-            opened = self._file.entry
-            data = memoryview(self._store.read_range(opened.name, self._at, wanted, opened))
-            count = len(data)
-            buffer[:count] = data
+        count = self._fill(memoryview(buffer), max(0, self._size - self._at))
         self._at += count
         self._report(count)
         return count
 
+    def _fill(self, buffer: memoryview, left: int) -> int:
+        """Reads from the present place, after which `left` bytes are expected."""
+        self._source.seek(self._at)
+        return self._source.readinto(buffer) or 0
+
     def close(self) -> None:
-        if self._local:
-            self._local.close()
+        if self._source:
+            self._source.close()
         super().close()
+
+
+class _RemoteReader(ReportingReader):
+    def __init__(self, file: File, report: Report | None) -> None:
+        super().__init__(None, file.size, report)
+        self._store, self._entry = RemoteStore(file.folder), file.entry
+
+    def _fill(self, buffer: memoryview, left: int) -> int:
+        entry, size = self._entry, min(len(buffer), left)
+        data = memoryview(self._store.read_range(entry.name, self._at, size, entry))
+        buffer[: len(data)] = data
+        return len(data)

@@ -8,16 +8,17 @@ import json
 import logging
 import os
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxfeed import fields
 from jaxfeed.conversion.reading.base import read_errors
+from jaxfeed.conversion.running import held
+from jaxfeed.conversion.running.encoding import codec_of
 from jaxfeed.conversion.running.engines import LocalRunner
-from jaxfeed.conversion.running.receipts import FOLDER, Receipt, inputs_name, is_finished
-from jaxfeed.conversion.running.stored_rows import StoredRows, added_rows
+from jaxfeed.conversion.running.receipts import FOLDER, Receipt, Run, is_finished
 from jaxfeed.conversion.running.tasks import BadInput, ConversionTask, Converter
 from jaxfeed.conversion.typing.values import refuse_lost_values
 from jaxfeed.errors import CorruptDataError, InputError, StorageError
@@ -67,28 +68,23 @@ def commit(
     columns = _finished(column, run.root)
     with read_errors(run.root, BadInput):
         refuse_lost_values(column)
+    if earlier:
+        _check_widening(earlier.columns, column, run.root)
     layout = Codec(columns).layout
-
-    def is_stale(layouts: Iterable[tuple[int, Column]]) -> bool:
-        return any(_layout(old) != layout for _, old in layouts)
 
     # Shards of earlier versions stay as they are; this version may need wider copies of them.
     plan: list[Shard | _Rewrite] = []
     segments = list(earlier.segments) if earlier else []
-    if earlier:
-        _check_widening(earlier.columns, column, run.root)
-    if earlier and is_stale([(0, Column(earlier.columns))]):
+    if earlier and Codec(earlier.columns).layout != layout:
         first = 0
         for number, shard in enumerate(s for segment in segments for s in segment.shards):
-            layouts = [(shard.records, Column(earlier.columns))]
-            plan.append(
-                _Rewrite(run.stem(len(tasks), number), shard, layouts, column, earlier, first)
-            )
+            stem, layouts = run.stem(len(tasks), number), [(shard.records, Column(earlier.columns))]
+            plan.append(_Rewrite(stem, shard, layouts, column, earlier, first))
             first += shard.records
         segments = []
     for task, of_task in zip(tasks, receipts, strict=True):
         for number, receipt in enumerate(of_task):
-            if receipt.shard and is_stale(receipt.layouts):
+            if receipt.shard and any(codec_of(old).layout != layout for _, old in receipt.layouts):
                 # A stem of its own, so that it can never replace the shard that it is made from.
                 stem = run.stem(task.number, len(of_task) + number)
                 plan.append(_Rewrite(stem, receipt.shard, receipt.layouts, column))
@@ -97,7 +93,7 @@ def commit(
     rewrites = [item for item in plan if isinstance(item, _Rewrite)]
     rewritten = iter(runner.map(_rewrite, rewrites, sum(item.shard.size for item in rewrites)))
     shards = [next(rewritten) if isinstance(item, _Rewrite) else item for item in plan]
-    if segments and _is_stored_already(converter, shards, columns, kept):
+    if segments and held.has_records(run, shards, columns, kept):
         return run.clean_up()
     segments.append(_index(converter, shards, columns, sum(s.records for s in segments)))
 
@@ -106,18 +102,13 @@ def commit(
     fingerprint = digest(to_json(columns, identity=True), records, content)
     tokenizer = None if OTHER_TOKENS in column.notes else tokenizer
     record = tokenizer or (earlier.tokenizer if earlier else None)
-    _report_skipped(converter, [row for each in receipts for r in each for row in r.skipped])
-    _check_whole(converter, shards)
+    _report_skipped(run, _skipped(receipts))
+    _check_whole(run, shards)
     version = Version(
         run.base + 1, fingerprint, columns, segments, record, run.name, run.identity, records
     )
     manifest.write(run.store, [*kept, version])
     run.clean_up()
-
-
-def _layout(column: Column) -> list[Any]:
-    assert isinstance(column.type, dict)
-    return Codec(column.type).layout
 
 
 def _settle(
@@ -126,33 +117,32 @@ def _settle(
     """The schema of all tasks together, and their receipts."""
     run, column = converter.run, None
     receipts = concurrently(run.receipts, [task.number for task in tasks], 16)
-    if missing := [
-        task.number for task, r in zip(tasks, receipts, strict=True) if not is_finished(r)
-    ]:
+    if missing := [number for number, each in enumerate(receipts) if not is_finished(each)]:
         raise InputError(
             f"{len(missing)} of {len(tasks)} tasks have not finished: {checks.listing(missing)}. "
             "Task T belongs to part T modulo N. Run those parts, then commit again."
         )
-    for at, task in enumerate(tasks):
-        if len(receipts[at]) == 1:
+    for task in tasks:
+        if len(receipts[task.number]) == 1:  # it has no shard
             continue
         try:
-            column = widen(column, receipts[at][-1].column)
+            column = widen(column, receipts[task.number][-1].column)
         except Misfit:
             # Told what came before it, the task names the very row at fault, or skips it.
             run.forget(task.number)
             dataclasses.replace(converter, hint=column).convert(task)
-            receipts[at] = run.receipts(task.number)
-            column = receipts[at][-1].column
+            receipts[task.number] = run.receipts(task.number)
+            column = receipts[task.number][-1].column
     if column is None:
-        skipped = [row for each in receipts for receipt in each for row in receipt.skipped]
-        why = (
-            f" All were skipped, the first at {skipped[0]['where']}: {skipped[0]['problem']}."
-            if skipped
-            else ""
-        )
-        raise BadInput(f"The input is empty: there are no records to write to {run.root}.{why}")
+        problem = f"The input is empty: there are no records to write to {run.root}."
+        for row in _skipped(receipts)[:1]:
+            problem += f" All were skipped, the first at {row['where']}: {row['problem']}."
+        raise BadInput(problem)
     return column, receipts
+
+
+def _skipped(receipts: list[list[Receipt]]) -> list[dict[str, str]]:
+    return [row for of_task in receipts for receipt in of_task for row in receipt.skipped]
 
 
 def _finished(column: Column, where: str) -> Columns:
@@ -229,31 +219,6 @@ def _index(converter: Converter, shards: list[Shard], columns: Columns, before: 
     return segment
 
 
-def _is_stored_already(
-    converter: Converter, shards: list[Shard], columns: Columns, kept: list[Version]
-) -> bool:
-    """Whether an append's records are those that a version added. It raises if some of them are.
-
-    Only files are searched for in part, and only where nothing else tells which a version read.
-    """
-    run = converter.run
-    if to_json(columns, identity=True) != to_json(kept[-1].columns, identity=True):
-        return False
-    checksums = np.concatenate([run.summary(shard).checksums for shard in shards])
-    stored, names = StoredRows(run.root, kept[-1]), {e.name for e in run.store.list()[0]}
-    for version, rows in zip(kept, added_rows(kept), strict=True):
-        if len(rows) == len(checksums) and stored.begin_with(checksums, rows):
-            _log.warning(f"Version {version.number} of {run.root} added these very rows already.")
-            return True
-        is_untold = inputs_name(version.run) not in names and inputs_name(run.name) in names
-        if is_untold and stored.overlap(checksums, rows):
-            raise BadInput(
-                f"Version {version.number} of {run.root} holds some of these rows, so this append "
-                'would store them twice. Append only new files, or use mode="overwrite".'
-            )
-    return False
-
-
 def _check_widening(before: Columns, after: Column, where: str) -> None:
     assert isinstance(after.type, dict)
     columns = dict(leaves(after.type))
@@ -274,9 +239,9 @@ def _check_widening(before: Columns, after: Column, where: str) -> None:
             )
 
 
-def _report_skipped(converter: Converter, skipped: list[dict[str, str]]) -> None:
+def _report_skipped(run: Run, skipped: list[dict[str, str]]) -> None:
     if skipped:
-        run, name = converter.run, f"{converter.run.name}-skipped.jsonl"
+        name = f"{run.name}-skipped.jsonl"
         run.store.write(name, "".join(json.dumps(row) + "\n" for row in skipped).encode())
         _log.warning(
             f"Skipped {len(skipped):,} bad rows, listed in {run.root}/{name}. "
@@ -284,9 +249,8 @@ def _report_skipped(converter: Converter, skipped: list[dict[str, str]]) -> None
         )
 
 
-def _check_whole(converter: Converter, shards: list[Shard]) -> None:
-    run = converter.run
-    sizes = {entry.name: entry.size for entry in run.store.list()[0]}
+def _check_whole(run: Run, shards: list[Shard]) -> None:
+    sizes = run.file_sizes()
     run.check_claim()
     for shard in shards:
         if sizes.get(shard.name) != shard.size:

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxfeed import fields
 from jaxfeed.conversion.formats import segments
-from jaxfeed.conversion.reading.base import BadRow, Table
+from jaxfeed.conversion.reading.base import BadRow, Table, parsed
 from jaxfeed.conversion.text.tokenizing import Tokenizer
 from jaxfeed.conversion.typing.inference import observe_table, to_table
 from jaxfeed.datasets.core.batches import each
@@ -28,10 +28,13 @@ from jaxfeed.schema.widening import (
     STORED,
     Misfit,
     Unworkable,
+    widen,
 )
 from jaxfeed.storage.format.codec import Codec, pick
 from jaxfeed.storage.format.encoded import Encoded, decompress
 from jaxfeed.support.hashing import digest
+
+_Records = tuple[Encoded, Column]  # with the schema that they are encoded under
 
 
 class Chunk(NamedTuple):
@@ -70,63 +73,43 @@ class Encoder:
         if isinstance(items, Table):
             if not self.transform and items.columns:
                 with contextlib.suppress(Misfit):  # found again below, with its row
-                    return self._encode_table(items.columns, items.rows, hint, chunk.folder, [])
+                    return Outcome(*self._encode_table(items, hint, chunk.folder), [])
             items = list(each(items.columns, items.rows))
-        tokens = [
-            [np.array(item[name]) for name in self.token_fields]
-            for item in items
-            if self.token_fields
-        ]
+        # Copies, since the transform may change them in place.
+        tokens = {name: [np.array(item[name]) for item in items] for name in self.token_fields}
         rows, origins, problems = self._rows(items, chunk.parse)
         try:
-            outcome = self._encode_made_rows(rows, origins, problems, hint, chunk.folder)
+            outcome = self._encode_made_rows(rows, origins, hint, chunk.folder)
         except Unworkable as misfit:
             return Outcome(None, hint, [Problem(origins[-1], str(misfit), skippable=False)])
+        problems = sorted(problems + outcome.problems, key=lambda problem: problem.item)
+        outcome = outcome._replace(problems=problems)
         if not self.transform:
             return outcome
-        if tokens and outcome.column and not self._keeps_tokens(tokens, rows, origins):
+        if tokens and outcome.column and not _keeps_tokens(tokens, rows, origins):
             notes = outcome.column.notes | {OTHER_TOKENS}
             outcome = outcome._replace(column=replace(outcome.column, notes=notes))
         return outcome._replace(shape=digest(list(origins), [each.item for each in problems]))
 
-    def _keeps_tokens(
-        self, given: list[list[Any]], rows: list[Any], origins: Sequence[int]
-    ) -> bool:
-        """Whether each row has tokens of its item, in their order: all of them, or a stretch."""
-        for row, origin in zip(rows, origins, strict=True):
-            pairs = [
-                (row[n], old)
-                for n, old in zip(self.token_fields, given[origin], strict=True)
-                if n in row
-            ]
-            if not pairs or not all(_is_stretch_of(new, old) for new, old in pairs):
-                return False
-        return True
-
     def _encode_made_rows(
-        self,
-        rows: list[Any],
-        origins: Sequence[int],
-        problems: list[Problem],
-        hint: Column | None,
-        folder: str,
+        self, rows: list[Any], origins: Sequence[int], hint: Column | None, folder: str
     ) -> Outcome:
-        """Adds the rows that do not fit to `problems`."""
+        """Rows that do not fit become problems of the items that they came from."""
         if not rows:
-            return Outcome(None, hint, problems)
+            return Outcome(None, hint, [])
         if self.tokenizer:
             with contextlib.suppress(Misfit):  # found again below, with its row
-                return self._encode_table(to_table(rows, hint), len(rows), hint, folder, problems)
+                table = Table(to_table(rows, hint), len(rows))
+                return Outcome(*self._encode_table(table, hint, folder), [])
             rows = self.tokenizer.apply(rows)
         try:
-            return Outcome(*self._encode_rows(rows, hint, folder), problems)
+            return Outcome(*self._encode_rows(rows, hint, folder), [])
         except Unworkable:
             raise
         except Misfit:
-            pass
-        good: list[Any] = []
-        hint = self._sift(rows, origins, hint, folder, good, problems)
-        problems.sort(key=lambda problem: problem.item)
+            misfits, hint = self._sift(rows, hint, folder)
+        good = [row for at, row in enumerate(rows) if at not in misfits]
+        problems = [Problem(origins[at], text) for at, text in misfits.items()]
         if not good or not self.skip:
             return Outcome(None, hint, problems)
         return Outcome(*self._encode_rows(good, hint, folder), problems)
@@ -134,13 +117,11 @@ class Encoder:
     def _rows(self, items: list[Any], parse: Any) -> tuple[list[Any], Sequence[int], list[Problem]]:
         """The rows, with the item that each came from."""
         if not self.transform and BadRow not in map(type, items):
-            try:
+            with contextlib.suppress(BadRow):  # found again below, with its item
                 rows = parse.many(items) if hasattr(parse, "many") else None
                 rows = rows or (list(map(parse, items)) if parse else items)
                 if set(map(type, rows)) == {dict}:
                     return rows, range(len(rows)), []
-            except BadRow:
-                pass
         rows, origins, problems = [], [], []
         for at, item in enumerate(items):
             made = self._convert(at, item, parse)
@@ -154,10 +135,7 @@ class Encoder:
         return rows, origins, problems
 
     def _convert(self, at: int, item: Any, parse: Any) -> list[Any] | Problem:
-        try:
-            item = parse(item) if parse and not isinstance(item, BadRow) else item
-        except BadRow as error:
-            item = error
+        item = parsed(parse, item)
         if isinstance(item, BadRow):
             return Problem(at, str(item))
         if not self.transform:
@@ -177,60 +155,42 @@ class Encoder:
         if size > MAX_RECORD_BYTES * len(rows) > 0:
             return Problem(at, TOO_LARGE)
         if not all(isinstance(row, Mapping) for row in rows):
+            kind = type(made).__name__
             return Problem(
-                at,
-                f"the transform returned {type(made).__name__}, not a dict, a list of dicts or "
-                "None",
+                at, f"the transform returned {kind}, not a dict, a list of dicts or None"
             )
         return [dict(row) for row in rows]
 
     def _sift(
-        self,
-        rows: list[Any],
-        origins: Sequence[int],
-        hint: Column | None,
-        folder: str,
-        good: list[Any],
-        problems: list[Problem],
-    ) -> Column | None:
-        """Sorts rows into good ones and problems by halving, so few bad rows cost little."""
-        try:
-            column = self._encode_rows(rows, hint, folder)[1]
-        except Misfit as misfit:
-            if len(rows) == 1:
-                problems.append(Problem(origins[0], str(misfit)))
-                return hint
-            before = len(problems)
-            for half in (slice(len(rows) // 2), slice(len(rows) // 2, None)):
-                if self.skip or len(problems) == before:
-                    hint = self._sift(rows[half], origins[half], hint, folder, good, problems)
-            return hint
-        good += rows
-        return column
-
-    def _encode_rows(
         self, rows: list[Any], hint: Column | None, folder: str
-    ) -> tuple[Encoded, Column]:
+    ) -> tuple[dict[int, str], Column | None]:
+        """Finds why which rows do not fit, by halving, so that few bad rows cost little."""
+        misfits, waiting = dict[int, str](), [range(len(rows))]
+        while waiting and (self.skip or not misfits):
+            some = waiting.pop()
+            try:
+                _, hint = self._encode_rows(rows[some.start : some.stop], hint, folder)
+            except Misfit as misfit:
+                if len(some) == 1:
+                    misfits[some.start] = str(misfit)
+                else:
+                    waiting += [some[len(some) // 2 :], some[: len(some) // 2]]
+        return misfits, hint
+
+    def _encode_rows(self, rows: list[Any], hint: Column | None, folder: str) -> _Records:
+        """For rows that are tokenized already."""
         for row in rows if self.tokenizer else ():
             if isinstance(row, Misfit):
                 raise row
         return self._encode(to_table(rows, hint), len(rows), hint, folder)
 
-    def _encode_table(
-        self,
-        table: dict[str, Any],
-        count: int,
-        hint: Column | None,
-        folder: str,
-        problems: list[Problem],
-    ) -> Outcome:
-        if self.tokenizer:
-            table = self.tokenizer.apply_to_table(table)
-        return Outcome(*self._encode(table, count, hint, folder), problems)
+    def _encode_table(self, table: Table, hint: Column | None, folder: str) -> _Records:
+        columns = self.tokenizer.apply_to_table(table.columns) if self.tokenizer else table.columns
+        return self._encode(columns, table.rows, hint, folder)
 
     def _encode(
-        self, table: Mapping[str, Any], count: int, hint: Column | None, folder: str
-    ) -> tuple[Encoded, Column]:
+        self, table: dict[str, Any], count: int, hint: Column | None, folder: str
+    ) -> _Records:
         column, ready = observe_table(table, count, hint, folder)
         assert isinstance(column.type, dict)
         if self.refuses_uncut:
@@ -244,29 +204,53 @@ class Encoder:
 
     def again(self, records: list[Any], compressed: bool, old: Column, new: Column) -> Encoded:
         """Records that were encoded under `old`, under the wider `new`."""
-        assert isinstance(old.type, dict) and isinstance(new.type, dict)
+        assert isinstance(old.type, dict)
         records = decompress(records) if compressed else records
         data = np.frombuffer(bytearray().join(records), np.uint8)
         sizes = np.fromiter(map(len, records), np.int64, len(records))
         table = _with_bare_lists(Codec(old.type).decode(data, sizes, old.type), old)
         encoded, column = self._encode(table, len(records), settled(new), "")
-        assert isinstance(column.type, dict)
-        if Codec(column.type).layout != Codec(new.type).layout:
+        if codec_of(column).layout != codec_of(new).layout:
             raise Misfit("the records do not fit the widened schema")
         return encoded
+
+    def refit(self, chunk: Chunk, outcome: Outcome, hint: Column | None) -> Outcome:
+        """A chunk's outcome under a schema that has grown since, if possible with no transform."""
+        if outcome.column is None:
+            return outcome
+        with contextlib.suppress(Misfit):
+            column = widen(hint, outcome.column)
+            if not outcome.problems and column == outcome.column:
+                return outcome._replace(column=column)
+            if not outcome.problems and outcome.encoded:
+                encoded = self.again(outcome.encoded.records, self.zstd, outcome.column, column)
+                return outcome._replace(encoded=encoded, column=column)
+        return self(chunk, hint)
 
     def stops_at(self, problem: Problem) -> bool:
         is_accidental = problem.error is not None and is_accident(problem.error)
         return not self.skip or not problem.skippable or is_accidental
 
 
+def codec_of(row: Column) -> Codec:
+    assert isinstance(row.type, dict)
+    return Codec(row.type)
+
+
+def _keeps_tokens(given: dict[str, list[Any]], rows: list[Any], origins: Sequence[int]) -> bool:
+    """Whether each row has tokens of its item, in their order: all of them, or a stretch."""
+    for row, origin in zip(rows, origins, strict=True):
+        kept = [_is_stretch_of(row[name], given[name][origin]) for name in given if name in row]
+        if not kept or not all(kept):
+            return False
+    return True
+
+
 def _is_stretch_of(new: Any, old: Any) -> bool:
     new = np.asarray(new)
-    return (
-        new.dtype.kind in "iu"
-        and new.astype(np.int64).tobytes() in old.astype(np.int64).tobytes()
-        or not new.size
-    )
+    if new.dtype.kind not in "iu":
+        return not new.size
+    return new.astype(np.int64).tobytes() in old.astype(np.int64).tobytes()
 
 
 def _with_bare_lists(value: Any, column: Column) -> Any:

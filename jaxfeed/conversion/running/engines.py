@@ -1,13 +1,12 @@
-"""The choice of an engine, and the one that runs tasks in this process or on all cores."""
+"""Where tasks run: in this process, on all its cores, through an executor, or on Apache Beam."""
 
 from __future__ import annotations
 
 import collections
-import contextlib
 import functools
 import itertools
+import pickle
 import re
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent import futures
@@ -15,32 +14,34 @@ from typing import Any, NamedTuple
 
 from jaxfeed.conversion.running.encoding import Outcome
 from jaxfeed.conversion.running.tasks import ConversionTask, Converter, Located
-from jaxfeed.errors import InputError
+from jaxfeed.errors import InputError, JaxfeedError, RecordError, WorkerError
 from jaxfeed.schema.columns import Column
-from jaxfeed.schema.widening import Misfit, widen
+from jaxfeed.support import checks
 from jaxfeed.support.machine import cores
 from jaxfeed.support.progress import progress
 from jaxfeed.workers import processes
-from jaxfeed.workers.threads import concurrently
 
 # Starting workers takes a moment, so by default a job must first show that it is long.
 _WORTH_WORKERS_SECONDS = 0.5
 _WORTH_WORKERS_BYTES = 32 << 20
+_RESUME = "Run the conversion again to finish it."
 
 
 class Engine(NamedTuple):
     kind: str  # "local", "beam", "executor", "part" or "commit"
+    workers: int | None  # of this machine, if the user has chosen
     part: tuple[int, int] = (0, 1)
     given: Any = None  # the executor, or Beam's options
 
     @classmethod
-    def checked(cls, engine: Any) -> Engine:
+    def checked(cls, engine: Any, workers: int | None) -> Engine:
+        workers = None if workers is None else checks.integer("workers", workers, 0, 1024)
         if engine is None or (isinstance(engine, str) and engine in ("local", "beam", "commit")):
-            return cls(engine or "local")
+            return cls(engine or "local", workers)
         if isinstance(engine, futures.Executor):
-            return cls("executor", given=engine)
+            return cls("executor", workers, given=engine)
         if hasattr(engine, "view_as"):
-            return cls("beam", given=engine)
+            return cls("beam", workers, given=engine)
         found = re.fullmatch(r"part:(\d+)/(\d+)", engine) if isinstance(engine, str) else None
         if not found or int(found[1]) >= int(found[2]):
             raise InputError(
@@ -48,16 +49,12 @@ class Engine(NamedTuple):
                 'get_executor(); "beam" or Beam\'s PipelineOptions; "commit"; or "part:I/N" with I '
                 f"from 0 to N - 1. It is {engine!r}."
             )
-        return cls("part", (int(found[1]), int(found[2])))
+        return cls("part", workers, (int(found[1]), int(found[2])))
 
 
 def _call(converter: Converter, job: tuple[Any, ...]) -> Any:
     function, *arguments = job
     return function(converter, *arguments)
-
-
-def _encode(converter: Converter, *arguments: Any) -> Outcome:
-    return converter.encoder(*arguments)
 
 
 class LocalRunner:
@@ -73,153 +70,161 @@ class LocalRunner:
         if self._pool:
             self._pool.close()
 
-    def expect(self, size: int, task_size: int) -> None:
-        """Lets workers start while an input of this size is still being cut into tasks."""
-        if self._should_join_in(size) and task_size * self._workers <= size:
-            self._start(self._workers - 1)
-
     def run(self, tasks: Sequence[ConversionTask], label: str) -> None:
         total = sum(task.size for task in tasks)
-        apart = [t for t in tasks if t.size * self._workers <= total and t.pieces[0].portable]
-        numbers = {task.number for task in apart}
+
+        def is_for_one_worker(task: ConversionTask) -> bool:
+            return task.size * self._workers <= total and task.pieces[0].portable
+
         with progress(label, total or None, "B") as bar:
-            if len(apart) == len(tasks) and self._should_join_in(total):
-                self._run_beside_workers(tasks, bar.update)
-                return
-            for together, some in itertools.groupby(tasks, lambda task: task.number in numbers):
+            for are_small, some in itertools.groupby(tasks, is_for_one_worker):
                 waiting = collections.deque(some)
-                while waiting and not (together and self._has_pool(total)):
+                encode = None if are_small else self.encode_ahead
+                while waiting and not (are_small and self._has_pool(total)):
                     task, before, started = waiting.popleft(), bar.n, time.monotonic()
-                    self._converter.convert(
-                        task, None if together else self.encode_ahead, bar.update
-                    )
-                    self._seconds += (time.monotonic() - started) * together
+                    self._converter.convert(task, encode, bar.update)
+                    self._seconds += (time.monotonic() - started) * are_small
                     bar.update(before + task.size - bar.n if task.size else 0)
-                jobs = [(Converter.convert, task) for task in waiting]
-                for number, _ in self._in_workers(jobs):
-                    bar.update(jobs[number][1].size)
-
-    def _should_join_in(self, size: int) -> bool:
-        """Plain copying is so quick that starting a worker is much of it, so one fewer starts."""
-        encoder = self._converter.encoder
-        is_plain = not encoder.transform and not encoder.tokenizer
-        return is_plain and not self._chosen and self._workers > 1 and size > _WORTH_WORKERS_BYTES
-
-    def _run_beside_workers(
-        self, tasks: Sequence[ConversionTask], report: Callable[[int], Any]
-    ) -> None:
-        """This thread does tasks too. Of several failures, the earliest task's is raised."""
-        pool = self._start(self._workers - 1)
-        here, failures = threading.current_thread(), dict[int, Exception]()
-
-        def run(task: ConversionTask) -> None:
-            try:
-                if failures and min(failures) < task.number:
-                    return
-                if threading.current_thread() is here:
-                    self._converter.convert(task)
-                else:
-                    pool.submit((Converter.convert, task)).result()
-                report(task.size)
-            except Exception as error:
-                failures[task.number] = error
-
-        concurrently(run, tasks, self._workers)
-        if failures:
-            raise failures[min(failures)]
+                done = self._in_workers(Converter.convert, waiting)
+                for task, _ in zip(waiting, done, strict=True):
+                    bar.update(task.size)
 
     def map(self, function: Callable[..., Any], arguments: Sequence[Any], size: int) -> list[Any]:
         """`function(converter, argument)` for each argument."""
         if len(arguments) < 2 or not self._has_pool(size):
             return [function(self._converter, argument) for argument in arguments]
-        results = dict(self._in_workers([(function, argument) for argument in arguments]))
-        return [results[number] for number in range(len(arguments))]
+        return list(self._in_workers(function, arguments))
 
     def _has_pool(self, size: int = 0) -> bool:
-        worth = (
-            self._chosen or self._seconds > _WORTH_WORKERS_SECONDS or size > _WORTH_WORKERS_BYTES
-        )
-        if self._workers > 1 and (worth or self._pool):
+        """It starts the workers once they are worth it."""
+        is_long = self._seconds > _WORTH_WORKERS_SECONDS or size > _WORTH_WORKERS_BYTES
+        if self._pool is None and self._workers > 1 and (self._chosen or is_long):
             try:
-                self._start(self._workers)
+                handler = processes.serialize(functools.partial(_call, self._converter))
+                self._pool = processes.ProcessPool(handler, self._workers)
             except InputError:
                 if self._chosen:
                     raise
                 self._workers = 1  # the transform cannot travel, and nobody asked that it should
         return self._pool is not None
 
-    def _start(self, workers: int) -> processes.ProcessPool:
-        if self._pool is None:
-            handler = processes.serialize(functools.partial(_call, self._converter))
-            self._pool = processes.ProcessPool(handler, workers)
-        self._pool.grow_to(workers)
-        return self._pool
+    def _submit(self, function: Callable[..., Any], *arguments: Any) -> futures.Future[Any]:
+        assert self._pool is not None
+        return self._pool.submit((function, *arguments))
 
-    def _in_workers(self, jobs: Sequence[tuple[Any, ...]]) -> Iterator[tuple[int, Any]]:
-        """Results as they come. Of several failures, the earliest job's is raised."""
-        waiting, running = collections.deque(enumerate(jobs)), dict[futures.Future[Any], int]()
-        failures: dict[int, BaseException] = {}
-        while (waiting and not failures) or any(
-            n < min(failures, default=len(jobs)) for n in running.values()
-        ):
-            while waiting and not failures and len(running) < self._workers:
-                assert self._pool is not None
-                number, job = waiting.popleft()
-                running[self._pool.submit(job)] = number
-            for future in futures.wait(running, return_when=futures.FIRST_COMPLETED).done:
-                number = running.pop(future)
-                if error := future.exception():
-                    failures[number] = error
-                else:
-                    yield number, future.result()
-        if failures:
-            raise failures[min(failures)]
+    def _in_workers(self, function: Callable[..., Any], arguments: Iterable[Any]) -> Iterator[Any]:
+        """The results in order, so that of several failures the earliest is raised."""
+        begun: collections.deque[futures.Future[Any]] = collections.deque()
+        running: set[futures.Future[Any]] = set()
+        for argument in arguments:
+            # A job is handed out only when a worker is free, so none waits behind a long one.
+            if len(running) == self._workers:
+                done, running = futures.wait(running, return_when=futures.FIRST_COMPLETED)
+                if any(future.exception() for future in done):
+                    break
+            begun.append(self._submit(function, argument))
+            running.add(begun[-1])
+            while begun and begun[0].done():
+                yield begun.popleft().result()
+        yield from (future.result() for future in begun)
 
     def encode_ahead(
         self, chunks: Iterable[Located], hint: Callable[[], Column | None]
     ) -> Iterator[tuple[Located, Outcome]]:
         encoder = self._converter.encoder
-        running: collections.deque[tuple[Located, Column | None, futures.Future[Any]]] = (
-            collections.deque()
-        )
+        running = collections.deque[tuple[Located, Column | None, futures.Future[Outcome]]]()
 
         def oldest() -> tuple[Located, Outcome]:
             located, used, future = running.popleft()
-            outcome = future.result()
-            if used == hint() or outcome.column is None:
-                return located, outcome
-            # The schema has grown since this chunk left. The result stands if it covers that.
-            with contextlib.suppress(Misfit):
-                if not outcome.problems and widen(hint(), outcome.column) == outcome.column:
-                    return located, outcome._replace(column=widen(hint(), outcome.column))
-            return located, self._refit(located, outcome, hint())
+            if used == hint():
+                return located, future.result()
+            return located, encoder.refit(located.chunk, future.result(), hint())
 
         for located in chunks:
             # Sending rows costs about as much as encoding them, unless there is more to do.
-            heavy = encoder.transform or encoder.tokenizer or located.chunk.parse
-            if not heavy or not self._has_pool():
-                while running:
+            if (encoder.transform or encoder.tokenizer or located.chunk.parse) and self._has_pool():
+                future = self._submit(Converter.encode, located.chunk, hint())
+                running.append((located, hint(), future))
+                if len(running) >= 2 * self._workers:
                     yield oldest()
-                started = time.monotonic()
-                outcome = encoder(located.chunk, hint())
-                self._seconds += time.monotonic() - started
-                yield located, outcome
                 continue
-            assert self._pool is not None
-            running.append((located, hint(), self._pool.submit((_encode, located.chunk, hint()))))
-            if len(running) >= 2 * self._workers:
+            while running:
                 yield oldest()
+            started = time.monotonic()
+            outcome = encoder(located.chunk, hint())
+            self._seconds += time.monotonic() - started
+            yield located, outcome
         while running:
             yield oldest()
 
-    def _refit(self, located: Located, outcome: Outcome, hint: Column | None) -> Outcome:
-        """Encodes a chunk again under a wider schema, if possible without its transform."""
-        encoder = self._converter.encoder
-        assert outcome.column is not None
-        if outcome.encoded and not outcome.problems:
-            with contextlib.suppress(Misfit):
-                column = widen(hint, outcome.column)
-                records = outcome.encoded.records
-                encoded = encoder.again(records, encoder.zstd, outcome.column, column)
-                return outcome._replace(encoded=encoded, column=column)
-        return encoder(located.chunk, hint)
+
+def run_elsewhere(engine: Engine, converter: Converter, tasks: Sequence[ConversionTask]) -> None:
+    """It raises unless all tasks have finished, so that this process never does them in silence."""
+    run, tasks = converter.run, converter.unfinished(tasks)
+    if not all(piece.portable for task in tasks for piece in task.pieces):
+        raise InputError(
+            "Workers cannot read an iterable or a map in this process. Give the engine files."
+        )
+    sent = processes.serialize(converter)
+    if engine.kind == "beam":
+        _run_on_beam(sent, tasks, engine.given)
+    else:
+        _run_on_executor(sent, tasks, engine.given)
+    left = converter.unfinished(tasks)
+    for kind, message in filter(None, [run.take_failure(task.number) for task in left]):
+        raise (RecordError if kind == "RecordError" else InputError)(f"A worker failed: {message}")
+    if left:
+        raise WorkerError(
+            f"The workers have ended, but {run.root} lacks the results of {len(left):,} tasks. "
+            "They must all see that folder, so put it on a shared disk or in an object store."
+        )
+
+
+def _run_task(task: bytes, converter: bytes) -> None:
+    pickle.loads(converter).convert(pickle.loads(task))
+
+
+def _run_on_executor(
+    converter: bytes, tasks: Sequence[ConversionTask], executor: futures.Executor
+) -> None:
+    """Of several failures, the earliest task's is raised."""
+    running: list[futures.Future[None]] = []
+    try:
+        for task in tasks:
+            running.append(executor.submit(_run_task, processes.serialize(task), converter))
+        with progress("tasks", len(tasks), " tasks") as bar:
+            for future in running:
+                future.result()
+                bar.update(1)
+    except JaxfeedError:
+        raise
+    except Exception as error:
+        raise WorkerError(f"A task failed: {type(error).__name__}: {error}. {_RESUME}") from error
+    finally:
+        # A task that still ran would write into the folder while it is being cleaned up.
+        futures.wait([future for future in running if not future.cancel()])
+
+
+def _run_task_on_beam(task: bytes, converter: bytes) -> None:
+    """Beam would repeat a task that has met a bad row, and then bury the error in its own."""
+    try:
+        _run_task(task, converter)
+    except (InputError, RecordError) as error:
+        pickle.loads(converter).run.note_failure(pickle.loads(task).number, error)
+
+
+def _run_on_beam(converter: bytes, tasks: Sequence[ConversionTask], options: Any) -> None:
+    beam = checks.optional("apache_beam", "beam")
+    pipeline = beam.Pipeline(options=options or beam.options.pipeline_options.PipelineOptions([]))
+    _ = (
+        pipeline
+        | "Tasks" >> beam.Create([processes.serialize(task) for task in tasks])
+        | "Convert" >> beam.Map(_run_task_on_beam, converter)
+    )
+    try:
+        state = pipeline.run().wait_until_finish()
+    except Exception as error:
+        last = (str(error).strip().splitlines() or [repr(error)])[-1]
+        raise WorkerError(f"The Beam pipeline failed: {last} {_RESUME}") from error
+    if state not in (None, "DONE"):
+        raise WorkerError(f"The Beam pipeline ended as {state}. {_RESUME}")

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+import itertools
 import json
 import os
 import re
@@ -88,16 +89,17 @@ class Run:
     ) -> Run:
         run = cls(store.root, secrets.token_hex(4), identity, base, replaces)
         claim = {name: value for name, value in asdict(run).items() if name != "root"}
-        try:
+        with contextlib.suppress(FileExistsError):
             store.write(_CLAIM, _sealed(claim), exclusive=True)
-        except FileExistsError:
-            other = cls.find(store)
-            if shared and other and other.identity == identity:
-                return other  # another part was quicker
-            raise InputError(
-                f"Another conversion is writing to {store.root}. Wait for it."
-            ) from None
-        return run
+            return run
+        other = cls.find(store)
+        if shared and other and other.identity == identity:
+            return other  # another part was quicker
+        raise InputError(f"Another conversion is writing to {store.root}. Wait for it.")
+
+    def file_sizes(self) -> dict[str, int]:
+        """Of all files in the split's folder, by name."""
+        return {entry.name: entry.size for entry in self.store.list()[0]}
 
     def check_claim(self) -> None:
         if Run.find(self.store) != self:
@@ -157,41 +159,35 @@ class Run:
         self.store.write(f"{FOLDER}/{shard.name}.npz", data.getvalue())
 
     def summary(self, shard: Shard) -> Summary:
+        name = f"{FOLDER}/{shard.name}.npz"
         try:
-            with np.load(
-                io.BytesIO(self.store.read(f"{FOLDER}/{shard.name}.npz")), allow_pickle=False
-            ) as arrays:
+            with np.load(io.BytesIO(self.store.read(name)), allow_pickle=False) as arrays:
                 return Summary(*arrays.values())
         except (OSError, ValueError, TypeError, zipfile.BadZipFile) as error:
-            raise _damaged(self.store, f"{FOLDER}/{shard.name}.npz") from error
+            raise _damaged(self.store, name) from error
 
     def clean_up(self) -> None:
         """Deletes what the manifest does not need. Before a commit, that is all of this run."""
         store = self.store
         versions = manifest.read(store)
         live = {version.run for version in versions}
-        needed = {
-            name
-            for added in manifest.added_segments(versions)
-            for part in added
-            for name in part.files
-        }
+        segments = itertools.chain.from_iterable(manifest.added_segments(versions))
+        needed = {name for segment in segments for name in segment.files}
         needed |= {name for run in live for name in (f"{run}-skipped.jsonl", inputs_name(run))}
-        self._delete(
-            store, {self.name, *self.replaces} if self.name in live else {self.name}, needed
-        )
+        ended = {self.name, *self.replaces} if self.name in live else {self.name}
+        _delete_files(store, ended, needed)
         if Run.find(store) == self:
             for entry in store.list(FOLDER)[0]:
                 if f"{FOLDER}/{entry.name}" != _CLAIM:
                     store.delete(f"{FOLDER}/{entry.name}")
             store.delete(_CLAIM)  # last, so that a clean-up that is cut short is taken up again
 
-    @staticmethod
-    def _delete(store: Store, runs: Collection[str], needed: Collection[str]) -> None:
-        for entry in store.list()[0]:
-            ours = _OUR_FILE.fullmatch(entry.name)
-            if ours and ours[1] in runs and entry.name not in needed:
-                store.delete(entry.name)
+
+def _delete_files(store: Store, runs: Collection[str], needed: Collection[str]) -> None:
+    for entry in store.list()[0]:
+        ours = _OUR_FILE.fullmatch(entry.name)
+        if ours and ours[1] in runs and entry.name not in needed:
+            store.delete(entry.name)
 
 
 def delete_split(store: Store) -> None:
@@ -199,7 +195,7 @@ def delete_split(store: Store) -> None:
     with store.lock(shared=False):
         runs = {version.run for version in manifest.read(store)}
         store.delete(manifest.NAME)
-        Run._delete(store, runs, ())
+        _delete_files(store, runs, ())
     store.delete(".jaxfeed-lock")
     with contextlib.suppress(OSError):
         os.rmdir(store.root)
@@ -215,13 +211,10 @@ def is_finished(receipts: list[Receipt]) -> bool:
 
 
 def _receipt_json(receipt: Receipt) -> Any:
-    return {
+    return vars(receipt) | {
         "shard": receipt.shard and asdict(receipt.shard),
         "layouts": [(count, _column_json(column)) for count, column in receipt.layouts],
         "column": receipt.column and _column_json(receipt.column),
-        "cursor": receipt.cursor,
-        "skipped": receipt.skipped,
-        "chunk_shape": receipt.chunk_shape,
     }
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import bisect
 import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from jaxfeed.conversion.reading.base import Item, Lines, Piece, Table, read_errors
+from jaxfeed.conversion.reading.base import Item, Lines, Piece, Report, Table, read_errors
 from jaxfeed.conversion.running.encoding import Chunk, Encoder, Outcome, Problem
 from jaxfeed.conversion.running.receipts import FOLDER, Receipt, Run, is_finished
 from jaxfeed.errors import InputError, RecordError
@@ -18,6 +18,8 @@ from jaxfeed.storage.format.encoded import Encoded
 from jaxfeed.storage.writer import ShardWriter
 from jaxfeed.support.arrays import let_glibc_reuse_large_blocks
 
+_SMALLEST_TASK_BYTES = 8 << 20
+_TASKS_WANTED = 64
 _CHUNK_BYTES = 1 << 20
 _CHUNK_ROWS = 4096
 _TABLE_CHUNK_ROWS = 16384  # columns cost little for each row, and more for each chunk
@@ -35,6 +37,24 @@ class ConversionTask(NamedTuple):
     @property
     def size(self) -> int:
         return sum(piece.size for piece in self.pieces)
+
+
+def task_bytes(total: int, shard_bytes: int) -> int:
+    """It never depends on the workers, so a run can be resumed on any machine."""
+    smallest = min(_SMALLEST_TASK_BYTES, 16 * shard_bytes)
+    return max(smallest, min(total // _TASKS_WANTED, shard_bytes))
+
+
+def tasks_of(pieces: Sequence[Piece], size: int) -> list[ConversionTask]:
+    tasks: list[ConversionTask] = []
+    filled = 0
+    for piece in pieces:
+        if not tasks or (filled and filled + piece.size > size):
+            tasks.append(ConversionTask(len(tasks), []))
+            filled = 0
+        tasks[-1].pieces.append(piece)
+        filled += piece.size
+    return tasks
 
 
 class Located(NamedTuple):
@@ -59,18 +79,29 @@ class Converter:
     shard_bytes: int
     shard_records: int | None
 
+    def encode(self, chunk: Chunk, hint: Column | None) -> Outcome:
+        return self.encoder(chunk, hint)
+
     def in_order(
         self, chunks: Iterable[Located], hint: Callable[[], Column | None]
     ) -> Iterator[tuple[Located, Outcome]]:
-        return ((located, self.encoder(located.chunk, hint())) for located in chunks)
+        return ((located, self.encode(located.chunk, hint())) for located in chunks)
+
+    def unfinished(self, tasks: Iterable[ConversionTask]) -> list[ConversionTask]:
+        """The tasks that are left. A receipt counts only while its shard is still there."""
+        sizes, begun, left = self.run.file_sizes(), self.run.begun_tasks(), []
+        for task in tasks:
+            receipts = self.run.receipts(task.number) if task.number in begun else []
+            if any(r.shard and sizes.get(r.shard.name) != r.shard.size for r in receipts):
+                self.run.forget(task.number)
+            elif is_finished(receipts):
+                continue
+            left.append(task)
+        return left
 
     def convert(
-        self,
-        task: ConversionTask,
-        encode: ChunkMap | None = None,
-        report: Callable[[int], Any] = int,
+        self, task: ConversionTask, encode: ChunkMap | None = None, report: Report = int
     ) -> None:
-        """`report` is told how many more bytes of input have been read."""
         receipts = self.run.receipts(task.number)
         if is_finished(receipts):
             return
@@ -98,8 +129,7 @@ class Converter:
         """The records of these tasks, without writing them."""
         column = self.hint
         chunks = itertools.chain.from_iterable(self._chunks(task, int) for task in tasks)
-        outcomes = encode(chunks, lambda: column)
-        for located, outcome in outcomes:
+        for located, outcome in encode(chunks, lambda: column):  # noqa: B023
             for problem in outcome.problems:
                 self._judge(located, problem)
             column = outcome.column if outcome.encoded else column
@@ -114,7 +144,7 @@ class Converter:
         kind = BadInput if problem.error is None else RecordError
         raise kind(f"{where}: {problem.text.rstrip('.')}.{advice}") from problem.error
 
-    def _chunks(self, task: ConversionTask, report: Callable[[int], Any]) -> Iterator[Located]:
+    def _chunks(self, task: ConversionTask, report: Report) -> Iterator[Located]:
         """The same chunks on every run. Where rows map one to one, they end where shards do."""
         most_bytes = min(_CHUNK_BYTES, self.shard_bytes)
         done = 0
