@@ -219,8 +219,8 @@ def _outdated_splits(output: str, written: Sequence[str]) -> list[str]:
         first = manifest.read(open_store(f"{output}/{split}"))[0]
         calls[split] = Identity.parse(first.identity).parts.get("splits")
     replaced = {call for split, call in calls.items() if split in written and call}
-    others = {split: call for split, call in calls.items() if split not in written}
-    apart = [split for split, call in others.items() if call not in replaced]
+    others = [split for split in calls if split not in written]
+    apart = [split for split in others if calls[split] not in replaced]
     if unclear := [split for split in apart if len(written) > 1 or not calls[split]]:
         raise InputError(
             f"{output} also holds the splits {checks.listing(unclear)}, whose rows may now be in "
@@ -233,7 +233,6 @@ def _outdated_splits(output: str, written: Sequence[str]) -> list[str]:
 def _check_append(job: SplitConversion, reading: Reading) -> None:
     if reading.is_train_by_default and (stored_splits := splits_at(job.output)):
         appends.check_not_held_out(reading, stored_splits)
-    if (versions := manifest.read(job.store)) and not (
-        job.encoder.transform or job.encoder.tokenizer
-    ):
+    keeps_fields = not job.encoder.transform and not job.encoder.tokenizer
+    if keeps_fields and (versions := manifest.read(job.store)):
         appends.check_folders_are_kept(reading, job.split, versions[-1].columns | job.declared)

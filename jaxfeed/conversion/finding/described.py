@@ -56,12 +56,12 @@ def read(folder: Folder) -> Reading | None:
     kind = next((each for each in kinds if each in registry.MEDIA), "image")
     kind = folder.format.name if folder.format else kind
 
-    groups, splits = name_splits(folder, tables, ""), Splits()
-    rows = _splits_of_rows(folder, first) if None in groups and not folder.is_one_split else {}
-    for split, urls in rows.items():
-        splits[split] = _input(folder, kind, tables, named, urls, split == min(rows))
-    if not rows:
-        splits = {each: _input(folder, kind, some, named) for each, some in groups.items()}
+    groups = name_splits(folder, tables, "")
+    splits: Splits
+    if None in groups and not folder.is_one_split and (rows := _splits_of_rows(folder, first)):
+        splits = {s: _input(folder, kind, tables, named, rows[s], s == min(rows)) for s in rows}
+    else:
+        splits = {split: _input(folder, kind, some, named) for split, some in groups.items()}
     return Reading("media with metadata", splits, _unnamed(folder, named))
 
 

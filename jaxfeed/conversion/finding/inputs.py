@@ -32,7 +32,7 @@ from jaxfeed.datasets.loading import split_name
 from jaxfeed.errors import InputError
 from jaxfeed.files import listing
 from jaxfeed.support import checks
-from jaxfeed.support.paths import expand_braces, is_url, is_web, location, natural
+from jaxfeed.support.paths import expand_braces, is_web, location, natural
 
 
 @dataclasses.dataclass(frozen=True)
@@ -174,10 +174,7 @@ def _find(path: str, output: str | None) -> Iterator[_PathContents]:
         elif files := [File(*file) for file in listing.walk(each, lambda url: url != output)]:
             yield _PathContents("folder", each, sorted(files, key=lambda file: natural(file.url)))
         else:
-            exists = not is_url(each) and os.path.isdir(each)
-            raise InputError(
-                f"{each} is an empty folder." if exists else f"The input {each} does not exist."
-            )
+            raise InputError(f"The input {each} does not exist, or is an empty folder.")
 
 
 def _refuse_array_stores(found: list[_PathContents]) -> None:
@@ -258,25 +255,18 @@ def _of_several(found: list[_PathContents], asked: InputOptions) -> Reading:
             f"The inputs name {checks.listing(twice, 3)} more than once, so its rows would be "
             "stored twice. Name each file once. To train on rows more often, use repeat."
         )
-    folder, readings, files = _folder(whole, asked), list[Reading](), list[File]()
-
-    def read_files() -> None:
-        """Neighbouring files are read together, so that a CSV's columns get one type in all."""
-        if files:
-            readings.append(Reading("files", {None: folder.input_of(list(files))}))
-            files.clear()
-
-    for each in found:
-        if each.kind == "file":
-            files += each.files
-            continue
-        reading = _read(each, asked)
-        if each.kind == "glob" and reading.layout == "files of records" and None in reading.splits:
-            files += reading.splits[None].files
+    # Neighbouring files are read together, so that a CSV's columns get one type in all of them.
+    parts: list[Reading | list[File]] = []
+    for part in (_files_or_reading(each, asked) for each in found):
+        if isinstance(part, list) and parts and isinstance(parts[-1], list):
+            parts[-1] += part
         else:
-            read_files()
-            readings.append(reading)
-    read_files()
+            parts.append(part)
+    folder = _folder(whole, asked)
+    readings = [
+        part if isinstance(part, Reading) else Reading("files", {None: folder.input_of(part)})
+        for part in parts
+    ]
     joined = _joined(readings, folder.root)
     if len(found) > 1 and (names := joined.names().get(None)):
         groups = name_splits(folder, names, joined.splits[None].format)
@@ -289,14 +279,21 @@ def _of_several(found: list[_PathContents], asked: InputOptions) -> Reading:
     return joined
 
 
+def _files_or_reading(found: _PathContents, asked: InputOptions) -> Reading | list[File]:
+    """Just the files of an input that has no splits, classes or partitions of its own."""
+    if found.kind == "file":
+        return list(found.files)
+    reading = _read(found, asked)
+    is_plain = found.kind == "glob" and reading.layout == "files of records"
+    return list(reading.splits[None].files) if is_plain and None in reading.splits else reading
+
+
 def _joined(readings: list[Reading], root: str) -> Reading:
     if len(readings) == 1:
         return dataclasses.replace(readings[0], root=root)
     parts = [reading.splits for reading in readings]
     if len({None in part for part in parts}) > 1:
-        raise InputError(
-            "Some inputs have splits of their own and some do not. Convert them apart."
-        )
+        raise InputError("Only some inputs have splits of their own. Convert them apart.")
 
     def join(inputs: list[Input]) -> Input:
         identities = [each.identity for each in inputs]

@@ -17,13 +17,7 @@ from jaxfeed.conversion.running.encoding import Encoder, settled
 from jaxfeed.conversion.running.engines import Engine, LocalRunner, run_elsewhere
 from jaxfeed.conversion.running.identity import Identity
 from jaxfeed.conversion.running.receipts import Run
-from jaxfeed.conversion.running.tasks import (
-    BadInput,
-    ConversionTask,
-    Converter,
-    task_bytes,
-    tasks_of,
-)
+from jaxfeed.conversion.running.tasks import BadInput, ConversionTask, Converter, task_bytes
 from jaxfeed.conversion.typing import inference
 from jaxfeed.conversion.typing.declared import filler
 from jaxfeed.datasets.loading import splits_at
@@ -200,7 +194,7 @@ class SplitConversion:
             known = kept[-1].columns if kept else tables.shared_values(self.source)
             keys = {*self.declared, *known}
             pieces = [tables.with_stored_partitions(piece, context, keys) for piece in pieces]
-        return tasks_of(pieces, size)
+        return ConversionTask.cut(pieces, size)
 
     def _known_classes(self) -> list[str]:
         """The classes of the splits that stay, so that this one numbers them alike."""

@@ -34,6 +34,19 @@ class ConversionTask(NamedTuple):
     number: int
     pieces: list[Piece]
 
+    @classmethod
+    def cut(cls, pieces: Sequence[Piece], size: int) -> list[ConversionTask]:
+        """Tasks of about this size, with the pieces in their order."""
+        tasks: list[ConversionTask] = []
+        filled = 0
+        for piece in pieces:
+            if not tasks or (filled and filled + piece.size > size):
+                tasks.append(cls(len(tasks), []))
+                filled = 0
+            tasks[-1].pieces.append(piece)
+            filled += piece.size
+        return tasks
+
     @property
     def size(self) -> int:
         return sum(piece.size for piece in self.pieces)
@@ -43,18 +56,6 @@ def task_bytes(total: int, shard_bytes: int) -> int:
     """It never depends on the workers, so a run can be resumed on any machine."""
     smallest = min(_SMALLEST_TASK_BYTES, 16 * shard_bytes)
     return max(smallest, min(total // _TASKS_WANTED, shard_bytes))
-
-
-def tasks_of(pieces: Sequence[Piece], size: int) -> list[ConversionTask]:
-    tasks: list[ConversionTask] = []
-    filled = 0
-    for piece in pieces:
-        if not tasks or (filled and filled + piece.size > size):
-            tasks.append(ConversionTask(len(tasks), []))
-            filled = 0
-        tasks[-1].pieces.append(piece)
-        filled += piece.size
-    return tasks
 
 
 class Located(NamedTuple):
