@@ -28,6 +28,9 @@ def _cases(options):
 
         return measure
 
+    def mixed(source):
+        return feeding(lambda: jf.mix({str(number): source(number) for number in range(32)}), 32)
+
     def convert(path, **how):
         with tempfile.TemporaryDirectory(dir=data.WORK) as out:
             return 1 / seconds_for(lambda: jf.convert(path, out, **how))
@@ -59,8 +62,13 @@ def _cases(options):
             "support.generators._FEWEST_TO_HASH_TOGETHER",
             2**30,
         ),
+        "One pass over sources that are alike": (
+            mixed(lambda _: jf.load(tokens).pack(2048)),
+            "datasets.sources.stored.Stored.joined_with",
+            _nothing,
+        ),
         "Merging each source as it comes": (
-            feeding(lambda: jf.mix({str(n): jf.load(tokens).pack(2048) for n in range(32)}), 32),
+            mixed(lambda number: jf.load(tokens).pack(2048, pad_id=number)),
             "datasets.core.batches.merge_arrays",
             lambda parts, count: batches.merge(list(parts)),
         ),

@@ -57,11 +57,11 @@ def speeds(options):
     long = _documents("long", [4_000_000] * 6)
 
     def mixed(folder, prepare):
-        whole = jf.load(folder)
-        step = len(whole) // 32
+        rows = jf.load(folder)
+        step = len(rows) // 32
         parts = [
             data.made(
-                f"{folder.name}-part-{n}", lambda f, n=n: jf.convert(whole[n * step :][:step], f)
+                f"{folder.name}-part-{n}", lambda f, n=n: jf.convert(rows[n * step :][:step], f)
             )
             for n in range(32)
         ]
@@ -75,10 +75,17 @@ def speeds(options):
     def packed():
         return _feed(jf.load(tokens).pack(2048), 32)
 
+    def whole(documents):
+        return documents.pack(2048, mode="whole", overlong="split")
+
     pairs = {
         "1,000 shards, against one": (lambda: _feed(jf.load(thousand), 256), plain),
         "A mix of 32 sources of rows, against one": (mixed(one, lambda d: d), plain),
         "A mix of 32 packed sources, against one": (mixed(tokens, lambda d: d.pack(2048)), packed),
+        'A mix of 32 "whole" packs, against one': (
+            mixed(tokens, whole),
+            lambda: _feed(whole(jf.load(tokens)), 32),
+        ),
         "Documents of 4M tokens, against short ones": (
             lambda: _feed(jf.load(long).pack(2048), 32),
             packed,
