@@ -6,14 +6,15 @@ may be found by chance, so each shape of conversation is also rendered once with
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 import json
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from jaxfeed.conversion.text.messages import REASONING
-from jaxfeed.conversion.text.template import Message, Renderer, TemplateFailure
+from jaxfeed.conversion.text.template import PROBE, Message, Renderer, TemplateFailure, user
 
 _WORD = re.compile(r"[a-z0-9]+")
 _NEARBY = 4096  # characters that a template may put before a message
@@ -21,40 +22,50 @@ _MOST_SHAPES = 4096
 
 
 class Lost(Exception):
-    """A part of a message is not in the rendering."""
-
-    def __init__(self, number: int, what: str) -> None:
-        super().__init__(number, what)
-        self.number, self.what = number, what
-
-
-class _Shown(NamedTuple):
-    lost: Lost | None
-    # Whether the text beside a call is the template's reasoning, which later turns drop.
-    reasons_in_calls: bool = False
+    """A part of a message is not in the rendering. It has the message's number, and the part."""
 
 
 class ContentCheck:
     """For one template with one set of variables."""
 
     def __init__(self) -> None:
-        self._shown: dict[Any, _Shown] = {}
+        self._shown_parts = {"text"}
+        self._reasons_in_calls: dict[Any, bool] = {}  # for each shape that has passed
+
+    def rendering(self, render: Renderer, messages: list[Message]) -> tuple[str, list[Message]]:
+        """The text, and the messages less the reasoning that it leaves out. It raises `Lost`."""
+        for number, message in enumerate(messages):
+            if isinstance(message.get("content"), list) and message["role"] != "tool":
+                for kind in (part["type"] for part in message["content"]):
+                    if kind not in self._shown_parts and not _shows_part(render, kind):
+                        raise Lost(number, kind)
+                    self._shown_parts.add(kind)
+        try:
+            text = render.whole(messages)
+        except TemplateFailure as failure:
+            number = bisect.bisect(
+                range(len(messages) - 1), False, key=lambda n: _fails(render, messages[: n + 1])
+            )
+            with contextlib.suppress(TemplateFailure):  # an earlier message may be lost already
+                self.shown(render, messages[:number], render.whole(messages[:number]))
+            raise TemplateFailure(f"{failure}, at message {number} (counted from 0)") from failure
+        shown = self.shown(render, messages, text)
+        is_same = shown != messages and render.attempt(shown, render.prompts) == text
+        return text, shown if is_same else messages
 
     def shown(self, render: Renderer, messages: list[Message], text: str) -> list[Message]:
         """The messages, less the earlier reasoning that `text` leaves out. It raises `Lost`."""
         shape = tuple(map(_shape, messages))
-        if (shown := self._shown.get(shape)) is None:
-            if len(self._shown) >= _MOST_SHAPES:
-                self._shown.clear()
-            shown = self._shown[shape] = _with_made_up_words(render, messages)
-        if shown.lost:
-            raise Lost(shown.lost.number, shown.lost.what)
+        if (reasons_in_calls := self._reasons_in_calls.get(shape)) is None:
+            if len(self._reasons_in_calls) >= _MOST_SHAPES:
+                self._reasons_in_calls.clear()
+            reasons_in_calls = self._reasons_in_calls[shape] = _try_made_up_words(render, messages)
         finder, kept = _TextFinder(text), list(messages)
         for number, message in enumerate(messages):
             is_last = number == len(messages) - 1 and not render.prompts
             for what, said in _said(message):
                 is_reasoning = what in ("reasoning", "thought") or (
-                    what == "text" and shown.reasons_in_calls and "tool_calls" in message
+                    what == "text" and reasons_in_calls and "tool_calls" in message
                 )
                 if is_last or not is_reasoning:
                     if not finder.has(said, moves=message["role"] != "system"):
@@ -63,6 +74,21 @@ class ContentCheck:
                     kept[number] = {k: v for k, v in kept[number].items() if k not in REASONING}
                     kept[number] |= {"content": ""} if what == "text" else {}
         return kept
+
+
+def _shows_part(render: Renderer, kind: str) -> bool:
+    """Whether it has a place for a part such as "image". Many print Python's `repr` of it."""
+    text = {"type": "text", "text": PROBE}
+    with_it, alone = render.attempt([user([{"type": kind}, text])]), render.attempt([user([text])])
+    return PROBE in with_it and "'type'" not in with_it and with_it != alone
+
+
+def _fails(render: Renderer, messages: list[Message]) -> bool:
+    try:
+        render.whole(messages)
+    except TemplateFailure:
+        return True
+    return False
 
 
 def _shape(message: Message) -> Any:
@@ -82,8 +108,7 @@ def _said(message: Message) -> Iterator[tuple[str, str]]:
     if reasoning := message.get("reasoning_content"):
         yield "reasoning", str(reasoning)
     content = message.get("content")
-    is_parts = isinstance(content, list) and all(map(_is_part, content))
-    for text in [part.get("text") for part in content or ()] if is_parts else _texts_in(content):
+    for text in [part.get("text") for part in _parts(content)] or _texts_in(content):
         if text and message["role"] == "assistant" and "</think>" in text:
             thought, _, text = text.rpartition("</think>")
             yield "thought", thought.replace("<think>", "")
@@ -94,8 +119,10 @@ def _said(message: Message) -> Iterator[tuple[str, str]]:
         yield from (("arguments", text) for text in _texts_in(call["function"]["arguments"]))
 
 
-def _is_part(part: Any) -> bool:
-    return _type_of(part) in ("text", "image", "video", "audio")
+def _parts(content: Any) -> list[dict[str, Any]]:
+    """The content, if it is a list of parts. A tool's result may be a list of anything."""
+    kinds = set(map(_type_of, content)) if isinstance(content, list) else {None}
+    return content if kinds <= {"text", "image", "video", "audio"} else []
 
 
 def _texts_in(value: Any) -> Iterator[str]:
@@ -149,8 +176,12 @@ def _is_escaped(said: str, text: str) -> bool:
     )
 
 
-def _with_made_up_words(render: Renderer, messages: list[Message]) -> _Shown:
-    """What the template shows of any conversation of this shape."""
+def _try_made_up_words(render: Renderer, messages: list[Message]) -> bool:
+    """Raises `Lost` if the template would lose a part of any conversation of this shape.
+
+    Returns:
+        Whether the text beside a call is the template's reasoning, which later turns drop.
+    """
     wanted: dict[str, tuple[int, str]] = {}
 
     def word(number: int, what: str) -> str:
@@ -160,23 +191,17 @@ def _with_made_up_words(render: Renderer, messages: list[Message]) -> _Shown:
     probes = []
     for number, message in enumerate(messages):
         probe, content = dict(message), message.get("content")
-        if isinstance(content, list) and all(map(_is_part, content)):
+        if parts := _parts(content):
             probe["content"] = [
                 part | {"text": word(number, "text")} if part.get("text") else part
-                for part in content
+                for part in parts
             ]
         elif content and isinstance(content, str):
             probe["content"] = word(number, "text")
-        calls = [
-            call
-            | {
-                "function": {
-                    "name": word(number, "call"),
-                    "arguments": {"a": word(number, "arguments")},
-                }
-            }
-            for call in message.get("tool_calls", ())
-        ]
+        calls = []
+        for call in message.get("tool_calls", ()):
+            function = {"name": word(number, "call"), "arguments": {"a": word(number, "arguments")}}
+            calls.append(call | {"function": function})
         probes.append(probe | {"tool_calls": calls} if calls else probe)
     reasons_in_calls = False
     with contextlib.suppress(TemplateFailure):  # it may insist on real names or forms
@@ -184,8 +209,9 @@ def _with_made_up_words(render: Renderer, messages: list[Message]) -> _Shown:
         for made, (number, what) in wanted.items():
             if made not in found:
                 is_beside_call = what == "text" and "tool_calls" in messages[number]
-                if is_beside_call and (reasons_in_calls or made in render(probes[: number + 1])):
-                    reasons_in_calls = True
-                else:
-                    return _Shown(Lost(number, what))
-    return _Shown(None, reasons_in_calls)
+                if not (
+                    is_beside_call and (reasons_in_calls or made in render(probes[: number + 1]))
+                ):
+                    raise Lost(number, what)
+                reasons_in_calls = True
+    return reasons_in_calls

@@ -2,33 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
-
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxfeed.conversion.text.template import CharacterRange, Uncertain
 from jaxfeed.conversion.text.tokenizer_model import Model
+from jaxfeed.conversion.text.turns import Uncertain
 
 # Decoders treat a text's first token specially, and a character may take four tokens.
 _CONTEXT_TOKENS = 4
 
 
-class _Cut(NamedTuple):
-    before: int  # the number of tokens that lie wholly before a place in the text
-    is_inside: bool  # whether the next one begins before it too
-
-
-def mask_of(
-    model: Model, text: str, ids: list[int], spans: Sequence[CharacterRange]
-) -> NDArray[np.bool_]:
-    """True on each token that holds some of a span. `ids` are those of `text`."""
-    mask, cutter = np.zeros(len(ids), bool), _PrefixTokenizer(model, text, ids)
-    for span in spans:
-        if span.start < span.end:
-            first, last = cutter.at(span.start), cutter.at(span.end)
-            mask[first.before : last.before + last.is_inside] = True
+def mask_of(model: Model, text: str, ids: list[int], spans: list[range]) -> NDArray[np.bool_]:
+    """True on each token that holds some of a span of characters. `ids` are those of `text`."""
+    mask, prefixes = np.zeros(len(ids), bool), _PrefixTokenizer(model, text, ids)
+    for span in filter(None, spans):
+        first, _ = prefixes.tokens_before(span.start)
+        _, end = prefixes.tokens_before(span.stop)
+        mask[first:end] = True
     return mask
 
 
@@ -40,7 +30,8 @@ class _PrefixTokenizer:
         # An added token, by character and by token. What follows one is tokenized on its own.
         self._from_character = self._from_token = 0
 
-    def at(self, place: int) -> _Cut:
+    def tokens_before(self, place: int) -> tuple[int, int]:
+        """How many tokens lie wholly before a place, and how many begin before it."""
         piece, first = self._text[self._from_character : place], self._from_token
         own = self._model.encode_one(piece)
         if own != self._ids[first : first + len(own)]:
@@ -49,9 +40,9 @@ class _PrefixTokenizer:
         if last in self._model.added_tokens and piece.rstrip().endswith(last):
             self._from_character += len(piece.rstrip()) - len(last)
             self._from_token += len(own) - 1
-        return _Cut(first + len(own), False)
+        return first + len(own), first + len(own)
 
-    def _where_they_differ(self, own: list[int]) -> _Cut:
+    def _where_they_differ(self, own: list[int]) -> tuple[int, int]:
         """The text after the place has changed the tokens before it, so compare what they spell."""
         ids = self._ids[self._from_token :]
         pairs = enumerate(zip(own, ids, strict=False))
@@ -61,9 +52,9 @@ class _PrefixTokenizer:
         for end in range(same + 1, len(ids) + 1):
             spelled = self._model.decode(ids[context:end])
             if spelled == wanted:
-                return _Cut(self._from_token + end, False)
+                return self._from_token + end, self._from_token + end
             if spelled.startswith(wanted):
-                return _Cut(self._from_token + before, True)
+                return self._from_token + before, self._from_token + before + 1
             if wanted.startswith(spelled):
                 before = end
             elif not spelled.endswith("\ufffd"):  # which is a part of a character

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import datetime
 import functools
-import itertools
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 from jaxfeed.conversion.text.tokenizer_model import TokenizerFiles
 from jaxfeed.errors import InputError
@@ -20,22 +18,11 @@ from jaxfeed.support.hashing import digest
 Message = dict[str, Any]
 
 _MARK = "jaxfeed_generation_mark"
-_PROBE = "Qz1probe"
+PROBE = "Qz1probe"
 
 
 class TemplateFailure(Exception):
     """The template raised."""
-
-
-class Uncertain(Exception):
-    """The assistant's part of a text cannot be told. The message is a clause that says why."""
-
-
-class CharacterRange(NamedTuple):
-    """Characters of a rendered conversation."""
-
-    start: int
-    end: int
 
 
 @dataclass(frozen=True)
@@ -61,42 +48,24 @@ class Renderer:
         """The text that is to be tokenized."""
         return self(messages, self.prompts, mark)
 
+    def attempt(self, messages: list[Message], prompt: bool = False) -> str:
+        """The rendering of a made-up or partial conversation, or "" if the template refuses it."""
+        try:
+            return self(messages, prompt)
+        except TemplateFailure:
+            return ""
+
     @property
     def prompts(self) -> bool:
-        """Whether that text ends with the opening of an answer."""
+        """Whether the whole text ends with the opening of an answer."""
         return bool(self.variables.get("add_generation_prompt"))
 
     def with_tools(self, tools: list[Any] | None) -> Renderer:
         return dataclasses.replace(self, variables=self.variables | {"tools": tools})
 
-    def shows_part(self, kind: str) -> bool:
-        """Whether it has a place for a part such as "image". Many print Python's `repr` of it."""
-        if kind not in (known := _shown_parts(self.source)):
-            text = {"type": "text", "text": _PROBE}
-            with_it, alone = self.question([{"type": kind}, text]), self.question([text])
-            known[kind] = _PROBE in with_it and "'type'" not in with_it and with_it != alone
-        return kind == "text" or known[kind]
-
-    def question(self, content: Any) -> str:
-        """The rendering of one message from the user, or "" if the template refuses it."""
-        with contextlib.suppress(TemplateFailure):
-            return self([{"role": "user", "content": content}])
-        return ""
-
     @property
     def has_marks(self) -> bool:
-        return _has_marks(self.source)
-
-    def marked_spans(self, messages: list[Message], text: str) -> list[CharacterRange]:
-        """What the template's generation blocks give of `text`, its rendering of `messages`."""
-        mark = unused_word(text)
-        parts = self.whole(messages, mark).split(mark)
-        if "".join(parts) != text or len(parts) % 2 == 0:
-            raise Uncertain("the template changes what its generation blocks give")
-        ends = list(itertools.accumulate(map(len, parts)))
-        return [
-            CharacterRange(start, end) for start, end in zip(ends[::2], ends[1::2], strict=False)
-        ]
+        return _MARK in _variables(self.source)
 
 
 @dataclass(frozen=True)
@@ -157,11 +126,13 @@ class ChatTemplate:
         usual = {"documents": None, "strftime_now": strftime_now}
         variables = self.tokens | usual | variables | {"tools": [] if has_tools else None}
         render = Renderer(self.for_tools if has_tools else self.default, variables)
-        with_parts = dataclasses.replace(render, needs_parts=True)
-        needs_parts = _PROBE not in render.question(_PROBE) and _PROBE in with_parts.question(
-            _PROBE
-        )
+        with_parts, asked = dataclasses.replace(render, needs_parts=True), [user(PROBE)]
+        needs_parts = PROBE not in render.attempt(asked) and PROBE in with_parts.attempt(asked)
         return with_parts if needs_parts else render
+
+
+def user(content: Any) -> Message:
+    return {"role": "user", "content": content}
 
 
 def _with_parts(message: Message) -> Message:
@@ -169,17 +140,6 @@ def _with_parts(message: Message) -> Message:
     if not isinstance(content, str):
         return message
     return message | {"content": [{"type": "text", "text": content}]}
-
-
-@functools.lru_cache(8)
-def _shown_parts(source: str) -> dict[str, bool]:
-    """What has been found out so far, by the type of part."""
-    return {}
-
-
-def unused_word(text: str) -> str:
-    """A word that is not in `text`, and that no filter for trimming or escaping changes."""
-    return next(word for n in itertools.count() if (word := f"Qz{n}probe") not in text)
 
 
 def _sources(files: TokenizerFiles) -> dict[str, Any]:
@@ -236,11 +196,6 @@ def _variables(source: str) -> set[str]:
     _compiled(source)  # for its error
     tree = _environment().parse(source)
     return {node.name for node in tree.find_all(checks.optional("jinja2.nodes", "text").Name)}
-
-
-@functools.lru_cache(8)
-def _has_marks(source: str) -> bool:
-    return _MARK in _variables(source)
 
 
 def _to_json(value: Any, ensure_ascii: bool = False, indent: Any = None, **options: Any) -> str:

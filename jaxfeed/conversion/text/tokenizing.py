@@ -114,16 +114,17 @@ class TextTokenizer(Tokenizer):
     def apply(self, rows: list[Any]) -> list[Any]:
         results = list(rows)
         for field in self.fields:
-            texts = [self._text(row, field) for row in results]
-            places = [at for at, text in enumerate(texts) if isinstance(text, str)]
-            tokens, refused = self._tokens(field, [str(texts[at]) for at in places])
-            made = dict(zip(places, tokens, strict=True))
-            results = [
-                self.replaced(row, field, {self.name_of(field): made[at]}) if at in made else text
-                for at, (row, text) in enumerate(zip(results, texts, strict=True))
-            ]
-            for number, misfit in refused.items():
-                results[places[number]] = misfit
+            texts = {}
+            for at, row in enumerate(results):
+                try:
+                    if not isinstance(row, Misfit):
+                        texts[at] = self._text(row, field)
+                except Misfit as misfit:
+                    results[at] = misfit
+            tokens, refused = self._tokens(field, list(texts.values()))
+            for number, (at, ids) in enumerate(zip(texts, tokens, strict=True)):
+                made = {self.name_of(field): ids}
+                results[at] = refused.get(number) or self.replaced(results[at], field, made)
         return results
 
     def apply_to_table(self, table: dict[str, Any]) -> dict[str, Any]:
@@ -153,21 +154,16 @@ class TextTokenizer(Tokenizer):
         refused = {at: self.special_token_in(field, texts[at]) for at in unasked}
         return ArrowColumn.of_lists(ids, lengths), refused
 
-    def _text(self, row: Any, field: str) -> str | Misfit:
-        if isinstance(row, Misfit):
-            return row
-        try:
-            self.check_field(row, field, "text_field")
-        except Misfit as misfit:
-            return misfit
+    def _text(self, row: Any, field: str) -> str:
+        self.check_field(row, field, "text_field")
         path, text = (field,), field_paths.value_of(field, row)
         if not isinstance(text, str | bytes):
             advice = f'. For messages, pass chat="{field}"' if isinstance(text, list) else ""
-            return Misfit(f"is {type(text).__name__}, but the tokenizer needs text{advice}", path)
+            raise Misfit(f"is {type(text).__name__}, but the tokenizer needs text{advice}", path)
         try:
             return text.decode() if isinstance(text, bytes) else without_surrogates(text)
         except UnicodeError as error:
-            return Misfit(f"is not valid Unicode, which the tokenizer needs: {error}", path)
+            raise Misfit(f"is not UTF-8, which the tokenizer needs: {error}", path) from None
 
 
 def _with_special_tokens(model: Model, texts: list[str], ids: Ints, lengths: Ints) -> list[int]:

@@ -1,43 +1,74 @@
-"""Finds the assistant's turns in the text of a template that does not mark them.
+"""Finds the assistant's turns in the text of a conversation.
 
-Nothing is searched for in the text, where a message could imitate it. A turn's start and end are
-the lengths of renderings of the messages up to there, and count only if the whole text begins with
-that very rendering. Templates treat the last turn specially (they keep its reasoning, say), so
-each place is tried both as the end of a conversation and as its middle.
+Nothing is searched for in the text, where a message could imitate it. A template's generation
+blocks give the turns. Without those, a turn's start and end are the lengths of renderings of the
+messages up to there, and count only if the whole text begins with that very rendering. Templates
+treat the last turn specially (they keep its reasoning, say), so each place is tried both as the end
+of a conversation and as its middle.
 """
 
 from __future__ import annotations
 
-import contextlib
+import itertools
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from jaxfeed.conversion.text.template import (
-    CharacterRange,
-    Message,
-    Renderer,
-    TemplateFailure,
-    Uncertain,
-    unused_word,
-)
+from jaxfeed.conversion.text.template import Message, Renderer, user
 from jaxfeed.conversion.text.tokenizer_model import pattern_of
 
-# The work grows with the square of their number.
-MOST_MESSAGES = 2000
+# Without generation blocks, the work grows with the square of their number.
+_MOST_MESSAGES = 2000
 
 
-def user(content: str) -> Message:
-    return {"role": "user", "content": content}
+class Uncertain(Exception):
+    """The assistant's part of a text cannot be told. The message is a clause that says why."""
 
 
-def assistant(content: str) -> Message:
+class AnswerFinder:
+    """For one template with one set of variables. Only `added_tokens` can end a turn."""
+
+    def __init__(self, render: Renderer, added_tokens: tuple[str, ...]) -> None:
+        self._added_tokens = added_tokens
+        self._ending = re.compile(rf"\s*(?:{pattern_of(added_tokens).pattern})")
+        self._style = None if render.has_marks else _TurnStyle.of(render, added_tokens)
+
+    def spans(self, render: Renderer, messages: list[Message], text: str) -> list[range]:
+        """Each answer, with the token that ends it: without that, a model never learns to stop."""
+        if style := self._style:
+            spans = _unmarked_spans(render, style, messages, text)
+        else:
+            spans = _marked_spans(render, messages, text)
+        limits = [span.start for span in spans[1:]] + [len(text)]
+        for at, span in enumerate(spans):
+            is_open = not text[span.start : span.stop].rstrip().endswith(self._added_tokens)
+            if is_open or (style and not style.has_ending):
+                if found := self._ending.match(text, span.stop, limits[at]):
+                    spans[at] = range(span.start, found.end())
+        return spans
+
+
+def _marked_spans(render: Renderer, messages: list[Message], text: str) -> list[range]:
+    mark = _unused_word(text)
+    parts = render.whole(messages, mark).split(mark)
+    if "".join(parts) != text or len(parts) % 2 == 0:
+        raise Uncertain("the template changes what its generation blocks give")
+    ends = list(itertools.accumulate(map(len, parts)))
+    return list(map(range, ends[::2], ends[1::2]))
+
+
+def _unused_word(text: str) -> str:
+    """A word that is not in `text`, and that no filter for trimming or escaping changes."""
+    return next(word for n in itertools.count() if (word := f"Qz{n}probe") not in text)
+
+
+def _assistant(content: str) -> Message:
     return {"role": "assistant", "content": content}
 
 
 @dataclass(frozen=True)
-class TurnStyle:
+class _TurnStyle:
     """What a template puts around an answer, as a trial conversation shows.
 
     Attributes:
@@ -57,18 +88,17 @@ class TurnStyle:
     has_ending: bool
 
     @classmethod
-    def of(cls, render: Renderer, added_tokens: tuple[str, ...]) -> TurnStyle:
+    def of(cls, render: Renderer, added_tokens: tuple[str, ...]) -> _TurnStyle:
         question, answer, next_question = "Qz1probe", "Qz2probe", "Qz3probe"
         asked = [user(question)]
         plain, prompted = render(asked), render(asked, prompt=True)
-        before, found, after = render([*asked, assistant(answer)]).partition(answer)
+        before, found, after = render([*asked, _assistant(answer)]).partition(answer)
         if not found or answer in after or question not in before or question not in prompted:
             raise Uncertain("the template does not show a question and then its answer, once")
-        between = None
-        with contextlib.suppress(TemplateFailure):
-            longer = render([*asked, assistant(answer), user(next_question)])
-            if next_question in (rest := longer.partition(answer)[2]):
-                between = rest.partition(next_question)[0]
+        rest = render.attempt([*asked, _assistant(answer), user(next_question)]).partition(answer)[
+            2
+        ]
+        between = rest.partition(next_question)[0] if next_question in rest else None
         pattern = pattern_of(added_tokens)
         has_ending = bool(after.strip()) or not _leading_tokens(pattern, between or "")
         after_question = before.partition(question)[2]
@@ -123,74 +153,47 @@ def _after_tokens(pattern: re.Pattern[str], text: str, count: int) -> str | None
     return pattern.split(text, count)[-1] if len(_leading_tokens(pattern, text)) >= count else None
 
 
-def assistant_spans(
-    render: Renderer, style: TurnStyle, messages: list[Message], text: str
-) -> list[CharacterRange]:
-    """From the start of each answer in `text` to the end of the token that ends it."""
-    if len(messages) > MOST_MESSAGES:
-        raise Uncertain(f"there are more than {MOST_MESSAGES:,} messages")
-    finder, spans = _TurnFinder(render, style, messages, text), list[CharacterRange]()
+def _unmarked_spans(
+    render: Renderer, style: _TurnStyle, messages: list[Message], text: str
+) -> list[range]:
+    if len(messages) > _MOST_MESSAGES:
+        raise Uncertain(f"there are more than {_MOST_MESSAGES:,} messages")
+    word = _unused_word(text + repr(messages))
+
+    def texts_before(earlier: list[Message]) -> Iterator[str]:
+        """What may come before the answer that follows these messages."""
+        prompted = render.attempt(earlier, prompt=True) if style.prompt else ""
+        if prompted and prompted.endswith(style.prompt):
+            yield prompted
+        for later in ([user("?")], []):
+            before, found, _ = render.attempt([*earlier, _assistant(word), *later]).partition(word)
+            if found:
+                yield before.removesuffix(style.gap)
+
+    def texts_through(so_far: list[Message]) -> Iterator[str]:
+        """What the text may be, up to the token that ends the last of these messages."""
+        is_whole = len(so_far) == len(messages) and not render.prompts
+        yield from ended(text if is_whole else render.attempt(so_far), style.after_last)
+        before, found, _ = render.attempt([*so_far, user(word)]).partition(word)
+        if found and style.before_question is not None:
+            yield from ended(before, style.before_question)
+
+    def ended(rendering: str, rest: str) -> Iterator[str]:
+        """The rendering less its `rest`, if that follows the end of a turn."""
+        turns = rendering.removesuffix(rest)
+        is_ended = turns.endswith(style.added_tokens) or not style.has_ending
+        if turns and is_ended and rendering.endswith(rest):
+            yield turns
+
+    spans: list[range] = []
     for number, message in enumerate(messages):
         if message["role"] == "assistant":
-            start, end = finder.start(number), finder.end(number)
-            if start is None or end is None or not (spans[-1].end if spans else 0) <= start < end:
+            start = next(map(len, filter(text.startswith, texts_before(messages[:number]))), -1)
+            end = next(map(len, filter(text.startswith, texts_through(messages[: number + 1]))), -1)
+            if not (spans[-1].stop if spans else 0) <= start < end:
                 raise Uncertain(
                     f"the template gives no turn to message {number} (counted from 0) that stays "
                     "in its place whichever messages follow"
                 )
-            spans.append(CharacterRange(start, end))
+            spans.append(range(start, end))
     return spans
-
-
-class _TurnFinder:
-    def __init__(
-        self, render: Renderer, style: TurnStyle, messages: list[Message], text: str
-    ) -> None:
-        self._render, self._style, self._messages, self._text = render, style, messages, text
-        self._word = unused_word(text + repr(messages))
-
-    def start(self, number: int) -> int | None:
-        style, earlier = self._style, self._messages[:number]
-
-        def after_prompt() -> str | None:
-            prompted = self._render(earlier, prompt=True) if style.prompt else ""
-            return prompted if prompted and prompted.endswith(style.prompt) else None
-
-        def before_answer(*later: Message) -> str | None:
-            before = self._before_word([*earlier, assistant(self._word), *later])
-            return before and before.removesuffix(style.gap)
-
-        return self._first_that_fits(after_prompt, lambda: before_answer(user("?")), before_answer)
-
-    def end(self, number: int) -> int | None:
-        style, so_far = self._style, self._messages[: number + 1]
-
-        def as_last() -> str | None:
-            is_whole = len(so_far) == len(self._messages) and not self._render.prompts
-            return self._without(self._text if is_whole else self._render(so_far), style.after_last)
-
-        def before_question() -> str | None:
-            before = self._before_word([*so_far, user(self._word)])
-            return self._without(before, style.before_question)
-
-        return self._first_that_fits(as_last, before_question)
-
-    def _first_that_fits(self, *ways: Callable[[], str | None]) -> int | None:
-        for way in ways:
-            with contextlib.suppress(TemplateFailure):  # it may refuse a part of a conversation
-                beginning = way()
-                if beginning is not None and self._text.startswith(beginning):
-                    return len(beginning)
-        return None
-
-    def _before_word(self, messages: list[Message]) -> str | None:
-        before, found, _ = self._render(messages).partition(self._word)
-        return before if found else None
-
-    def _without(self, text: str | None, rest: str | None) -> str | None:
-        """`text` up to the end of a turn's last token, if `rest` is what follows one."""
-        if text is None or rest is None or not text.endswith(rest):
-            return None
-        turns = text.removesuffix(rest)
-        is_ended = turns.endswith(self._style.added_tokens) or not self._style.has_ending
-        return turns if is_ended else None
