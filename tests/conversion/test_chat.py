@@ -10,6 +10,8 @@ import pytest
 import jaxfeed as jf
 from jaxfeed.cli.main import main
 from jaxfeed.conversion.text.tokenizer_model import TokenizerFiles
+from jaxfeed.files.stores import open_store
+from jaxfeed.storage.format import manifest
 from tests.conversion.chat_templates import ORDINARY, SPECIAL, TEMPLATES, template
 from tests.helpers import assert_same
 
@@ -264,6 +266,35 @@ def test_another_template_is_another_run(tmp_path):
         convert("turns of a model", bos_id="auto")
 
 
+def test_an_append_must_have_the_template_of_the_dataset(chat, tmp_path):
+    def append(answer, source, **settings):
+        folder = write_tokenizer(tmp_path / "other", source)
+        file = folder / "tokenizer_config.json"
+        file.write_text(json.dumps(json.loads(file.read_text()) | settings))
+        rows = [{"messages": talk("a", answer)}]
+        return jf.convert(rows, output, tokenizer=folder, chat="messages", mode="append")
+
+    own, other = "a prompt that opens the reasoning", "turns of a model"
+    output = f"{chat(ROWS[:1], own)}/.."
+    assert len(append("b", template(own) + "\n", pad_token="<|end|>")) == 2
+    for refused in (
+        lambda: append("c", template(other)),
+        lambda: append("c", template(own), eos_token="<|end|>"),
+        lambda: jf.convert(chat(ROWS[:1], other), output, mode="append"),
+    ):
+        with pytest.raises(jf.InputError, match="another chat template"):
+            refused()
+
+    # Release 0.2.0 recorded no template.
+    folder = open_store(str(jf.load(output)))
+    versions = manifest.read(folder)
+    for version in versions:
+        del version.tokenizer["chat_template"]
+    manifest.write(folder, versions)
+    assert len(append("c", template(own))) == 3
+    assert json.loads(folder.read(manifest.NAME))["format_version"] == 2
+
+
 def test_the_token_that_ends_an_answer_is_learnt_whatever_the_marks_say(chat, tmp_path):
     source = LOOP.replace(
         "{{ m.content }}",
@@ -424,6 +455,19 @@ def test_reasoning_on_calls_under_real_templates(shared, store, tmp_path, transf
         learnt = answers(row, folder)
         assert len(learnt) == sum(each["role"] == "assistant" for each in messages)
         assert "<é>" in learnt[0] and not re.search("Add them|Thanks|tool_response", str(learnt))
+
+
+def test_a_template_that_takes_only_parts_gets_a_plain_text_as_one(
+    shared, store, tmp_path, transformers
+):
+    folder = real_tokenizer(shared, tmp_path / "tokenizer", "idefics3")
+    oracle = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
+    plain = talk("Name a tree.", "Birch.")
+    parts = talk(*([{"type": "text", "text": each["content"]}] for each in plain))
+    assert "Birch" not in oracle.apply_chat_template(plain, tokenize=False)
+    for row in store([{"m": plain}, {"m": parts}], tokenizer=folder, chat="m"):
+        assert row["tokens"].tolist() == oracle.apply_chat_template(parts)["input_ids"]
+        assert answers(row, folder) == [" Birch.<end_of_utterance>"]
 
 
 def test_answers_inside_a_shared_prompt_are_not_learnt(store, tmp_path):

@@ -228,6 +228,12 @@ class SplitConversion:
                 f"{self.output} was made with the tokenizer {before['name']}, so records from "
                 f"{now['name']} cannot be appended to it."
             )
+        templates = {each.get("chat_template") for each in (before, now) if each} - {None}
+        if len(templates) > 1:
+            raise BadInput(
+                f"The chats in {self.output} were made with another chat template than these. Use "
+                "a tokenizer with that template, or make a dataset of their own."
+            )
         for option, none in (("bos_id", None), ("eos_id", False)):
             if before and now and before.get(option) != now.get(option):
                 stored = none if before.get(option) is None else before[option]

@@ -107,6 +107,13 @@ class ChatTemplate:
         return digest(self.default, self.for_tools, self.tokens)
 
     @property
+    def fingerprint(self) -> str:
+        """A hash without unused tokens and a last line break, which change no rendering."""
+        used = _variables(self.default) | _variables(self.for_tools)
+        tokens = sorted((name, token) for name, token in self.tokens.items() if name in used)
+        return digest(self.default.removesuffix("\n"), self.for_tools.removesuffix("\n"), tokens)
+
+    @property
     def takes_tools(self) -> bool:
         return self.for_tools != self.default or "tools" in _variables(self.for_tools)
 

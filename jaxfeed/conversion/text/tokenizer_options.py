@@ -70,6 +70,7 @@ def make_tokenizer(
         return TextTokenizer(*shared)
     template, variables = ChatTemplate.of(files), _checked_variables(chat_options)
     template.check_uses(variables)
+    record["chat_template"] = template.fingerprint
     return ChatTokenizer(*shared, template, variables, learns_last).checked()
 
 
