@@ -8,8 +8,8 @@ import os
 from jaxfeed.cli import common
 from jaxfeed.datasets.dataset import node_of
 from jaxfeed.errors import InputError
-from jaxfeed.previews import rows
-from jaxfeed.previews.preview import MOST_ROWS, Preview, card_text
+from jaxfeed.previews.cards import card_text
+from jaxfeed.previews.preview import MOST_ROWS, Preview, rows_of_dataset, rows_of_step
 from jaxfeed.support import checks
 
 
@@ -33,13 +33,13 @@ def run(arguments: argparse.Namespace) -> None:
             raise InputError("--split is for a dataset. A config names its own splits.")
         step = arguments.step or 0
         with common.open_feed(arguments.path, arguments.state, workers=0) as feed:
-            node, shown = feed.sampler.node, list(rows.of_step(feed, step, count))
+            node, shown = feed.sampler.node, list(rows_of_step(feed, step, count))
         what = f"step {step}"
     elif arguments.step is not None or arguments.state:
         raise InputError("--step and --state are for a config, and this is not a .yaml file.")
     else:
         node = node_of(common.open_split(arguments.path, arguments.split))
-        shown = rows.of_dataset(node, count)
+        shown = rows_of_dataset(node, count)
         what = f"{len(shown)} rows"
     preview = Preview(node, shown, arguments.tokenizer, arguments.full)
     for card in preview.cards:

@@ -14,13 +14,14 @@ from jaxfeed.datasets.core.nodes import Node
 from jaxfeed.datasets.dataset import node_of
 from jaxfeed.feed.sampling.find import Origin
 from jaxfeed.previews import roles, token_text
-from jaxfeed.previews.cards import Line, TextRun
+from jaxfeed.previews.cards import TextRun
 from jaxfeed.previews.tiles import form_of
 from jaxfeed.schema import field_paths
 from jaxfeed.schema.columns import Columns
 
 _MOST_CHARACTERS, _MOST_NUMBERS, _MOST_FIELDS = 2000, 16, 40
-_TOKEN_NAMES = ("tokens", "input_ids")
+# The text of a packed row shows its segments and its loss mask.
+_SHOWN_IN_TEXT = ("segment_ids", "positions", "targets", "loss_mask", "_mask")
 
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 120
@@ -37,23 +38,24 @@ class LineWriter:
     def _decode(self) -> token_text.Decode | None:
         return token_text.decoder(self._tokenizer, self._node.spec.tokenizer)
 
-    def lines(self, row: Mapping[str, Any], drawn: set[str], origin: Origin) -> list[Line]:
+    def lines(self, row: Mapping[str, Any], drawn: set[str], origin: Origin) -> list[list[TextRun]]:
         texts = {name: self._as_text(name, row) for name in token_text.token_fields(row)}
-        # The text of a packed row shows its segments and its loss mask.
-        hidden = drawn | set(token_text.NOT_TEXT if any(texts.values()) else ())
+        hidden = drawn | set(_SHOWN_IN_TEXT if any(texts.values()) else ())
         names = [name for name in row if name not in hidden]
         lines = []
         for name in names if self._full else names[:_MOST_FIELDS]:
             runs = texts.get(name) or [TextRun(self._describe(name, row[name], origin))]
-            lines.append(Line(name, runs if self._full else _shortened(runs)))
+            lines.append(
+                [TextRun(f"{name}: ", "name"), *(runs if self._full else _shortened(runs))]
+            )
         if more := len(names) - len(lines):
-            lines.append(Line("...", [TextRun(f"{more:,} more fields", is_remark=True)]))
+            lines.append([TextRun(f"... {more:,} more fields", "remark")])
         return lines
 
     def _as_text(self, name: str, row: Mapping[str, Any]) -> list[TextRun]:
         """Nothing if the field does not hold tokens, as far as can be told."""
         decode = self._decode
-        if decode is None and name.endswith(_TOKEN_NAMES):
+        if decode is None and name.endswith(token_text.TOKEN_NAMES):
             decode = str if self._node.spec.tokenizer else _as_bytes
         if decode is None:
             return []
@@ -61,7 +63,7 @@ class LineWriter:
             row = {**row, "segment_ids": (~roles.padding_of(name, row)).astype(int)}
         runs: list[TextRun] = []
         for segment in token_text.segment_runs(row, name, decode):
-            runs += [TextRun(" | ", is_remark=True), *segment] if runs else segment
+            runs += [TextRun(" | ", "remark"), *segment] if runs else segment
         return runs
 
     def _describe(self, name: str, value: Any, origin: Origin) -> str:
@@ -75,11 +77,9 @@ class LineWriter:
             return str(value.tolist() if isinstance(value, np.ndarray) else value)
         if isinstance(value, np.ndarray):
             return _describe_array(value)
-        if isinstance(value, list) and len(value) > 1 and _are_one_text(value):
-            return f"{len(value):,} times {_brief.repr(value[0])}"
-        is_cut = isinstance(value, list | bytes) and len(value) > _brief.maxlist
-        unit = "bytes" if isinstance(value, bytes) else "items"
-        return f"{len(value):,} {unit}, {_brief.repr(value)}" if is_cut else _brief.repr(value)
+        if isinstance(value, list | bytes) and len(value) > _brief.maxlist:
+            return f"length {len(value):,}, {_brief.repr(value)}"
+        return _brief.repr(value)
 
     def _class_names(self, name: str, value: Any, origin: Origin) -> list[str] | None:
         """After a map, the stored names hold only if the value is still the stored one."""
@@ -98,23 +98,18 @@ def _names_in(columns: Columns | None, name: str) -> list[str] | None:
     return getattr(field_paths.column_at(columns or {}, path).type, "names", None) if path else None
 
 
-def _are_one_text(items: list[Any]) -> bool:
-    return all(isinstance(item, str | bytes) and item == items[0] for item in items)
-
-
 def _describe_array(array: Any) -> str:
-    def numbers(values: Any) -> str:
-        if values.ndim:
-            return f"[{', '.join(map(numbers, values))}]"
-        return f"{float(values):.4g}" if "float" in values.dtype.name else str(values)
-
     if array.dtype.kind in "OUS":
         return _brief.repr(array.tolist())
-    if not array.size:
-        return form_of(array)
-    if array.size <= _MOST_NUMBERS:
-        return numbers(array)
-    return f"{form_of(array)}: {numbers(array.flat[:6])[1:-1]}, ..."
+    if array.size > _MOST_NUMBERS:
+        return f"{form_of(array)}: {_numbers(array.flat[:6])[1:-1]}, ..."
+    return _numbers(array) if array.size else form_of(array)
+
+
+def _numbers(values: Any) -> str:
+    if values.ndim:
+        return f"[{', '.join(map(_numbers, values))}]"
+    return f"{float(values):.4g}" if "float" in values.dtype.name else str(values)
 
 
 def _as_bytes(ids: list[int]) -> str:
@@ -131,7 +126,7 @@ def _shortened(runs: list[TextRun]) -> list[TextRun]:
     if total <= _MOST_CHARACTERS:
         return runs
     half = _MOST_CHARACTERS // 2
-    gap = TextRun(f" ... ({total - 2 * half:,} more characters) ... ", is_remark=True)
+    gap = TextRun(f" ... ({total - 2 * half:,} more characters) ... ", "remark")
     return [*_between(runs, 0, half), gap, *_between(runs, total - half, total)]
 
 

@@ -9,13 +9,13 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxfeed.datasets.core.nodes import Node, Source
+from jaxfeed.datasets.core.nodes import Node, nodes_in
+from jaxfeed.datasets.core.tracing import sources_in
 from jaxfeed.datasets.views.map import Map
 from jaxfeed.image import ImageTransform
 from jaxfeed.media import images, raw_images
@@ -30,28 +30,19 @@ _LEAST_SIDE = 16
 _MASK_NAME = re.compile(r"mask|seg|label|annotation|trimap", re.IGNORECASE)
 
 
-@dataclass
 class Stated:
     """What a dataset's own sources and transforms say of its fields."""
 
-    raw: set[str] = field(default_factory=set)
-    # For each field of masks or boxes, the field of its image.
-    masks: dict[str, str] = field(default_factory=dict)
-    boxes: dict[str, str] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, node: Node) -> Stated:
-        stated, pending = cls(), [node]
-        while pending:
-            node = pending.pop()
-            pending += node.children
-            if isinstance(node, Source):
-                columns = leaves(node.spec.columns or {})
-                stated.raw |= {field_paths.name_of(path) for path, c in columns if c.raw_dtype}
-            if isinstance(node, Map) and isinstance(call := node.function.call, ImageTransform):
-                stated.masks |= dict.fromkeys(call.masks, call.field)
-                stated.boxes |= dict.fromkeys(call.boxes, call.field)
-        return stated
+    def __init__(self, node: Node) -> None:
+        columns = (
+            leaf for source in sources_in(node) for leaf in leaves(source.spec.columns or {})
+        )
+        self.raw = {field_paths.name_of(path) for path, column in columns if column.raw_dtype}
+        calls: list[object] = [each.function.call for each in nodes_in(node, Map)]
+        transforms = [call for call in calls if isinstance(call, ImageTransform)]
+        # For each field of masks or boxes, the field of its image.
+        self.masks = {name: each.field for each in transforms for name in each.masks}
+        self.boxes = {name: each.field for each in transforms for name in each.boxes}
 
     def may_be_mask(self, name: str) -> bool:
         own_name = name.rpartition("/")[2]

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxfeed.media.annotations import axis_of_rows
-from jaxfeed.media.geometry import Box, Geometry, Size, move_boxes, move_mask
+from jaxfeed.media.geometry import Box, Geometry, move_boxes, move_mask
 from jaxfeed.media.images import ImageList, Pixels
 from jaxfeed.media.resizing import Picture
 from jaxfeed.previews import roles
@@ -19,78 +19,11 @@ from jaxfeed.previews.cards import Strip, Tile
 from jaxfeed.previews.roles import Stated
 from jaxfeed.support import checks
 
-SIDE, FRAME_SIDE = 192, 128
+_SIDE, _FRAME_SIDE = 192, 128
 _WAVEFORM_SIZE = 96, 320
-_MOST_CHANNELS, _MOST_BOXES = 8, 1000
-_INK, _PAPER, _PADDING = (30, 90, 160), (240, 240, 240), (205, 205, 205)
-
-
-def fitting(size: Size, side: int) -> Geometry:
-    """Scales an image so that its longer side is `side`."""
-    height, width = (max(1, round(each * side / max(size))) for each in size)
-    return Geometry(Box(0, 0, *size), (height, width), (height, width))
-
-
-def picture(values: NDArray[Any], geometry: Geometry) -> Pixels:
-    """`(H, W, C)` of any dtype. Enlarged pixels stay sharp, since they are what the model sees."""
-    if geometry.size[0] > len(values):
-        values = move_mask(values, 0, geometry)
-        geometry = fitting(geometry.size, max(geometry.size))
-    return Picture(values).cut(geometry)[0]
-
-
-def value_range(values: NDArray[Any]) -> tuple[float, float]:
-    finite = values[np.isfinite(values)]
-    return (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
-
-
-def stretched(values: NDArray[Any], least: float, most: float) -> Pixels:
-    """Numbers as levels from black to white."""
-    levels = (values.astype(np.float64) - least) * (255 / (most - least or 1))
-    return np.nan_to_num(levels).clip(0, 255).round().astype(np.uint8)
-
-
-def colour_of(number: int) -> tuple[int, ...]:
-    """Hues a golden angle apart, so that neighbouring numbers differ most."""
-    return tuple(round(255 * c) for c in colorsys.hsv_to_rgb(number * 0.618034 % 1, 0.9, 1))
-
-
-def with_mask(pixels: Pixels, ids: NDArray[Any], geometry: Geometry) -> Pixels:
-    """Each id but 0 in a colour of its own, over a darkened image."""
-    ids = move_mask(ids, 0, geometry)
-    distinct, places = np.unique(ids, return_inverse=True)
-    colours = np.array([colour_of(int(n)) if n else (0, 0, 0) for n in distinct.tolist()])
-    mixed: Pixels = ((pixels + colours[places.reshape(ids.shape)]) // 2).astype(np.uint8)
-    return mixed
-
-
-def with_boxes(pixels: Pixels, boxes: NDArray[Any], geometry: Geometry) -> Pixels:
-    pixels = pixels.copy()
-    moved = move_boxes(boxes.reshape(-1, 4)[:_MOST_BOXES], geometry)
-    for number, (x0, y0, x1, y1) in enumerate(moved.tolist(), 1):
-        if x1 > x0 and y1 > y0:
-            inside = pixels[int(y0) : round(y1), int(x0) : round(x1)]
-            inside[:2] = inside[-2:] = inside[:, :2] = inside[:, -2:] = colour_of(number)
-    return pixels
-
-
-def waveform(samples: NDArray[Any], is_padding: NDArray[np.bool_]) -> Pixels:
-    """A band for each channel, scaled to the loudest sample. Padding has a darker ground."""
-    height, width = _WAVEFORM_SIZE
-    samples = samples[:, :_MOST_CHANNELS]
-    starts = np.linspace(0, len(samples), width, endpoint=False).astype(int)
-    low, high = np.minimum.reduceat(samples, starts), np.maximum.reduceat(samples, starts)
-    loudest = max(*map(abs, value_range(np.stack([low, high]))), 1e-9)
-    low, high = low.T[:, None] / loudest, high.T[:, None] / loudest
-    rows = height // samples.shape[1]
-    level = np.linspace(1, -1, rows)[None, :, None]
-    is_inked = (level >= low - 1 / (rows - 1)) & (level <= high + 1 / (rows - 1))
-    ground = np.where(is_padding[starts, None], _PADDING, _PAPER)
-    return np.where(is_inked.reshape(-1, width, 1), _INK, ground).astype(np.uint8)
-
-
-_MOST_FRAMES, _MOST_STRIPS = 8, 12
+_MOST_FRAMES, _MOST_STRIPS, _MOST_CHANNELS, _MOST_BOXES = 8, 12, 8, 1000
 _MOST_IDS = 256  # with more, a mask is drawn as a picture of its own, as a depth map is
+_INK, _PAPER, _PADDING = (30, 90, 160), (240, 240, 240), (205, 205, 205)
 
 
 @dataclass
@@ -121,12 +54,15 @@ def strips_of(row: Mapping[str, Any], stated: Stated) -> tuple[list[Strip], set[
             images.append(_ImageField(name, *found))
     for name in row:
         _add_boxes(name, row, images, stated)
-    singles = [tile for each in images if not each.is_stack for tile in _single(each, row)]
-    strips = [Strip(singles), *(Strip([_waveform(name, row)]) for name in sounds)]
-    strips += [strip for each in images if each.is_stack for strip in _stack(each, row)]
+    singles, strips = [], [Strip([_waveform(name, row)]) for name in sounds]
+    for image in images:
+        if image.is_stack:
+            strips += _strips(image, row)
+        else:
+            singles += [Tile(tiles[0].pixels, caption) for tiles, caption in _strips(image, row)]
     drawn = {name for each in images for name in (each.name, *each.masks)}
     drawn |= {*lists, *sounds, *(f"{name}_rate" for name in sounds)}
-    return [strip for strip in strips if strip.tiles], drawn
+    return [Strip(singles), *strips] if singles else strips, drawn
 
 
 def form_of(value: NDArray[Any]) -> str:
@@ -140,12 +76,21 @@ def _is_audio(name: str, row: Mapping[str, Any]) -> bool:
 
 
 def _waveform(name: str, row: Mapping[str, Any]) -> Tile:
-    samples, rate = row[name].reshape(len(row[name]), -1), row[f"{name}_rate"]
-    caption = f"{name}: {form_of(row[name])}"
+    """A band for each channel, scaled to the loudest sample. Padding has a darker ground."""
+    height, width = _WAVEFORM_SIZE
+    samples = row[name].reshape(len(row[name]), -1)[:, :_MOST_CHANNELS].astype("f4", copy=False)
+    starts = np.linspace(0, len(samples), width, endpoint=False).astype(int)
+    low, high = np.minimum.reduceat(samples, starts), np.maximum.reduceat(samples, starts)
+    loudest = max(*map(abs, _value_range(np.stack([low, high]))), 1e-9)
+    low, high = low.T[:, None] / loudest, high.T[:, None] / loudest
+    rows = height // samples.shape[1]
+    level = np.linspace(1, -1, rows)[None, :, None]
+    is_inked = (level >= low - 1 / (rows - 1)) & (level <= high + 1 / (rows - 1))
+    ground = np.where(roles.padding_of(name, row)[starts, None], _PADDING, _PAPER)
+    caption, rate = f"{name}: {form_of(row[name])}", row[f"{name}_rate"]
     if isinstance(rate, int | np.integer) and rate > 0:
         caption += f", {len(samples) / rate:.2f} s at {rate} Hz"
-    is_padding = roles.padding_of(name, row)
-    return Tile(waveform(samples.astype(np.float32, copy=False), is_padding), caption)
+    return Tile(np.where(is_inked.reshape(-1, width, 1), _INK, ground).astype(np.uint8), caption)
 
 
 def _owners(name: str, stated_image: str | None, images: list[_ImageField]) -> list[_ImageField]:
@@ -188,54 +133,76 @@ def _add_boxes(
         image.boxes.append([value] * len(image.frames))
 
 
-def _frame(image: _ImageField, time: int, side: int, levels: Any) -> tuple[Any, dict[str, Any]]:
-    """One frame with its boxes, and the same under each of its masks."""
-    frame = image.frames[time]
-    geometry = fitting((frame.shape[0], frame.shape[1]), side)
-    pixels = picture(stretched(frame, *levels) if levels else frame, geometry)
-    masked = {name: with_mask(pixels, m[time], geometry) for name, m in image.masks.items()}
-    for boxes in image.boxes:
-        pixels = with_boxes(pixels, boxes[time], geometry)
-    return pixels, masked
+def _strips(image: _ImageField, row: Mapping[str, Any]) -> list[Strip]:
+    """A strip of frames with their boxes, and one of the same frames under each mask."""
+    frames, caption = image.frames, f"{image.name}: {form_of(row[image.name])}"
+    times = _times(image, row)
+    shown = frames[list(times)]
+    if frames.dtype != np.uint8 or frames.max() == 1:
+        least, most = _value_range(frames)
+        levels = (shown.astype(np.float64) - least) * (255 / (most - least or 1))
+        shown = np.nan_to_num(levels).clip(0, 255).round().astype(np.uint8)
+        caption += f", {least:.4g} to {most:.4g}"
+    own, masked = Strip([], caption), {}
+    for name in image.masks:
+        ids = checks.listing(np.unique(row[name]).tolist(), 8)
+        masked[name] = Strip([], f"{name}: {form_of(row[name])}, ids {ids}")
+    for frame, (time, label) in zip(shown, times.items(), strict=True):
+        pixels, geometry = _fitted(frame, _FRAME_SIDE if image.is_stack else _SIDE)
+        for name, mask in image.masks.items():
+            masked[name].tiles.append(Tile(_with_mask(pixels, mask[time], geometry), label))
+        for boxes in image.boxes:
+            pixels = _with_boxes(pixels, boxes[time], geometry)
+        own.tiles.append(Tile(pixels, label))
+    return [own, *masked.values()]
 
 
-def _levels(image: _ImageField) -> tuple[float, float] | None:
-    """The values that black and white stand for, unless they are 0 and 255."""
-    if image.frames.dtype == np.uint8 and image.frames.max() != 1:
-        return None
-    return value_range(image.frames)
-
-
-def _caption(name: str, value: NDArray[Any], levels: tuple[float, float] | None) -> str:
-    caption = f"{name}: {form_of(value)}"
-    return f"{caption}, {levels[0]:.4g} to {levels[1]:.4g}" if levels else caption
-
-
-def _mask_caption(name: str, row: Mapping[str, Any]) -> str:
-    return f"{name}: {form_of(row[name])}, ids {checks.listing(np.unique(row[name]).tolist(), 8)}"
-
-
-def _single(image: _ImageField, row: Mapping[str, Any]) -> list[Tile]:
-    levels = _levels(image)
-    pixels, masked = _frame(image, 0, SIDE, levels)
-    tiles = [Tile(pixels, _caption(image.name, row[image.name], levels))]
-    return tiles + [Tile(each, _mask_caption(name, row)) for name, each in masked.items()]
-
-
-def _stack(image: _ImageField, row: Mapping[str, Any]) -> list[Strip]:
-    """A strip of frames that are spread evenly over time, and one for each mask."""
-    count, levels = len(image.frames), _levels(image)
+def _times(image: _ImageField, row: Mapping[str, Any]) -> dict[int, str]:
+    """Frames that are spread evenly over time, each with its caption."""
+    count = len(image.frames)
     is_padding = np.zeros(count, bool)
-    if len(row[image.name]) == count:
+    if image.is_stack and len(row[image.name]) == count:
         is_padding = roles.padding_of(image.name, row)
-    strips: dict[str, list[Tile]] = {name: [] for name in (image.name, *image.masks)}
     if f"{image.name}_segment_ids" in row:  # a pack's padding is not worth a look
-        count = max(1, int(np.flatnonzero(~is_padding).max(initial=0)) + 1)
-    for time in np.linspace(0, count - 1, min(count, _MOST_FRAMES)).round().astype(int).tolist():
-        pixels, masked = _frame(image, time, FRAME_SIDE, levels)
-        caption = f"[{time}] padding" if is_padding[time] else f"[{time}]"
-        for name, each in {image.name: pixels, **masked}.items():
-            strips[name].append(Tile(each, caption))
-    captions = {name: _mask_caption(name, row) for name in image.masks}
-    captions[image.name] = _caption(image.name, row[image.name], levels)
-    return [Strip(tiles, captions[name]) for name, tiles in strips.items()]
+        count = int(np.flatnonzero(~is_padding).max(initial=0)) + 1
+    times = np.linspace(0, count - 1, min(count, _MOST_FRAMES)).round().astype(int).tolist()
+    return {time: f"[{time}] padding" if is_padding[time] else f"[{time}]" for time in times}
+
+
+def _fitted(frame: Pixels, side: int) -> tuple[Pixels, Geometry]:
+    """A frame as RGB whose longer side is `side`, and how it was scaled."""
+    height, width = frame.shape[:2]
+    scale = side / max(height, width)
+    size = max(1, round(height * scale)), max(1, round(width * scale))
+    geometry = rest = Geometry(Box(0, 0, height, width), size, size)
+    if size[0] > height:  # enlarged pixels stay sharp, since they are what the model sees
+        frame, rest = move_mask(frame, 0, geometry), Geometry(Box(0, 0, *size), size, size)
+    return Picture(frame).cut(rest)[0], geometry
+
+
+def _value_range(values: NDArray[Any]) -> tuple[float, float]:
+    finite = values[np.isfinite(values)]
+    return (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
+
+
+def colour_of(number: int) -> tuple[int, ...]:
+    """Hues a golden angle apart, so that neighbouring numbers differ most."""
+    return tuple(round(255 * c) for c in colorsys.hsv_to_rgb(number * 0.618034 % 1, 0.9, 1))
+
+
+def _with_mask(pixels: Pixels, ids: NDArray[Any], geometry: Geometry) -> Pixels:
+    """Each id but 0 in a colour of its own, over a darkened image."""
+    ids = move_mask(ids, 0, geometry)
+    distinct, places = np.unique(ids, return_inverse=True)
+    colours = np.array([colour_of(int(n)) if n else (0, 0, 0) for n in distinct.tolist()])
+    return np.asarray((pixels + colours[places.reshape(ids.shape)]) // 2, np.uint8)
+
+
+def _with_boxes(pixels: Pixels, boxes: NDArray[Any], geometry: Geometry) -> Pixels:
+    pixels = pixels.copy()
+    moved = move_boxes(boxes.reshape(-1, 4)[:_MOST_BOXES], geometry)
+    for number, (x0, y0, x1, y1) in enumerate(moved.tolist(), 1):
+        if x1 > x0 and y1 > y0:
+            inside = pixels[int(y0) : round(y1), int(x0) : round(x1)]
+            inside[:2] = inside[-2:] = inside[:, :2] = inside[:, -2:] = colour_of(number)
+    return pixels

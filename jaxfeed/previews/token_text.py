@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxfeed.conversion.text.tokenizer_model import Model, TokenizerFiles
+from jaxfeed.conversion.text.tokenizer_model import TokenizerFiles
 from jaxfeed.errors import InputError
 from jaxfeed.previews.cards import TextRun, plain_text
 from jaxfeed.support.hashing import digest
@@ -18,9 +18,8 @@ _log = logging.getLogger("jaxfeed")
 
 Decode = Callable[[list[int]], str]
 
+TOKEN_NAMES = ("tokens", "input_ids")
 _ABOUT_TOKENS = ("mask", "type_ids", "segment_ids", "positions")
-# The fields that `pack` adds.
-NOT_TEXT = ("segment_ids", "positions", "targets", "loss_mask", "_mask")
 
 
 def decoder(given: str | None, recorded: Mapping[str, Any] | None) -> Decode | None:
@@ -29,20 +28,16 @@ def decoder(given: str | None, recorded: Mapping[str, Any] | None) -> Decode | N
         model = TokenizerFiles(given).model()
         if recorded and digest(model.vocabulary) != recorded["vocabulary"]:
             _log.warning(f"The data was made with {recorded['name']}, whose vocabulary is another.")
-        return _decoder_of(model)
-    if not recorded:
+    elif not recorded:
         return None
-    try:
-        model = TokenizerFiles(recorded["name"]).model()
-        if digest(model.vocabulary) != recorded["vocabulary"]:
-            raise InputError(f"{recorded['name']} has changed since the data was made.")
-    except InputError as error:
-        _log.warning(f"Showing token ids; --tokenizer or tokenizer= would show text. {error}")
-        return None
-    return _decoder_of(model)
-
-
-def _decoder_of(model: Model) -> Decode:
+    else:
+        try:
+            model = TokenizerFiles(recorded["name"]).model()
+            if digest(model.vocabulary) != recorded["vocabulary"]:
+                raise InputError(f"{recorded['name']} has changed since the data was made.")
+        except InputError as error:
+            _log.warning(f"Showing token ids; --tokenizer or tokenizer= would show text. {error}")
+            return None
     known = set(model.vocabulary.values())
 
     def decode(ids: list[int]) -> str:
@@ -60,7 +55,7 @@ def token_fields(row: Mapping[str, Any]) -> list[str]:
     others = ("targets",) if "loss_mask" in row else ()
     names = [name for name, value in row.items() if _are_ids(value) and name not in others]
     names = [name for name in names if not name.endswith(_ABOUT_TOKENS)]
-    return sorted(names, key=lambda name: not name.endswith(("tokens", "input_ids")))
+    return sorted(names, key=lambda name: not name.endswith(TOKEN_NAMES))
 
 
 def _are_ids(value: Any) -> bool:
@@ -107,5 +102,5 @@ def _marked(ids: list[int], is_learnt: Any, decode: Decode) -> list[TextRun]:
         before = decode(ids[start - 1 : start]) if start else ""
         run = decode(ids[max(start - 1, 0) : end])
         run = run.removeprefix(before) if run.startswith(before) else decode(ids[start:end])
-        runs.append(TextRun(run, bool(is_learnt[start])))
+        runs.append(TextRun(run, "learnt" if is_learnt[start] else "plain"))
     return runs
