@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import math
 import time
 from typing import Any
 
@@ -32,9 +33,8 @@ def run(arguments: argparse.Namespace) -> None:
     with common.open_feed(arguments.config, host=(0, arguments.hosts), **parallelism) as feed:
         feed._cursor.take()
         started, processor, steps = time.perf_counter(), time.process_time(), 0
-        while not steps or (
-            steps < most if most else time.perf_counter() < started + arguments.seconds
-        ):
+        deadline = math.inf if most else started + arguments.seconds
+        while not steps or (steps != most and time.perf_counter() < deadline):
             feed._cursor.take()
             steps += 1
         seconds, stats = time.perf_counter() - started, feed.stats()
@@ -50,7 +50,7 @@ def run(arguments: argparse.Namespace) -> None:
         "stages": [
             {"stage": n, "seconds": round(s, 4), "share": round(s / total, 3)} for n, s in stages
         ],
-        "advice": _advice(feed, stages[0][0], busy),
+        "advice": f"Most time goes to {stages[0][0]}. {_remedy(feed, stages[0][0], busy)}",
     }
     if arguments.json:
         return common.print_json(report)
@@ -63,37 +63,20 @@ def run(arguments: argparse.Namespace) -> None:
     print(f"\n{report['advice']}")
 
 
-def _advice(feed: Feed, stage: str, busy_cores: float) -> str:
+def _remedy(feed: Feed, stage: str, busy_cores: float) -> str:
     parallelism = feed._cursor.options.parallelism
     used = max(1, parallelism.workers) * max(1, parallelism.threads)
     if stage == "read" and feed.sampler.node.spec.is_remote:
         blocks = "" if feed.sampler.history.settings.shuffle == "blocks" else "shuffle: blocks, "
-        return (
-            f"Most time goes to waiting for the store. Try {blocks}more threads, or a cache_dir on "
-            "a local disk."
-        )
+        return f"It waits for the store. Try {blocks}more threads, or a cache_dir on a local disk."
     if stage.startswith(("decode", "map", "random_map")):
         if used < cores():
-            return (
-                f"Most time goes to {stage}, on {used} of {cores()} cores. Try threads: {cores()}."
-            )
+            return f"Try threads: {cores()} if your maps are thread-safe, or workers: {cores()}."
         if not parallelism.workers and busy_cores < 0.6 * cores():
-            return (
-                f"Most time goes to {stage}, and threads kept only {busy_cores:.1f} of {cores()} "
-                f"cores busy. Try workers: {cores()}."
-            )
-        return (
-            f"Most time goes to {stage}, on all cores. "
-            "Crop first in the chain, or store smaller files."
-        )
+            return f"Threads kept only {busy_cores:.1f} cores busy. Try workers: {cores()}."
+        return "It runs on all cores. Crop first in the chain, or store smaller files."
     if parallelism.workers:
-        return (
-            "No decoding or transform takes much time, so sending batches from workers only costs. "
-            "Try workers: 0."
-        )
+        return "With no slow decoding or transform, workers only cost. Try workers: 0."
     if stage == "read" and busy_cores < 0.6:
-        return "Most time goes to waiting for the disk. Try more threads, or a faster disk."
-    return (
-        f"Most time goes to {stage}, at memory speed. No setting will help much; keep drops fields "
-        "that you do not need."
-    )
+        return "It waits for the disk. Try more threads, or a faster disk."
+    return "No setting will help much; keep drops fields that you do not need."

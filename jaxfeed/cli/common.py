@@ -12,6 +12,7 @@ from jaxfeed.datasets.dataset import Dataset
 from jaxfeed.datasets.loading import load, split_names
 from jaxfeed.errors import InputError, printable
 from jaxfeed.feed.feed import Feed
+from jaxfeed.support import checks
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:
@@ -37,8 +38,8 @@ def open_split(path: str, split: str | None) -> Dataset:
     return load(path, "train" if "train" in names else names[0])
 
 
-def open_splits(path: str, split: str | None, **options: Any) -> dict[str, Dataset]:
-    return {name: load(path, name, **options) for name in ([split] if split else split_names(path))}
+def open_splits(path: str, split: str | None) -> dict[str, Dataset]:
+    return {name: load(path, name) for name in ([split] if split else split_names(path))}
 
 
 def open_feed(config: str, state: str | None = None, **overrides: Any) -> Feed:
@@ -60,8 +61,12 @@ def batch_size(feed: Feed) -> int:
     return feed.sampler.batching.range_of(feed.step).batch_size
 
 
-def default_steps(feed: Feed) -> int:
-    """One epoch, or 1000 steps of an endless feed."""
+def steps_of(feed: Feed, given: int | None) -> int:
+    """The length of a run: as given, or else so far, one epoch, or 1000 steps if it is endless."""
+    if given is not None:
+        return checks.integer("--steps", given)
+    if feed.step:
+        return feed.step
     return 1000 if feed.sampler.history.settings.repeat else feed.sampler.end_of_epoch(0)
 
 
@@ -75,9 +80,7 @@ def print_table(rows: Sequence[Mapping[str, Any]]) -> None:
     lines += [[_cell(row.get(name)) for name in names] for row in rows]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
-        print(
-            "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip()
-        )
+        print("  ".join(map(str.ljust, line, widths)).rstrip())
 
 
 def _cell(value: Any) -> str:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import functools
 import importlib
+import inspect
 import json
 import logging
 import os
@@ -24,69 +26,38 @@ from jaxfeed.errors import InputError
 from jaxfeed.support import checks
 from jaxfeed.support.paths import location
 
-_TYPES = {
-    kind.__name__.lower(): kind()
-    for kind in (
-        *(fields.Text, fields.Bytes, fields.Json, fields.Audio),
-        *(fields.Image, fields.Images, fields.Frames, fields.Video),
-    )
-} | {"raw_image": fields.Image(raw=True)}
-_PASSED_ON = (
-    *("format", "split", "tokenizer", "text_field", "eos_id", "shard_size", "shard_records"),
-    *("compression", "mode", "on_error", "workers", "transform_version"),
-    *("bos_id", "special_tokens", "chat", "learn"),
-)
+_KINDS = "Text", "Bytes", "Json", "Audio", "Image", "Images", "Frames", "Video"
+_TYPES = {name.lower(): getattr(fields, name)() for name in _KINDS}
+_TYPES["raw_image"] = fields.Image(raw=True)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """A flag with the name of one of `convert`'s arguments is passed on to it."""
     add = parser.add_argument
+    add_names = functools.partial(add, action="append", metavar="FIELD")
+    add_pairs = functools.partial(add, action="append", default=[], metavar="KEY=VALUE")
     add(
-        "inputs",
-        nargs="+",
-        metavar="INPUT",
-        help='a file, folder, archive, glob, URL or "tfds:NAME"',
+        "inputs", nargs="+", metavar="INPUT", help="a file, folder, archive, glob, URL or tfds:NAME"
     )
     add("-o", "--output", help="a folder, gs:// or s3://")
-    add(
-        "--dry-run",
-        action="store_true",
-        help="print the format, splits, files, classes and what is left out, and write nothing",
-    )
-    add(
-        "--format",
-        choices=[*FORMATS, *FOLDER_FORMATS],
-        metavar="NAME",
-        help="one of %(choices)s (default: detected)",
-    )
-    add(
-        "--format-options",
-        action="append",
-        default=[],
-        metavar="KEY=VALUE",
-        help="such as header=false, or a JSON object; repeatable",
-    )
+    add("--dry-run", action="store_true", help="print how the input is read, and write nothing")
+    formats = [*FORMATS, *FOLDER_FORMATS]
+    add("--format", choices=formats, metavar="NAME", help="one of %(choices)s (default: detected)")
+    add_pairs("--format-options", help="such as header=false, or a JSON object; repeatable")
     add("--split", help="the split to write, or to pick from an input that has several")
-    add(
+    add_pairs(
         "--splits",
         action="extend",
         nargs="+",
-        default=[],
         metavar="NAME=GLOB",
         help="which files of the input folder are which split; repeatable, also for one NAME",
     )
-    add(
+    add_pairs(
         "--schema",
-        action="append",
-        default=[],
         metavar="FIELD=TYPE",
-        help="text, bytes, json, image, raw_image, frames, audio, label[cat,dog], int32 or "
-        "float32[None,3]; repeatable",
+        help=f"{', '.join(_TYPES)}, label[cat,dog], int32 or float32[None,3]; repeatable",
     )
-    add(
-        "--transform",
-        metavar="MODULE:FUNCTION",
-        help="applied to each row; MODULE may be a .py file",
-    )
+    add("--transform", metavar="MODULE:FUNCTION", help="for each row; MODULE may be a .py file")
     add(
         "--transform-version",
         metavar="TEXT",
@@ -100,12 +71,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "start, end and duration (default: their usual names); false stores whole recordings",
     )
     add("--tokenizer", help="a hub name, a tokenizer.json or a SentencePiece model")
-    add(
-        "--text-field",
-        action="append",
-        metavar="FIELD",
-        help="the field to tokenize (default: text); repeatable, or as A,B",
-    )
+    add_names("--text-field", help="the field to tokenize (default: text); repeatable, or as A,B")
     add("--bos-id", type=token_id, help="an id to put before each document, or auto")
     add("--eos-id", type=token_id, help="the end-of-text id, or false (default: the tokenizer's)")
     add(
@@ -113,39 +79,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=["parse", "plain"],
         help="whether control tokens in a row's text become ids or stay text (default: refused)",
     )
-    add(
-        "--chat",
-        action="append",
-        metavar="FIELD",
-        help="messages to render with the tokenizer's chat template; repeatable, or as A,B",
-    )
-    add(
-        "--chat-options",
-        action="append",
-        default=[],
-        metavar="KEY=VALUE",
-        help="for the template, such as add_generation_prompt=true, or a JSON object; repeatable",
-    )
+    add_names("--chat", help="messages for the tokenizer's chat template; repeatable, or as A,B")
+    add_pairs("--chat-options", help="such as add_generation_prompt=true, or JSON; repeatable")
     add("--learn", choices=["all", "last"], help="which answers the mask holds (default: all)")
     add("--shard-size", help="a shard ends at about this size (default: 256MB)")
     add("--shard-records", type=int, help="the most records in a shard")
     add("--compression", choices=["zstd"])
     add("--mode", choices=["create", "append", "overwrite"], help="(default: create)")
-    add(
-        "--on-error",
-        choices=["raise", "skip"],
-        help="skip lists bad rows in a report (default: raise)",
-    )
+    add("--on-error", choices=["raise", "skip"], help="skip reports bad rows (default: raise)")
     add("--workers", type=int, help="processes (default: all cores)")
     engine = parser.add_mutually_exclusive_group().add_argument
     engine("--engine", choices=["local", "beam"], help="where the tasks run (default: local)")
     engine("--part", metavar="I/N", help="run part I (from 0) of N, and do not commit")
     engine("--commit", action="store_true", help="commit after all parts have ended")
-    add(
-        "--beam-options",
-        metavar="FLAGS",
-        help='for Beam, as in --beam-options="--runner=FlinkRunner"',
-    )
+    add("--beam-options", metavar="FLAGS", help='as in --beam-options="--runner=FlinkRunner"')
     parser.set_defaults(usage_error=parser.error)
 
 
@@ -158,9 +105,8 @@ def token_id(text: str) -> int | str:
 def run(arguments: argparse.Namespace) -> None:
     if arguments.output is None and not arguments.dry_run:
         arguments.usage_error("the following arguments are required: -o/--output")
-    options = {
-        name: value for name in _PASSED_ON if (value := getattr(arguments, name)) is not None
-    }
+    taken = inspect.signature(convert).parameters
+    options = {k: v for k, v in vars(arguments).items() if k in taken and v is not None}
     for name in {"text_field", "chat"} & options.keys():
         names = [each for given in options[name] for each in given.split(",")]
         options[name] = names[0] if len(names) == 1 else names
@@ -176,9 +122,10 @@ def run(arguments: argparse.Namespace) -> None:
         options["segments"] = not is_off and _pairs("--segments", arguments.segments)
     if arguments.dry_run:
         return _dry_run(arguments, options["format_options"], options["splits"])
-    transform = arguments.transform and _function(arguments.transform)
+    if arguments.transform:
+        options["transform"] = _function(arguments.transform)
     with _printed_summary():
-        data = convert(arguments.inputs, arguments.output, transform=transform, **options)
+        data = convert(**options)
     if arguments.part:
         print(
             f"Part {arguments.part} is done. "
@@ -267,9 +214,8 @@ def _field(spec: Any) -> Any:
     if found := re.fullmatch(r"label\[(.*)\]", name, re.IGNORECASE):
         return fields.Label([item.strip() for item in found[1].split(",")])
     if found := re.fullmatch(r"(.*)\[((?:None|\d+|[, ])*)\]", name):
-        return fields.Array(
-            found[1], [None if n == "None" else int(n) for n in re.findall(r"None|\d+", found[2])]
-        )
+        sizes = re.findall(r"None|\d+", found[2])
+        return fields.Array(found[1], [None if size == "None" else int(size) for size in sizes])
     return fields.Array(name)
 
 

@@ -28,9 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     question.add_argument("--step", type=int, help="list the records of this step")
     question.add_argument("--record", type=int, help="list the steps that hold this record")
     parser.add_argument("--source", help="the record's source, in a mix or an interleave")
-    parser.add_argument(
-        "--dataset", metavar="PATH", help="its stored dataset, if there are several"
-    )
+    parser.add_argument("--dataset", metavar="PATH", help="its stored dataset, among several")
     parser.add_argument(
         "--steps",
         type=int,
@@ -72,9 +70,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _find(arguments: argparse.Namespace) -> None:
     feed = common.open_feed(arguments.config, arguments.state)
-    steps, dataset = arguments.steps, None
-    if steps is None:
-        steps = feed.step or common.default_steps(feed)
+    steps, dataset = common.steps_of(feed, arguments.steps), None
     if arguments.dataset is not None:
         stored = {source.location: source for source in sources_in(feed.sampler.node)}
         path = location("--dataset", arguments.dataset)

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import argparse
 import base64
-import itertools
 import json
 import math
 import os
 import sys
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -26,76 +25,9 @@ from jaxfeed.previews import token_text
 from jaxfeed.support import checks
 
 _LONGEST_LINE = 4000
-
-
-class Limits(NamedTuple):
-    numbers: int  # of an array
-    items: int  # of a list
-    keys: int  # of a dict
-    characters: int
-
-
-WHOLE = Limits(*[sys.maxsize] * 4)
-# Tried in turn. The first cuts only what could not be part of a short line.
-_LIMITS = (
-    Limits(*[_LONGEST_LINE] * 4),
-    Limits(256, 64, 256, 1500),
-    Limits(32, 8, 128, 500),
-    Limits(8, 3, 64, 120),
-)
-_FIRST_NUMBERS = 8
-
-
-def shortened(row: dict[str, Any], schema: Any) -> Any:
-    """The row under the widest limits with which it fits a line. A short row is whole."""
-    for limits in _LIMITS:
-        value = plain(row, schema, limits)
-        if len(json.dumps(value, ensure_ascii=False)) <= _LONGEST_LINE:
-            break
-    return value
-
-
-def plain(value: Any, kind: Any, limits: Limits) -> Any:
-    """Media are only described, and bytes that are not text are in base64."""
-    if isinstance(value, dict):
-        kinds = kind if isinstance(kind, dict) else {}
-        items = itertools.islice(value.items(), limits.keys)
-        kept = {str(key): plain(item, kinds.get(key), limits) for key, item in items}
-        more = len(value) - limits.keys
-        return kept | {"...": f"{more:,} more fields"} if more > 0 else kept
-    if isinstance(value, np.ndarray | np.generic):
-        return _plain_array(value, kind, limits)
-    if isinstance(value, list):
-        first = [plain(item, None, limits) for item in value[: limits.items]]
-        more = len(value) - limits.items
-        return [*first, f"... ({more:,} more items)"] if more > 0 else first
-    if isinstance(value, bytes):
-        try:
-            value = value.decode()
-        except UnicodeDecodeError:
-            if len(value) > limits.characters:
-                return {"bytes": len(value)}
-            return {"base64": base64.b64encode(value).decode()}
-    if isinstance(value, str) and len(value) > limits.characters:
-        more = len(value) - limits.characters
-        return f"{value[: limits.characters]}... ({more:,} more characters)"
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def _plain_array(array: Any, kind: Any, limits: Limits) -> Any:
-    form = {"dtype": array.dtype.name, "shape": array.shape}
-    if isinstance(kind, fields.MediaField):
-        return form
-    if array.size > limits.numbers:
-        return form | {"first": _plain_array(array.flat[:_FIRST_NUMBERS], None, limits)}
-    if array.dtype.kind in "biu":
-        return array.tolist()
-    values = array.astype(str).tolist() if array.dtype.kind in "cmM" else array.tolist()
-    return plain(values, None, limits._replace(items=WHOLE.items))
-
-
-# A flat file of tokens is one record, which may fill a disk.
-_MOST_TOKENS = 2048
+_MOST_TOKENS = 2048  # a flat file of tokens is one record, which may fill a disk
+# What a shortened value keeps, for each item that a list keeps.
+_NUMBERS_PER_ITEM, _KEYS_PER_ITEM, _CHARACTERS_PER_ITEM = 4, 20, 40
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -125,11 +57,11 @@ def run(arguments: argparse.Namespace) -> None:
             names = token_text.token_fields(row)
             for name in ["tokens"] if "tokens" in names else names:
                 row.setdefault(f"{name}_text", "".join(token_text.segments(row, name, decode)))
-        if arguments.full or is_token_file:
-            shown = plain(row, data.schema, WHOLE)
-        else:
-            shown = shortened(row, data.schema)
-        line = json.dumps(shown, ensure_ascii=False)
+        # The first limit cuts only what could not be part of a short line.
+        for most in [sys.maxsize] if arguments.full or is_token_file else [_LONGEST_LINE, 64, 8, 3]:
+            shown = _plain(row, data.schema, most)
+            if len(line := json.dumps(shown, ensure_ascii=False)) <= _LONGEST_LINE:
+                break
         try:
             line.encode(sys.stdout.encoding or "ascii")
         except UnicodeEncodeError:
@@ -143,3 +75,41 @@ def _beginnings(data: Dataset) -> Iterator[Row]:
         spans = Spans(("tokens",), np.array([0]), np.array([min(length, _MOST_TOKENS)]))
         request = scanning.request_for(node, np.array([index]))._replace(spans=spans)
         yield reader.read_spans(node, request) | {"tokens_length": length}
+
+
+def _plain(value: Any, kind: Any, most: int = sys.maxsize) -> Any:
+    """A value for JSON, shortened as a list is to its `most` first items.
+
+    Media are only described, and bytes that are not text are in base64.
+    """
+    keys, characters = most * _KEYS_PER_ITEM, most * _CHARACTERS_PER_ITEM
+    if isinstance(value, dict):
+        kinds = kind if isinstance(kind, dict) else {}
+        kept = {str(key): _plain(value[key], kinds.get(key), most) for key in list(value)[:keys]}
+        return kept | {"...": f"{len(value) - keys:,} more fields"} if len(value) > keys else kept
+    if isinstance(value, np.ndarray | np.generic):
+        return _plain_array(value, kind, most * _NUMBERS_PER_ITEM)
+    if isinstance(value, list):
+        first = [_plain(item, None, most) for item in value[:most]]
+        return [*first, f"... ({len(value) - most:,} more items)"] if len(value) > most else first
+    if isinstance(value, bytes):
+        try:
+            value = value.decode()
+        except UnicodeDecodeError:
+            if len(value) > characters:
+                return {"bytes": len(value)}
+            return {"base64": base64.b64encode(value).decode()}
+    if isinstance(value, str) and len(value) > characters:
+        return f"{value[:characters]}... ({len(value) - characters:,} more characters)"
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _plain_array(array: Any, kind: Any, most: int) -> Any:
+    form = {"dtype": array.dtype.name, "shape": array.shape}
+    if isinstance(kind, fields.MediaField):
+        return form
+    if array.size > most:
+        return form | {"first": _plain(array.flat[:8], None)}
+    if array.dtype.kind in "biu":
+        return array.tolist()
+    return _plain(array.astype(str).tolist() if array.dtype.kind in "cmM" else array.tolist(), None)

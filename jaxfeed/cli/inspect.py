@@ -8,11 +8,11 @@ from typing import Any
 from jaxfeed import fields
 from jaxfeed.cli import common
 from jaxfeed.datasets.dataset import Dataset, node_of
+from jaxfeed.datasets.html_summary import field_types
 from jaxfeed.datasets.sources.stored import Stored
 from jaxfeed.errors import InputError
 from jaxfeed.feed.sampling.usage import usage
-from jaxfeed.schema.columns import Columns, leaves
-from jaxfeed.support import checks
+from jaxfeed.schema.columns import leaves
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,10 +31,8 @@ def run(arguments: argparse.Namespace) -> None:
         return _config(arguments)
     if arguments.steps is not None:
         raise InputError("--steps is for a config, and this path does not end in .yaml.")
-    splits = {
-        name: _facts(data)
-        for name, data in common.open_splits(arguments.path, arguments.split).items()
-    }
+    opened = common.open_splits(arguments.path, arguments.split)
+    splits = {name: _facts(data) for name, data in opened.items()}
     if arguments.json:
         return common.print_json({"splits": splits})
     for name, facts in splits.items():
@@ -65,32 +63,16 @@ def _facts(data: Dataset) -> dict[str, Any]:
         for path, column in leaves(stored.columns):
             if not isinstance(column.type, fields.Json):
                 totals["/".join(path)] = stored.total(path)
-    rows = _fields(node.spec.columns or {}, "")
-    return facts | {"fields": [row | {"total_length": totals.get(row["field"])} for row in rows]}
-
-
-def _fields(columns: Columns, prefix: str) -> list[dict[str, Any]]:
-    rows = []
-    for name, column in columns.items():
-        if isinstance(column.type, dict):
-            rows += _fields(column.type, f"{prefix}{name}/")
-            continue
-        names = getattr(column.type, "names", None)
-        kind = f"Label([{checks.listing(names)}])" if names else repr(column.type)
-        shape = f" {column.decoded}" if column.decoded else ""
-        rows.append({"field": prefix + name, "type": kind + shape + " or None" * column.nullable})
-    return rows
+    types = field_types(node.spec.columns or {})
+    rows = [{"field": name, "type": kind, "total_length": totals.get(name)} for name, kind in types]
+    return facts | {"fields": rows}
 
 
 def _config(arguments: argparse.Namespace) -> None:
     if arguments.split:
         raise InputError("--split is for a dataset. A config names its own splits.")
     feed = common.open_feed(arguments.path)
-    steps = (
-        common.default_steps(feed)
-        if arguments.steps is None
-        else checks.integer("--steps", arguments.steps)
-    )
+    steps = common.steps_of(feed, arguments.steps)
     sources = usage(feed.sampler, steps)
     if arguments.json:
         return common.print_json(

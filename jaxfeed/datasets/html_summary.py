@@ -26,7 +26,7 @@ def html_summary(node: Node, title: str) -> str:
         sources = tracing.sources_in(node)
         if all(source.spec.columns == sources[0].spec.columns for source in sources):
             columns, heading = sources[0].spec.columns, "Stored field, before the steps"
-    fields = _table((heading, "Type"), _fields(columns, ""), _MOST_FIELDS) if columns else ""
+    fields = _table((heading, "Type"), field_types(columns), _MOST_FIELDS) if columns else ""
     steps = _table(("Step", "Rows"), _steps(node, ""), _MOST_STEPS)
     return f"<div><code>{escaped(title)}</code>{fields}{steps}</div>"
 
@@ -44,20 +44,17 @@ def _table(header: _Cells, rows: Iterator[_Cells], most: int) -> str:
     return f"<table>{line('th', header)}{''.join(line('td', cells) for cells in shown)}</table>"
 
 
-def _fields(columns: Columns, prefix: str) -> Iterator[_Cells]:
+def field_types(columns: Columns, prefix: str = "") -> Iterator[_Cells]:
+    """The name of each field, at any depth, and its type in words."""
     for name, column in columns.items():
         if isinstance(column.type, dict):
-            yield from _fields(column.type, f"{prefix}{name}/")
+            yield from field_types(column.type, f"{prefix}{name}/")
             continue
-        words = [repr(column.type)]
-        if names := getattr(column.type, "names", None):
-            shape = f" {column.shape}" if column.shape else ""
-            words = [f"Label{shape} of {len(names):,} classes: {checks.listing(names, 6)}"]
-        if column.decoded:
-            words += filter(None, [column.raw_dtype, str(column.decoded)])
-        if column.nullable:
-            words.append("or None")
-        yield prefix + name, " ".join(words)
+        names = getattr(column.type, "names", None)
+        kind = f"Label([{checks.listing(names)}])" if names else repr(column.type)
+        shape = column.shape if names else column.decoded
+        words = kind, column.raw_dtype, shape, "or None" if column.nullable else None
+        yield prefix + name, " ".join(str(word) for word in words if word)
 
 
 def _steps(node: Node, indent: str) -> Iterator[_Cells]:

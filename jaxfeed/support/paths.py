@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-import math
 import os
 import re
 from collections.abc import Sequence
@@ -47,29 +45,21 @@ def has_braces(text: str) -> bool:
 
 def expand_braces(text: str) -> list[str]:
     """The names that "shard-{000..099}.tar" or "{a,b}.csv" stands for, in order."""
-    choices: list[Sequence[int | str]] = []
-    widths = []
-    end = 0
+    names, end = [""], 0
     for found in _BRACES.finditer(text):
-        choices.append([text[end : found.start()]])
-        widths.append(0)
+        words: Sequence[int | str]
         if found["first"] is None:
-            choices.append(found["words"].split(","))
-            widths.append(0)
+            words, width = found["words"].split(","), 0
         else:
             first, last = int(found["first"]), int(found["last"])
-            step = 1 if first <= last else -1
-            choices.append(range(first, last + step, step))
+            words = range(first, last + 1) if first <= last else range(first, last - 1, -1)
             padded = [n for n in (found["first"], found["last"]) if n != str(int(n))]
-            widths.append(max(map(len, padded), default=0))
-        end = found.end()
-    if math.prod(map(len, choices)) > _MAX_EXPANSIONS:
-        raise InputError(f"{text} stands for more than {_MAX_EXPANSIONS:,} names. Use a glob.")
-    return [
-        "".join(str(part).zfill(width) for part, width in zip(parts, widths, strict=True))
-        + text[end:]
-        for parts in itertools.product(*choices)
-    ]
+            width = max(map(len, padded), default=0)
+        if len(names) * len(words) > _MAX_EXPANSIONS:
+            raise InputError(f"{text} stands for more than {_MAX_EXPANSIONS:,} names. Use a glob.")
+        before, end = text[end : found.start()], found.end()
+        names = [name + before + str(word).zfill(width) for name in names for word in words]
+    return [name + text[end:] for name in names]
 
 
 def natural(name: str) -> tuple[list[list[str | int]], str]:
