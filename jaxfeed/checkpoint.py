@@ -8,12 +8,13 @@ a `CheckpointManager`. Both write one `state.json`, so each API reads what the o
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import dataclasses
 import json
 import logging
 import traceback
 import zlib
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from typing import Any, Protocol
 
 import jax
@@ -101,10 +102,8 @@ def from_array(feed: Stateful, array: jax.Array) -> None:
     """
     _check_is_stateful(feed)
     try:
-        content = zlib.decompressobj().decompress(
-            np.asarray(jax.device_get(array), "<i4").tobytes()
-        )
-        state = json.loads(content)
+        words = np.asarray(jax.device_get(array), "<i4")
+        state = json.loads(zlib.decompressobj().decompress(words.tobytes()))
     except (zlib.error, ValueError, TypeError) as error:
         raise StateMismatchError(
             f"This array holds no feed state ({error}). Pass the leaf that to_array made."
@@ -120,10 +119,8 @@ def save_later(directory: Any, feed: Stateful) -> Awaitable[None]:
         from orbax.checkpoint.experimental.v1._src.context.context import get_context
 
         options = get_context().multiprocessing_options
-        is_primary, hosts = (
-            ocp.utils.is_primary_host(options.primary_host),
-            options.active_processes,
-        )
+        is_primary = ocp.utils.is_primary_host(options.primary_host)
+        hosts = options.active_processes
     text, compare_hosts = json.dumps(feed.get_state()), _comparison(directory.path, feed, hosts)
 
     async def write() -> None:
@@ -137,7 +134,8 @@ def save_later(directory: Any, feed: Stateful) -> Awaitable[None]:
 
 async def load_later(directory: Any, feed: Stateful) -> None:
     """For the v1 API: moves the feed to the saved state."""
-    _load(directory, feed)
+    with _logging_mismatch():
+        feed.set_state(_read(directory))
 
 
 def _comparison(
@@ -151,23 +149,18 @@ def _comparison(
 
     # Each host may have a folder of its own, so only the names of the step and the item count.
     names = [name.partition(".orbax-checkpoint-tmp")[0] for name in directory.parts[-2:]]
-    finish = start(digest(OperationIdGenerator.get_current_operation_id(), names), hosts)
-
-    def compare() -> None:
-        try:
-            finish()
-        except StateMismatchError as error:
-            _log.error(str(error))  # Orbax reports it only when it is next asked to wait
-            raise
-
-    return compare
+    name = digest(OperationIdGenerator.get_current_operation_id(), names)
+    finish: Callable[[], None] = start(name, hosts)
+    return _logging_mismatch()(finish)
 
 
-def _load(directory: Any, feed: Stateful) -> None:
+@contextlib.contextmanager
+def _logging_mismatch() -> Iterator[None]:
+    """Orbax reports one only when it is next asked to wait, or as an "incompatible handler"."""
     try:
-        feed.set_state(_read(directory))
+        yield
     except StateMismatchError as error:
-        _log.error(str(error))  # Orbax may report it as an "incompatible handler"
+        _log.error(str(error))
         raise
 
 
@@ -239,7 +232,8 @@ class _FeedHandler(ocp.AsyncCheckpointHandler):  # type: ignore[misc]
     def restore(self, directory: Any, args: Restore | None = None) -> Any:
         if args is None or args.feed is None:
             return _read(directory)
-        _load(directory, args.feed)
+        with _logging_mismatch():
+            args.feed.set_state(_read(directory))
         return args.feed
 
 

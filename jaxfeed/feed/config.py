@@ -5,19 +5,25 @@ from __future__ import annotations
 import contextlib
 import inspect
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import yaml
 
 from jaxfeed import audio, image, video
 from jaxfeed.datasets.combining import buckets, concat, from_arrays, interleave, mix
 from jaxfeed.datasets.dataset import Dataset
 from jaxfeed.datasets.loading import load, load_tokens
 from jaxfeed.errors import InputError
-from jaxfeed.feed.yaml_files import read_yaml
 from jaxfeed.support import checks
 from jaxfeed.support.paths import is_url, location
+
+_MAX_BYTES = 1 << 20
+_MAX_VALUES = 200_000  # with aliases written out
+_MAX_DEPTH = 64
+_TAG = "tag:yaml.org,2002:"
 
 _FEED_KEYS = (
     *("data", "batch_size", "shuffle", "seed", "repeat", "remainder", "workers", "threads"),
@@ -31,34 +37,31 @@ def _zip(datasets: Sequence[Dataset]) -> Dataset:
     return datasets[0].zip(*datasets[1:])
 
 
-_COMBINERS: dict[str, Any] = {
-    "concat": concat,
-    "zip": _zip,
-    "interleave": interleave,
-    "mix": mix,
-    "buckets": buckets,
+# For each key that makes a dataset: its function, the type of its value, and its other keys.
+_KINDS: dict[str, tuple[Callable[..., Dataset], type, tuple[str, ...]]] = {
+    "path": (load, str, ("split", "decode", "version", "cache_dir", "cache_size")),
+    "tokens": (load_tokens, str, ("dtype", "eos_id", "bos_id", "cache_dir", "cache_size")),
+    "arrays": (from_arrays, dict, ("name",)),
+    "concat": (concat, list, ()),
+    "zip": (_zip, list, ()),
+    "interleave": (interleave, dict, ("order",)),
+    "mix": (mix, dict, ("weights", "order")),
+    "buckets": (buckets, dict, ("cost", "multiple")),
 }
-_LOADERS: dict[str, Any] = {"path": load, "tokens": load_tokens}
-_KINDS = {
-    "path": ("split", "decode", "version", "cache_dir", "cache_size"),
-    "tokens": ("dtype", "eos_id", "bos_id", "cache_dir", "cache_size"),
-    "arrays": ("name",),
-    "concat": (),
-    "zip": (),
-    "interleave": ("order",),
-    "mix": ("weights", "order"),
-    "buckets": ("cost", "multiple"),
-}
+_DATASET_KEYS = [*_KINDS, "steps", *(key for _, _, keys in _KINDS.values() for key in keys)]
+
+
+def _keep(data: Dataset, fields: str | Sequence[str]) -> Dataset:
+    return data.keep(fields) if isinstance(fields, str) else data.keep(*fields)
 
 
 def _slice(
     data: Dataset, start: int | None = None, stop: int | None = None, step: int | None = None
 ) -> Dataset:
-    start, stop = (
-        None if n is None else checks.integer(k, n, -(2**62))
-        for k, n in (("start", start), ("stop", stop))
-    )
-    return data[start : stop : None if step is None else checks.integer("step", step, 1)]
+    start = None if start is None else checks.integer("start", start, -(2**62))
+    stop = None if stop is None else checks.integer("stop", stop, -(2**62))
+    step = None if step is None else checks.integer("step", step, 1)
+    return data[start:stop:step]
 
 
 def _split(
@@ -88,25 +91,19 @@ def _filter(
         raise InputError("filter needs values, min, max, min_length or max_length.")
     if values is not None:
         allowed = set(values) if isinstance(values, list) else {values}
-        keep &= np.fromiter(
-            (value in allowed for value in data.column(field).tolist()), bool, len(data)
-        )
+        keep &= np.array([value in allowed for value in data.column(field).tolist()], bool)
     for read, least, most in ((data.column, min, max), (data.lengths, min_length, max_length)):
         if (least, most) != (None, None):
             found = read(field)
             found = found.astype(np.float64) if found.dtype == object else found  # None fails both
-            keep &= (found >= (-np.inf if least is None else least)) & (
-                found <= (np.inf if most is None else most)
-            )
+            keep &= found >= (-np.inf if least is None else least)
+            keep &= found <= (np.inf if most is None else most)
     return data.select(keep)
 
 
 # Each step's function takes the dataset first, or makes a transform for `map` or `random_map`.
 _STEPS: dict[str, tuple[Callable[..., Any], str | None]] = {
-    "keep": (
-        lambda data, fields: data.keep(*([fields] if isinstance(fields, str) else fields)),
-        None,
-    ),
+    "keep": (_keep, None),
     "slice": (_slice, None),
     "select": (lambda data, indices: data.select(indices), None),
     "filter": (_filter, None),
@@ -131,16 +128,14 @@ _STEPS: dict[str, tuple[Callable[..., Any], str | None]] = {
 
 def feed_arguments(path: Any, overrides: Mapping[str, Any]) -> dict[str, Any]:
     file = location("The config", path)
-    config = read_yaml(file)
+    config, checker = _read_yaml(file), _ConfigReader(file, reads=False)
     checks.known_keys("Feed.from_config", overrides, [*_FEED_KEYS, "sharding", "host"])
-    builder = _ConfigReader(file, reads=False)
-    with builder.at(""):
-        _check_keys(
-            config, _FEED_KEYS, [key for key in ("data", "batch_size") if key not in overrides]
-        )
+    required = [key for key in ("data", "batch_size") if key not in overrides]
+    with checker.at(""):
+        _check_keys(config, _FEED_KEYS, required)
     if "data" not in overrides:
         # Every misspelling is found first, since reading can be slow.
-        builder.dataset(config["data"], "data")
+        checker.dataset(config["data"], "data")
         config["data"] = _ConfigReader(file, reads=True).dataset(config["data"], "data")
     return dict(config) | dict(overrides)
 
@@ -170,34 +165,30 @@ class _ConfigReader:
     def dataset(self, node: Any, place: str) -> Any:
         node = {"path": node} if isinstance(node, str) else node
         with self.at(place):
-            _check_keys(
-                node, [*_KINDS, "steps", *(key for keys in _KINDS.values() for key in keys)]
-            )
+            _check_keys(node, _DATASET_KEYS)
             if len(kinds := [kind for kind in _KINDS if kind in node]) != 1:
                 raise InputError(f"a dataset needs exactly one of {checks.listing(_KINDS)}.")
             (kind,), steps = kinds, node.get("steps") or []
-            _check_keys(node, [kind, *_KINDS[kind], "steps"])
-            wanted = {"path": str, "tokens": str, "concat": list, "zip": list}.get(kind, dict)
-            for key, value, form in ((kind, node[kind], wanted), ("steps", steps, list)):
-                if not isinstance(value, form):
-                    raise InputError(f"{key} must be a {form.__name__}, not {value!r}.")
-        source, options = node[kind], {key: node[key] for key in _KINDS[kind] if key in node}
-        if kind in ("concat", "zip"):
+            function, form, keys = _KINDS[kind]
+            _check_keys(node, [kind, *keys, "steps"])
+            for key, value, wanted in ((kind, node[kind], form), ("steps", steps, list)):
+                if not isinstance(value, wanted):
+                    raise InputError(f"{key} must be a {wanted.__name__}, not {value!r}.")
+        source, options = node[kind], {key: node[key] for key in keys if key in node}
+        if form is list:
             source = [self.dataset(part, f"{place}.{kind}[{i}]") for i, part in enumerate(source)]
-        elif kind not in (*_LOADERS, "arrays"):
-            source = {
-                name: self.dataset(part, f"{place}.{kind}.{name}") for name, part in source.items()
-            }
+        elif form is dict and kind != "arrays":
+            source = {n: self.dataset(part, f"{place}.{kind}.{n}") for n, part in source.items()}
         data = None
-        with self.at(place):
-            if self._reads and kind in _LOADERS:
+        if self._reads:
+            with self.at(place):
+                if form is str:
+                    source = self._resolve(source)
+                elif kind == "arrays":
+                    source = {name: self._mapped(path) for name, path in source.items()}
                 if options.get("cache_dir"):
                     options["cache_dir"] = self._resolve(options["cache_dir"])
-                data = _LOADERS[kind](self._resolve(source), **options)
-            elif self._reads and kind == "arrays":
-                data = from_arrays({n: self._mapped(path) for n, path in source.items()}, **options)
-            elif self._reads:
-                data = _COMBINERS[kind](source, **options)
+                data = function(source, **options)
         for number, step in enumerate(steps):
             with self.at(f"{place}.steps[{number}]"):
                 data = self._step(data, {step: {}} if isinstance(step, str) else step)
@@ -210,11 +201,9 @@ class _ConfigReader:
             raise InputError(f"Cannot open the array {path}: {error.strerror}.") from error
 
     def _resolve(self, path: str) -> str:
-        return (
-            path
-            if is_url(path)
-            else os.path.join(os.path.dirname(self._file), os.path.expanduser(path))
-        )
+        if is_url(path):
+            return path
+        return os.path.join(os.path.dirname(self._file), os.path.expanduser(path))
 
     def _step(self, data: Any, step: Any) -> Any:
         _check_keys(step, list(_STEPS))
@@ -229,13 +218,79 @@ class _ConfigReader:
         arguments = {} if given is None else given
         if not isinstance(arguments, dict):
             arguments = {parameters[0].name: given}
-        _check_keys(
-            arguments,
-            [p.name for p in parameters],
-            [p.name for p in parameters if p.default is p.empty],
-        )
+        required = [each.name for each in parameters if each.default is each.empty]
+        _check_keys(arguments, [each.name for each in parameters], required)
         if not self._reads:
             return None
         if method:
             return getattr(data, method)(function(**arguments))
         return function(data, **arguments)
+
+
+class _Loader(yaml.SafeLoader):
+    """Reads YAML as plain data, without YAML 1.1's surprises."""
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        seen = set()
+        for key, _ in node.value:
+            if key.tag == f"{_TAG}bool":  # a source may well be named "no"
+                key.tag = f"{_TAG}str"
+            if isinstance(key.value, str) and key.tag != f"{_TAG}merge":
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(
+                        problem=f"the key {key.value!r} appears twice", problem_mark=key.start_mark
+                    )
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+    def construct_integer(self, node: Any) -> Any:
+        text = node.value.replace("_", "")
+        base = 10 if text.lstrip("+-").isdigit() else 0  # 010 is ten
+        return text if ":" in text else int(text, base)
+
+
+_Loader.add_constructor(f"{_TAG}int", _Loader.construct_integer)
+_Loader.add_constructor(f"{_TAG}timestamp", lambda loader, node: node.value)
+_Loader.add_implicit_resolver(
+    f"{_TAG}float", re.compile(r"^[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-+0123456789")
+)
+_Loader.add_implicit_resolver(f"{_TAG}int", re.compile(r"^0\d+$"), ["0"])
+
+
+def _read_yaml(path: str) -> Any:
+    try:
+        with open(path, "rb") as file:
+            data = file.read(_MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read the config {path}: {error.strerror}.") from error
+    if len(data) > _MAX_BYTES:
+        raise InputError(f"{path} is over the limit of {_MAX_BYTES:,} bytes for a config.")
+    try:
+        loader = _Loader(data.rstrip(b"\x1a"))
+        node = loader.get_single_node()
+        _check_size(node, path)
+        return node and loader.construct_document(node)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        hint = " The file has no-break spaces; make them plain ones." * (b"\xc2\xa0" in data)
+        raise InputError(f"{path}{line}: this is not valid YAML: {error.problem}.{hint}") from None
+    except InputError:
+        raise
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        reason = " ".join(str(error).split())
+        raise InputError(f"{path} is not valid YAML in UTF-8 or UTF-16: {reason}.") from None
+
+
+def _check_size(root: Any, path: str) -> None:
+    waiting, count = [(root, 0)], 0
+    while waiting:
+        node, depth = waiting.pop()
+        count += 1
+        if count > _MAX_VALUES or depth > _MAX_DEPTH:
+            raise InputError(
+                f"{path} is over the limit of {_MAX_VALUES:,} values or {_MAX_DEPTH} levels."
+            )
+        if isinstance(node, yaml.MappingNode):
+            waiting += [(part, depth + 1) for pair in node.value for part in pair]
+        elif isinstance(node, yaml.SequenceNode):
+            waiting += [(item, depth + 1) for item in node.value]

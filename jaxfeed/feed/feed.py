@@ -6,8 +6,8 @@ import copy
 import math
 import numbers
 import os
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self, cast
 
 from jaxfeed.datasets.core import batches
 from jaxfeed.datasets.core.batches import Batch
@@ -16,14 +16,15 @@ from jaxfeed.datasets.dataset import Dataset
 from jaxfeed.datasets.views.mix import Weights, finite_sources
 from jaxfeed.errors import InputError, NoLengthError
 from jaxfeed.feed.building.builder import BuildOptions, pick_threads
-from jaxfeed.feed.building.plans import Host, NumpyHost
 from jaxfeed.feed.config import feed_arguments
 from jaxfeed.feed.grain.sampler import Sampler
+from jaxfeed.feed.runtime.agreement import HostGroup
 from jaxfeed.feed.runtime.cursor import Cursor, CursorOptions
 from jaxfeed.feed.runtime.prefetch import Parallelism
-from jaxfeed.feed.sampling.agreement import HostGroup
 from jaxfeed.feed.sampling.find import Origin, explain, find
+from jaxfeed.feed.sampling.plans import Host, NumpyHost
 from jaxfeed.feed.sampling.stages import OnChange, Settings, Shuffle, checked_node
+from jaxfeed.feed.sampling.state import Checkpointable
 from jaxfeed.support import checks
 from jaxfeed.support.machine import cores
 
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
     from jax.sharding import Sharding
 
 
-class Feed:
+class Feed(Checkpointable):
     """Gives this host's part of each global batch. Run the same code on every host.
 
     A batch is a dict with a field for each field of the rows. It depends only on the data, the
@@ -113,7 +114,7 @@ class Feed:
     ) -> None:
         node = checked_node(data)
         settings = Settings.checked(node, seed, shuffle, repeat, remainder)
-        sampler = Sampler._of_feed(data, batch_size, settings, on_change)
+        sampler = Sampler._of_feed(node, settings, batch_size, on_change)
         skips = checks.choice("on_error", on_error, ("raise", "skip")) == "skip"
         threads = None if threads is None else checks.integer("threads", threads, 0, 1024)
         building = BuildOptions(
@@ -163,7 +164,7 @@ class Feed:
         return twin
 
     def __repr__(self) -> str:
-        size = self.sampler.batching.range_of(self.step).batch_size
+        size = self.sampler.batch_size_at(self.step)
         return f"<jaxfeed.Feed at step {self.step}, batches of {size}>"
 
     # Position.
@@ -176,7 +177,7 @@ class Feed:
             >>> isinstance(jf.Feed(numbers, 4).sampler, jf.Sampler)
             True
         """
-        return self._cursor.sampler
+        return cast(Sampler, self._cursor.sampler)
 
     @property
     def step(self) -> int:
@@ -206,7 +207,7 @@ class Feed:
             raise NoLengthError("A feed that repeats or mixes is endless, so it has no length.")
         if self.sampler.sizes.is_schedule:
             raise NoLengthError("Under a schedule of batch sizes, epochs have no one length.")
-        return self.sampler.batching.steps_per_epoch()
+        return self.sampler.numbered.steps_per_epoch()
 
     def __bool__(self) -> bool:
         return True
@@ -301,7 +302,7 @@ class Feed:
 
     def __iter__(self) -> grain.DatasetIterator[Batch]:
         """An iterator that moves the feed's position, to the end of the epoch if there is one."""
-        from jaxfeed.feed.iterators import EpochIterator
+        from jaxfeed.feed.grain.iterators import EpochIterator
 
         return EpochIterator(self._cursor)
 
@@ -386,7 +387,7 @@ class Feed:
             >>> [int(total) for total in sums]
             [10, 35]
         """
-        from jaxfeed.feed.iterators import FeedIterDataset
+        from jaxfeed.feed.grain.iterators import FeedIterDataset
 
         epochs = None if epochs is None else checks.integer("epochs", epochs, 1)
         return FeedIterDataset(self._cursor, epochs)
@@ -402,31 +403,9 @@ class Feed:
             >>> len(steps), steps[1]["x"].tolist()
             (2, [5, 6, 7, 8, 9])
         """
-        from jaxfeed.feed.iterators import FeedMapDataset
+        from jaxfeed.feed.grain.iterators import FeedMapDataset
 
         return FeedMapDataset(self._cursor)
-
-    # Orbax's v1 API, for which a feed is a checkpointable.
-
-    async def save(self, directory: Any) -> Awaitable[None]:
-        """Called by Orbax. It takes the state now, and writes it in the background.
-
-        Args:
-            directory: The folder that Orbax is making for this item.
-        """
-        from jaxfeed import checkpoint
-
-        return checkpoint.save_later(directory, self)
-
-    async def load(self, directory: Any) -> Awaitable[None]:
-        """Called by Orbax. It moves the feed to the saved state.
-
-        Args:
-            directory: This item's folder in the checkpoint.
-        """
-        from jaxfeed import checkpoint
-
-        return checkpoint.load_later(directory, self)
 
     def _compare_at_save(self, name: str, hosts: Collection[int] | None) -> Callable[[], None]:
         return self._cursor.compare_at_save(name, hosts)

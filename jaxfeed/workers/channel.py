@@ -25,7 +25,8 @@ class WorkerTraceback(Exception):
     """The text of a traceback in a worker."""
 
 
-def _revive(error: BaseException, text: str, cause: bytes) -> BaseException:
+def _revive(pickled: bytes, text: str, cause: bytes) -> BaseException:
+    error: BaseException = pickle.loads(pickled)
     remote = WorkerTraceback("\n" + text)
     try:
         original = pickle.loads(cause)
@@ -44,11 +45,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return super().reducer_override(value)
         text = "".join(traceback.format_exception(value))
         plain = _dumps_if_sound(value) or pickle.dumps(JaxfeedError(f"{value!r} in a worker."))
-        return _revive_pickled, (plain, text, _dumps_if_sound(value.__cause__))
-
-
-def _revive_pickled(error: bytes, text: str, cause: bytes) -> BaseException:
-    return _revive(pickle.loads(error), text, cause)
+        return _revive, (plain, text, _dumps_if_sound(value.__cause__))
 
 
 def _dumps_if_sound(value: Any) -> bytes:

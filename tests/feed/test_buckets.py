@@ -213,7 +213,10 @@ def test_a_config_has_both_kinds(texts, bucketed, tmp_path):
     ("mistake", "message"),
     [
         (lambda t, b: feed(b, {0: 4, 5: 8}), "cannot follow a schedule"),
-        (lambda t, b: feed(b, 8).set_state(feed(b, 4).get_state()), "order of buckets depends"),
+        (
+            lambda t, b: feed(b, 8).set_state(feed(b, 4).get_state()),
+            "with buckets.*the order depends",
+        ),
         (
             lambda t, b: feed(t.bucket("tokens", [9, 32]), 4).set_state(feed(b, 4).get_state()),
             "does not fit",

@@ -123,3 +123,9 @@ def test_batches_are_the_callers_to_change(hundred):
 def test_bad_options_are_named(hundred, options, words):
     with pytest.raises(jf.InputError, match=words):
         feed(hundred, 8, **options)
+
+
+def test_a_dict_of_arrays_can_drop_its_remainder():
+    arrays = {"id": np.arange(10)}
+    assert real(feed(arrays, 4, remainder="drop")) == list(range(8))
+    assert len(jf.Sampler(arrays, 4)) == 8

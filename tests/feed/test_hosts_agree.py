@@ -14,14 +14,13 @@ PRELUDE = """
     from jax.sharding import Mesh, NamedSharding, PartitionSpec as P
     from orbax.checkpoint import v1
     import jaxfeed as jf
-    from jaxfeed.feed.runtime import host_watch
-    from jaxfeed.feed.sampling import agreement
+    from jaxfeed.feed.runtime import agreement
 
     path, out = sys.argv[1:]
     me, results = jax.process_index(), {}
     odd = int(me == 1)
     agreement._TIE_WAIT_SECONDS = agreement.SAVE_WAIT_SECONDS = 120  # for a busy machine
-    host_watch.STOP_WAIT_SECONDS = 60
+    agreement.STOP_WAIT_SECONDS = 60
     data = jf.load(path, version=1)
     everywhere = NamedSharding(Mesh(jax.devices(), ("data",)), P("data"))
 

@@ -13,10 +13,10 @@ LAYERS = """
     cli
     previews
     feed conversion
-    feed/runtime conversion/running
-    feed/grain conversion/finding
-    feed/sampling conversion/formats
-    feed/building conversion/formats/csv
+    feed/grain conversion/running
+    feed/runtime conversion/finding
+    feed/building conversion/formats
+    feed/sampling conversion/formats/csv
     conversion/formats/json
     conversion/text
     conversion/typing

@@ -14,11 +14,11 @@ from jaxfeed.datasets.core.nodes import Node
 from jaxfeed.datasets.core.reader import read_batch
 from jaxfeed.datasets.core.request import AtHand, Flags, Stopwatch
 from jaxfeed.errors import InputError, JaxfeedError
-from jaxfeed.feed.building.filler import blank_row, replace_excluded
+from jaxfeed.feed.building.filler import blank_row, read_row_by_row, replace_excluded
 from jaxfeed.feed.building.forms import SampledForm, check_stacks_as_guessed, form_of
-from jaxfeed.feed.building.plans import Plan, PlanSource, Rows
 from jaxfeed.feed.building.reading_ahead import MOST_ROWS_AHEAD, AheadReader, Warmer
-from jaxfeed.feed.building.skipping import Salvager
+from jaxfeed.feed.sampling.planner import Planner
+from jaxfeed.feed.sampling.plans import Plan, Rows
 from jaxfeed.storage.format.codec import row_of
 from jaxfeed.support.arrays import let_glibc_reuse_large_blocks
 from jaxfeed.support.hashing import Ints
@@ -74,6 +74,7 @@ class Job:
 class Built(NamedTuple):
     step: int
     batch: Batch
+    batch_size: int  # of the global batch
     sources: Ints  # of each row that is not filler, as places in `source_names`
     source_names: tuple[str, ...]
     skipped: list[JaxfeedError]
@@ -90,23 +91,19 @@ class Result(NamedTuple):
 
 
 class Builder:
-    def __init__(self, sampler: PlanSource, options: BuildOptions) -> None:
-        self._sampler, self._options = sampler, options
-        self._warmer = Warmer(sampler) if sampler.node.spec.is_remote else None
+    def __init__(self, planner: Planner, options: BuildOptions) -> None:
+        self.planner, self._options = planner, options
+        self._warmer = Warmer(planner) if planner.node.spec.is_remote else None
         self._sampled_forms: dict[Node, SampledForm] = {}
         self._ahead_reader = AheadReader()
         let_glibc_reuse_large_blocks()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Builder, (self._sampler, self._options)
+        return Builder, (self.planner, self._options)
 
-    @property
-    def sampler(self) -> PlanSource:
-        return self._sampler
-
-    def with_sampler(self, sampler: PlanSource) -> Builder:
+    def with_planner(self, planner: Planner) -> Builder:
         """A builder for the same data in a run that has changed. It keeps what this one knows."""
-        changed = Builder(sampler, self._options)
+        changed = Builder(planner, self._options)
         changed._sampled_forms, changed._ahead_reader = self._sampled_forms, self._ahead_reader
         return changed
 
@@ -121,7 +118,7 @@ class Builder:
         ahead: dict[int, Built] = {}
         failure, end = None, job.step + job.steps
         # The user's code gets one step at a time, and is not run again after it fails.
-        spec = self._sampler.node.spec
+        spec = self.planner.node.spec
         goes_by_step = spec.runs_user_code or spec.columns_are_guessed
         most = 1 if goes_by_step else job.steps
         at_hand: AtHand = {}
@@ -131,10 +128,10 @@ class Builder:
                 if step in ahead:
                     built.append(ahead.pop(step))
                     continue
-                count, slots = min(most, end - step), job.slots[self._sampler.batch_size_at(step)]
+                count, slots = min(most, end - step), job.slots[self.planner.batch_size_at(step)]
                 if goes_by_step and at_hand_until <= step < end - 1:
                     until = min(end, step + max(1, MOST_ROWS_AHEAD // len(slots)))
-                    plan = self._sampler.plan(step, slots).between(step, until)
+                    plan = self.planner.plan(step, slots).between(step, until)
                     at_hand, at_hand_until = self._ahead_reader.read(plan, stopwatch), plan.end_step
                 try:
                     some = self.build(step, count, slots, stopwatch, at_hand)
@@ -154,7 +151,7 @@ class Builder:
         self, step: int, most: int, slots: Ints, stopwatch: Stopwatch, at_hand: AtHand | None = None
     ) -> list[Built]:
         """This step, and perhaps others among the `most` steps from it on."""
-        if not self._sampler.node.spec.runs_user_code:
+        if not self.planner.node.spec.runs_user_code:
             return self._build(step, most, slots, stopwatch, at_hand)
         with functions.in_a_feed(self._options.maps_are_thread_safe):
             return self._build(step, most, slots, stopwatch, at_hand)
@@ -163,7 +160,7 @@ class Builder:
         self, step: int, most: int, slots: Ints, stopwatch: Stopwatch, at_hand: AtHand | None
     ) -> list[Built]:
         stopwatch.enter("order")
-        plan = self._sampler.plan(step, slots)
+        plan = self.planner.plan(step, slots)
         if self._warmer and plan.order.shuffle == "blocks":
             stopwatch.enter("read")
             self._warmer.around(step, plan, slots)
@@ -180,7 +177,7 @@ class Builder:
             if self._options.adds_mask:
                 del own[(MASK,)]
             if not sampled.vouches_for(own):
-                (whole,) = self._read_steps(self._sampler.global_plan(step), stopwatch)
+                (whole,) = self._read_steps(self.planner.global_plan(step), stopwatch)
                 sampled.check_global(step, own, form_of(whole.batch))
                 return [built[0]._replace(batch=batches.take(whole.batch, slots))]
         return built
@@ -191,32 +188,33 @@ class Builder:
         """Reads several steps as one large batch, and cuts it up."""
         step, (steps, width) = plan.first_step, plan.is_real.shape
         is_real = plan.is_real.flatten()
-        rows, is_blank = Rows(plan.rows.keys.ravel(), plan.rows.passes.ravel()), False
-        self._sampler.check_sources(step, rows)
+        rows = Rows(plan.rows.keys.ravel(), plan.rows.passes.ravel())
+        self.planner.check_sources(step, rows)
+        allowed: Rows | None = rows
         if plan.node.spec.has_excluded_rows:
-            rows, is_real, is_blank = replace_excluded(self._sampler, plan, rows, is_real)
+            allowed, is_real = replace_excluded(self.planner, plan, rows, is_real)
         skipped: list[JaxfeedError] = []
         try:
-            filler = None if is_real.all() else ~is_real
-            request = plan.request(rows, stopwatch, filler)._replace(at_hand=at_hand)
-            if is_blank:
-                batch = batches.take(blank_row(self._sampler, plan), np.zeros_like(rows.keys))
+            if allowed is None:
+                batch = batches.take(blank_row(self.planner, plan), np.zeros_like(rows.keys))
             else:
+                rows, filler = allowed, None if is_real.all() else ~is_real
+                request = plan.request(rows, stopwatch, filler)._replace(at_hand=at_hand)
                 batch = read_batch(plan.node, request)
         except JaxfeedError as error:
             if not (self._options.skips_errors and error.skippable) or steps > 1:
                 raise
-            salvager = Salvager(self._sampler, self._options.max_errors)
-            batch, is_real, skipped = salvager.read(step, plan, rows, is_real, stopwatch)
+            batch, is_real, skipped = read_row_by_row(
+                self.planner, plan, plan.request(rows, stopwatch), is_real, self._options.max_errors
+            )
         stopwatch.enter("stack")
         self._mark_filler(plan, batch, is_real)
         sources, built = plan.node.source_of(rows.keys), []
         names = plan.node.spec.source_names
         for number, step in enumerate(plan.steps.tolist()):
             own = slice(number * width, (number + 1) * width)
-            built.append(
-                Built(step, row_of(batch, own), sources[own][is_real[own]], names, skipped)
-            )
+            part, own_sources = row_of(batch, own), sources[own][is_real[own]]
+            built.append(Built(step, part, plan.batch_size, own_sources, names, skipped))
         return built
 
     def _mark_filler(self, plan: Plan, batch: Batch, is_real: Flags) -> None:

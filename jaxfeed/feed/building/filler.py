@@ -1,42 +1,58 @@
-"""Rows that fill up a batch in the place of others, the same on every host."""
+"""Filler in the place of rows that are excluded or that fail, the same on every host."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+import copy
+import logging
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from jaxfeed.datasets.core.batches import Batch
+from jaxfeed.datasets.core import batches
+from jaxfeed.datasets.core.batches import Batch, Placed
 from jaxfeed.datasets.core.nodes import Node, Transform, below_transforms
 from jaxfeed.datasets.core.reader import read_batch
-from jaxfeed.datasets.core.request import Flags, Stopwatch
+from jaxfeed.datasets.core.request import Flags, Request, Stopwatch
 from jaxfeed.datasets.core.tracing import excluded_rows
 from jaxfeed.datasets.views.mix import drawn_keys
 from jaxfeed.datasets.views.pad import Pad
 from jaxfeed.errors import InputError, JaxfeedError, RecordError
-from jaxfeed.feed.building.plans import Plan, PlanSource, Rows
+from jaxfeed.feed.sampling.planner import Planner
+from jaxfeed.feed.sampling.plans import Plan, Rows
 from jaxfeed.order.permutation import spread_sample
 
+_log = logging.getLogger("jaxfeed")
+
 _TRIES_PER_BUCKET = 64
+_MOST_FILLER_TRIES = 10_000
+# A large batch is costly to plan whole, and one of its first rows nearly always serves.
+_FIRST_SLOTS = 8
 
 
-def blank_row(sampler: PlanSource, plan: Plan) -> Batch:
+def try_read(node: Node, request: Request) -> Batch | JaxfeedError:
+    """The batch, or the error of a bad row. Any other error is raised."""
+    try:
+        return read_batch(node, request)
+    except JaxfeedError as error:
+        if not error.skippable:
+            raise
+        return error
+
+
+def blank_row(planner: Planner, plan: Plan) -> Batch:
     """A batch of one row of zeros, in the form of another bucket's row under this one's maps."""
     (own,) = plan.node.children
-    for other in map(below_transforms, sampler.node.children):
+    for other in map(below_transforms, planner.node.children):
         if other.spec.columns != below_transforms(own).spec.columns:
             continue
         stand_in = plan._replace(node=_transformed_like(own, other))
         keys = spread_sample(other.spec.rows, _TRIES_PER_BUCKET)
-        rows = allowed(stand_in, Rows(keys, np.zeros_like(keys)))
+        rows = _allowed(stand_in, Rows(keys, np.zeros_like(keys)))
         request = stand_in.request(rows, Stopwatch())
         for row in range(len(rows.keys)):
-            try:
-                blank: Batch = _blanked(read_batch(stand_in.node, request.only(row)))
-                return blank
-            except JaxfeedError as error:
-                if not error.skippable:
-                    raise
+            if isinstance(batch := try_read(stand_in.node, request.only(row)), dict):
+                return {name: _blanked(values) for name, values in batch.items()}
     raise RecordError(
         f"Every row in the bucket of step {plan.first_step} is excluded or fails, and no other "
         "bucket has rows like them to take a shape from. Leave that bucket out, or seek past it."
@@ -63,49 +79,43 @@ def _blanked(value: Any) -> Any:
     return type(value)() if isinstance(value, str | bytes | int | float | np.number) else None
 
 
-# A large batch is costly to plan whole, and one of its first rows nearly always serves.
-_FIRST_SLOTS = 8
-
-
-def allowed(plan: Plan, rows: Rows) -> Rows:
+def _allowed(plan: Plan, rows: Rows) -> Rows:
     """Those of these rows that may enter a batch."""
     rows = rows.take(rows.keys >= 0)
     is_excluded = excluded_rows(plan.node, plan.request(rows, Stopwatch()))
     return rows if is_excluded is None else rows.take(~is_excluded)
 
 
-class Replaced(NamedTuple):
-    rows: Rows
-    is_real: Flags
-    # A bucket with only excluded rows has none to stand in for them. It gets blank rows.
-    is_blank: bool = False
+def replace_excluded(
+    planner: Planner, plan: Plan, rows: Rows, is_real: Flags
+) -> tuple[Rows | None, Flags]:
+    """The rows of a plan's steps, and which are real, once none is excluded.
 
-
-def replace_excluded(sampler: PlanSource, plan: Plan, rows: Rows, is_real: Flags) -> Replaced:
-    """The rows of a plan's steps, and which are real, once none is excluded."""
+    The rows are None for a bucket with only excluded ones, which has none to stand in for them.
+    """
     is_excluded = excluded_rows(plan.node, plan.request(rows, Stopwatch()))
     if is_excluded is None:
-        return Replaced(rows, is_real)
+        return rows, is_real
     rows, width = Rows(rows.keys.copy(), rows.passes.copy()), plan.is_real.shape[1]
     places = np.flatnonzero(is_excluded)
     for number in np.unique(places // width).tolist():
-        filler = _filler(sampler, int(plan.steps[number]))
+        filler = _first_allowed(planner, int(plan.steps[number]))
         if len(filler.keys):
             rows.put(places[places // width == number], filler)
         elif plan.node.spec.buckets:
-            return Replaced(rows, np.zeros_like(is_real), is_blank=True)
+            return None, np.zeros_like(is_real)
         else:
             raise InputError(
                 "Every row of the data is excluded, so there is none to make a batch of."
             )
-    return Replaced(rows, is_real & ~is_excluded)
+    return rows, is_real & ~is_excluded
 
 
-def _filler(sampler: PlanSource, step: int) -> Rows:
+def _first_allowed(planner: Planner, step: int) -> Rows:
     """The global batch's first row that is allowed; failing that, any such row of the data."""
     for first_slots in (_FIRST_SLOTS, None):
-        plan = sampler.global_plan(step, first_slots)
-        found = allowed(plan, plan.rows.take(plan.is_real))
+        plan = planner.global_plan(step, first_slots)
+        found = _allowed(plan, plan.rows.take(plan.is_real))
         if len(found.keys):
             break
     for keys in drawn_keys(plan.node):
@@ -113,5 +123,65 @@ def _filler(sampler: PlanSource, step: int) -> Rows:
         while not len(found.keys) and tried < len(keys):
             tried = 16 * (tried + 1)
             sample = keys.start + spread_sample(len(keys), tried)
-            found = allowed(plan, Rows(sample, np.zeros_like(sample)))
+            found = _allowed(plan, Rows(sample, np.zeros_like(sample)))
     return found.take(slice(1))
+
+
+def read_row_by_row(
+    planner: Planner, plan: Plan, request: Request, is_real: Flags, max_errors: int
+) -> tuple[Batch, Flags, list[JaxfeedError]]:
+    """For a step that has failed as a whole: its batch, its real rows, and the others' errors."""
+    outcomes = [
+        try_read(plan.node, request.only(row)) if is_real[row] else None
+        for row in range(len(is_real))
+    ]
+    loaded = np.array([isinstance(outcome, dict) for outcome in outcomes])
+    filler: Batch = {}
+    if not loaded.all():
+        filler = _first_loaded(planner, plan.first_step, request.stopwatch, max_errors)
+    parts = [
+        Placed(outcome if isinstance(outcome, dict) else copy.deepcopy(filler), np.array([row]))
+        for row, outcome in enumerate(outcomes)
+    ]
+    errors = [outcome for outcome in outcomes if isinstance(outcome, JaxfeedError)]
+    return batches.merge(parts), loaded, errors
+
+
+def _first_loaded(planner: Planner, step: int, stopwatch: Stopwatch, max_errors: int) -> Batch:
+    """The global batch's first row that loads; failing that, one from a nearby step."""
+    tries = 0
+    for other in planner.steps_like(step):
+        plan = planner.global_plan(other)
+        rows = _allowed(plan, plan.rows.take(plan.is_real))
+        request = plan.request(rows, stopwatch, np.ones(len(rows.keys), bool))
+        for row in range(len(rows.keys)):
+            outcome = try_read(plan.node, request.only(row))
+            if isinstance(outcome, dict):
+                return outcome
+            tries += 1
+            if tries > max(len(rows.keys), min(max_errors, _MOST_FILLER_TRIES)):
+                outcome.add_note(f"None of the {tries} rows in and around step {step} loads.")
+                raise outcome
+    if plan.node.spec.buckets:
+        return blank_row(planner, plan)
+    raise RecordError(f"None of the {tries} rows in and around step {step} loads.")
+
+
+class SkippedRows:
+    """Counts and logs the rows that were skipped in batches that were handed over."""
+
+    def __init__(self, max_errors: int) -> None:
+        self._max_errors, self.count = max_errors, 0
+
+    def add(self, step: int, errors: Sequence[JaxfeedError]) -> None:
+        """It raises instead if there would be more than `max_errors`."""
+        if self.count + len(errors) > self._max_errors:
+            one_too_many = errors[self._max_errors - self.count]
+            error = copy.copy(one_too_many)
+            error.args = (
+                f"More than max_errors={self._max_errors} rows failed on this host. {one_too_many}",
+            )
+            raise error from one_too_many.__cause__
+        self.count += len(errors)
+        for error in errors:
+            _log.warning(f"Step {step} skips a row. {error}")

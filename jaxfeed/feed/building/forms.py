@@ -16,11 +16,11 @@ import numpy as np
 from jaxfeed.datasets.core import batches
 from jaxfeed.datasets.core.batches import Batch
 from jaxfeed.datasets.core.nodes import Node
-from jaxfeed.datasets.core.reader import read_batch
 from jaxfeed.datasets.core.request import Order, Request, Stopwatch
 from jaxfeed.datasets.core.tracing import excluded_rows
 from jaxfeed.datasets.views.mix import drawn_keys
-from jaxfeed.errors import InputError, JaxfeedError
+from jaxfeed.errors import InputError
+from jaxfeed.feed.building.filler import try_read
 from jaxfeed.order.permutation import spread_sample
 from jaxfeed.schema.columns import Columns, Path, leaves
 from jaxfeed.schema.joining import common_dtype
@@ -96,21 +96,14 @@ class SampledForm:
         is_excluded = excluded_rows(self._node, request)
         if is_excluded is not None:
             request = request.take(np.flatnonzero(~is_excluded))
-        batch = self._try(request) if len(request.keys) else None
-        if batch is None:  # a bad row is for the step that holds it to report
-            sound = [
-                row for row in range(len(request.keys)) if self._try(request.only(row)) is not None
-            ]
-            batch = self._try(request.take(np.array(sound))) if sound else None
-        return form_of(batch or {})
-
-    def _try(self, request: Request) -> Batch | None:
-        try:
-            return read_batch(self._node, request)
-        except JaxfeedError as error:
-            if not error.skippable:
-                raise
-            return None
+        if len(request.keys) and isinstance(batch := try_read(self._node, request), dict):
+            return form_of(batch)
+        # A bad row is for the step that holds it to report.
+        alone = (try_read(self._node, request.only(row)) for row in range(len(request.keys)))
+        sound = np.flatnonzero([isinstance(each, dict) for each in alone])
+        if len(sound) and isinstance(batch := try_read(self._node, request.take(sound)), dict):
+            return form_of(batch)
+        return {}
 
 
 def check_stacks_as_guessed(step: int, batch: Batch, columns: Columns) -> None:

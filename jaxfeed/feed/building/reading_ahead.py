@@ -12,7 +12,8 @@ from jaxfeed.datasets.core.nodes import Node, Selection, Source, Transform
 from jaxfeed.datasets.core.reader import read_values
 from jaxfeed.datasets.core.request import AtHand, Request, Stopwatch
 from jaxfeed.errors import CorruptDataError, JaxfeedError
-from jaxfeed.feed.building.plans import Plan, PlanSource, Rows
+from jaxfeed.feed.sampling.planner import Planner
+from jaxfeed.feed.sampling.plans import Plan, Rows
 from jaxfeed.schema.columns import Columns, leaves
 from jaxfeed.storage.format.codec import row_of
 from jaxfeed.support.arrays import groups
@@ -24,24 +25,21 @@ _WINDOWS_REMEMBERED = 3
 
 
 class Warmer:
-    def __init__(self, sampler: PlanSource) -> None:
-        self._sampler = sampler
+    def __init__(self, planner: Planner) -> None:
+        self._planner = planner
         # By a window's first step, a lock that is held while the window is being fetched.
         self._fetching: dict[int, threading.Lock] = {}
         self._threads_ahead: dict[int, threading.Thread] = {}
         self._times_stopped = 0
-        self._windows_remembered = _WINDOWS_REMEMBERED * max(1, sampler.node.spec.buckets)
+        self._windows_remembered = _WINDOWS_REMEMBERED * max(1, planner.node.spec.buckets)
 
     def around(self, step: int, plan: Plan, slots: Ints) -> None:
         """Waits for this step's window, and from its middle on fetches the next one meanwhile."""
         self._warm(plan, self._times_stopped)
         is_past_middle = 2 * step >= plan.first_step + plan.end_step
         # The step after a bucket's window is of another bucket, with other slots.
-        if (
-            is_past_middle
-            and not plan.node.spec.buckets
-            and plan.end_step not in self._threads_ahead
-        ):
+        is_due = is_past_middle and not plan.node.spec.buckets
+        if is_due and plan.end_step not in self._threads_ahead:
             thread = threading.Thread(
                 target=self._warm_ahead,
                 args=(plan.end_step, slots, self._times_stopped),
@@ -58,7 +56,7 @@ class Warmer:
 
     def _warm_ahead(self, step: int, slots: Ints, times_stopped: int) -> None:
         with contextlib.suppress(JaxfeedError):  # the step that needs it will say so
-            self._warm(self._sampler.plan(step, slots), times_stopped)
+            self._warm(self._planner.plan(step, slots), times_stopped)
 
     def _warm(self, plan: Plan, times_stopped: int) -> None:
         own_lock, fetching = threading.Lock(), self._fetching

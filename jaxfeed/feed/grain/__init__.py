@@ -1,1 +1,1 @@
-"""The sampler and the loader for Grain's own interfaces."""
+"""Feeds through Grain's own interfaces: its sampler, loader, iterators and datasets."""

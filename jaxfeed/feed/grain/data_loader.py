@@ -7,7 +7,7 @@ its stride over workers cannot move a row to another batch.
 from __future__ import annotations
 
 import sys
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import grain
@@ -18,11 +18,11 @@ from jaxfeed.datasets.core.request import Stopwatch
 from jaxfeed.datasets.dataset import dataset_of, node_of
 from jaxfeed.errors import InputError
 from jaxfeed.feed.building.builder import Builder, BuildOptions, pick_threads
-from jaxfeed.feed.building.plans import NumpyHost
-from jaxfeed.feed.building.skipping import SkippedRows
+from jaxfeed.feed.building.filler import SkippedRows
+from jaxfeed.feed.runtime.agreement import HostGroup, SaveCheck, facts_of
 from jaxfeed.feed.sampling import restoring, state
-from jaxfeed.feed.sampling.agreement import HostGroup, SaveCheck, facts_of
 from jaxfeed.feed.sampling.planner import Planner
+from jaxfeed.feed.sampling.plans import NumpyHost
 from jaxfeed.feed.sampling.state import State
 from jaxfeed.support import checks
 from jaxfeed.support.hashing import Ints
@@ -49,7 +49,7 @@ class BatchesByStep:
                 self._slots[size] = error
 
     def batch_at(self, step: int) -> Batch:
-        slots = self._slots[self._planner.batching.range_of(step).batch_size]
+        slots = self._slots[self._planner.batch_size_at(step)]
         if isinstance(slots, InputError):
             raise slots
         (built,) = self._builder.build(step, 1, slots, Stopwatch())
@@ -141,7 +141,7 @@ def _end_step(planner: Planner, step: int, epoch: int) -> int:
     return end
 
 
-class FeedLoaderIterator(grain.DataLoaderIterator):  # type: ignore[misc]
+class FeedLoaderIterator(state.Checkpointable, grain.DataLoaderIterator):  # type: ignore[misc]
     """Holds the step itself. Grain's own state would be that of one host and its workers."""
 
     def __init__(self, loader: FeedLoader) -> None:
@@ -209,26 +209,6 @@ class FeedLoaderIterator(grain.DataLoaderIterator):  # type: ignore[misc]
         with self._lock.held:
             self._running = None
             self._planner, self._step, self._epoch = planner, saved.step, epoch or 0
-
-    async def save(self, directory: Any) -> Awaitable[None]:
-        """Called by Orbax's v1 API.
-
-        Args:
-            directory: Where Orbax wants the state.
-        """
-        from jaxfeed import checkpoint
-
-        return checkpoint.save_later(directory, self)
-
-    async def load(self, directory: Any) -> Awaitable[None]:
-        """Called by Orbax's v1 API.
-
-        Args:
-            directory: Where the state is.
-        """
-        from jaxfeed import checkpoint
-
-        return checkpoint.load_later(directory, self)
 
     def _compare_at_save(self, name: str, hosts: Collection[int] | None) -> Callable[[], None]:
         facts = facts_of(self._planner, skips_errors=False) | {"the step": str(self._step)}

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any, Self, SupportsIndex
 
 import numpy as np
 
+from jaxfeed.datasets.core.nodes import Node
 from jaxfeed.datasets.dataset import Dataset, GrainMap, GrainRandomMap, dataset_of
 from jaxfeed.errors import InputError
-from jaxfeed.feed.building.plans import NumpyHost
-from jaxfeed.feed.sampling.batching import BatchSizes
 from jaxfeed.feed.sampling.planner import Planner
+from jaxfeed.feed.sampling.plans import NumpyHost
 from jaxfeed.feed.sampling.stages import OnChange, Settings, Shuffle, checked_node
 from jaxfeed.order.blend import MAX_POSITION
 from jaxfeed.support import checks
-from jaxfeed.support.hashing import key
+from jaxfeed.support.hashing import Ints, key
 
 if TYPE_CHECKING:
     import grain
@@ -63,46 +63,18 @@ class Sampler(Planner):
     ) -> None:
         node = checked_node(data)
         settings = Settings.checked(node, seed, shuffle, repeat, "drop")
-        self._set_up(data, batch_size, settings, on_change)
+        super().__init__(node, settings, batch_size, on_change)
         self._workers = checks.integer("workers", workers, 0, 1024)
         for size in self.batching.sizes_from(0):
             NumpyHost(0, self._hosts).slots(size)  # raises unless it divides evenly
 
     @classmethod
-    def _of_feed(
-        cls, data: Dataset, batch_size: object, settings: Settings, on_change: str
-    ) -> Self:
+    def _of_feed(cls, node: Node, settings: Settings, batch_size: object, on_change: str) -> Self:
         """A feed's sampler may pad, and must not start JAX."""
         sampler = cls.__new__(cls)
-        sampler._set_up(data, batch_size, settings, on_change)
+        Planner.__init__(sampler, node, settings, batch_size, on_change)
+        sampler._workers = 0
         return sampler
-
-    def _set_up(
-        self, data: Dataset, batch_size: object, settings: Settings, on_change: str
-    ) -> None:
-        sizes = BatchSizes.checked(batch_size)
-        self._batch_size, largest = sizes.at(0), max(sizes.by_step.values())
-        node = checked_node(data)
-        drops = not settings.repeat and settings.remainder == "drop"
-        if drops and not node.spec.buckets and len(data) < largest:
-            raise InputError(
-                f"The dataset has {len(data)} rows, fewer than one batch of {largest}, so "
-                "dropping the remainder leaves nothing. Use a smaller batch, or a Feed with "
-                'remainder="pad".'
-            )
-        if sizes.is_schedule and settings.shuffle == "blocks":
-            raise InputError(
-                'Under shuffle="blocks" the order depends on the batch size, so that cannot follow '
-                "a schedule. Use one size, or shuffle=True."
-            )
-        if sizes.is_schedule and node.spec.buckets:
-            raise InputError(
-                "The order of buckets depends on the batch size, so that cannot follow a schedule. "
-                "Use one size."
-            )
-        self._workers = 0
-        on_change = checks.choice("on_change", on_change, ("raise", "continue"))
-        super().__init__(node, settings, sizes, on_change)
 
     def data_loader(
         self, operations: Sequence[GrainMap | GrainRandomMap] = (), **options: Any
@@ -174,11 +146,15 @@ class Sampler(Planner):
         return NoSharding()
 
     @functools.cached_property
+    def _batch_size(self) -> int:
+        return self.sizes.at(0)
+
+    @functools.cached_property
     def _hosts(self) -> int:
         return NumpyHost.of_this_process().hosts
 
     @functools.cached_property
-    def _all_slots(self) -> np.ndarray[Any, np.dtype[np.int64]]:
+    def _all_slots(self) -> Ints:
         NumpyHost(0, self._hosts).slots(self._batch_size)  # raises unless it divides evenly
         return np.arange(self._batch_size)
 
@@ -192,20 +168,11 @@ class Sampler(Planner):
     def _check_has_record_keys(self) -> None:
         self._check_has_no_buckets()
         spec, has_changed = self.node.spec, len(self.history.stages) > 1 or self.history.skipped
-        if spec.has_own_order or spec.regroups_rows or has_changed:
+        needs_more = spec.has_own_order or spec.regroups_rows or spec.has_excluded_rows
+        if needs_more or spec.random_maps or has_changed:
             raise InputError(
-                'A record key cannot name the rows of a mix, an interleave, a "whole" pack or a '
-                "run that changes, so a DataLoader that is wired by hand would give other "
-                "rows than the feed. Use a Feed, or sampler.data_loader()."
-            )
-        if spec.has_excluded_rows:
-            raise InputError(
-                "A DataLoader that is wired by hand cannot put filler in the place of excluded "
-                "rows. Use a Feed, or sampler.data_loader()."
-            )
-        if spec.random_maps:
-            raise InputError(
-                "In a DataLoader that is wired by hand, the dataset's random_map would draw the "
-                "same numbers in every epoch. Use sampler.data_loader(), or make the function a "
-                "RandomMap among the loader's operations."
+                "A DataLoader that is wired by hand knows rows only by their keys. Those cannot "
+                'name the rows of a mix, an interleave, a "whole" pack or a run that changes, nor '
+                "the filler for excluded rows, and a dataset's random_map would draw the same "
+                "numbers in every epoch. Use a Feed, or sampler.data_loader()."
             )

@@ -19,15 +19,15 @@ from jaxfeed.datasets.views.map import BatchMap, Map
 from jaxfeed.datasets.views.mix import Weights
 from jaxfeed.errors import InputError
 from jaxfeed.feed.building.builder import BuildOptions, Built
-from jaxfeed.feed.building.plans import Host, NumpyHost
-from jaxfeed.feed.building.skipping import SkippedRows
-from jaxfeed.feed.grain.sampler import Sampler
-from jaxfeed.feed.runtime.host_watch import HostWatch
-from jaxfeed.feed.runtime.prefetch import Parallelism, Prefetcher, Timings
+from jaxfeed.feed.building.filler import SkippedRows
+from jaxfeed.feed.runtime.agreement import Facts, HostGroup, HostWatch, SaveCheck, facts_of
+from jaxfeed.feed.runtime.prefetch import Parallelism, Prefetcher
 from jaxfeed.feed.sampling import restoring, state
-from jaxfeed.feed.sampling.agreement import Facts, HostGroup, SaveCheck, facts_of
+from jaxfeed.feed.sampling.planner import Planner
+from jaxfeed.feed.sampling.plans import Host, NumpyHost
 from jaxfeed.feed.sampling.state import State
 from jaxfeed.feed.sampling.usage import passes_per_source
+from jaxfeed.schema.columns import Path
 from jaxfeed.support.hashing import Ints
 from jaxfeed.support.locks import ProcessLock
 from jaxfeed.support.machine import cores
@@ -44,21 +44,15 @@ class SlowMapWarning:
         self._stages = stages
         self._first: tuple[float, float] | None = None  # the time, and the wait so far
 
-    @classmethod
-    def of(cls, node: Node) -> SlowMapWarning | None:
-        """None if the data has no map of the user's."""
-        stages = set(_stages_of_maps(node))
-        return cls(stages) if stages else None
-
-    def warn_if_due(self, timings: Timings) -> bool:
+    def warn_if_due(self, prefetcher: Prefetcher) -> bool:
         """Whether the matter is settled."""
         if self._first is None:
-            self._first = time.perf_counter(), timings.waited
-        waited = timings.waited - self._first[1]
+            self._first = time.perf_counter(), prefetcher.wait_seconds
+        waited = prefetcher.wait_seconds - self._first[1]
         if waited < _LEAST_WAIT_SECONDS or 2 * waited < time.perf_counter() - self._first[0]:
             return False
-        seconds = {stage: timings.by_stage[stage] for stage in sorted(self._stages)}
-        if 2 * sum(seconds.values()) < timings.by_stage.total():
+        seconds = {stage: prefetcher.stage_seconds[stage] for stage in sorted(self._stages)}
+        if 2 * sum(seconds.values()) < prefetcher.stage_seconds.total():
             return False
         if cores() > 1:
             _log.warning(
@@ -91,42 +85,38 @@ class CursorOptions(NamedTuple):
 class Cursor:
     """A feed has one, which its iterators share. An iterator of `to_iter_dataset` has its own."""
 
-    def __init__(self, sampler: Sampler, options: CursorOptions, step: int = 0) -> None:
+    def __init__(self, sampler: Planner, options: CursorOptions, step: int = 0) -> None:
+        host, building, parallelism, group = options
         self.options, self.step = options, step
         # Held while the position moves, so that threads never get the same step.
         self.lock = ProcessLock()
         # An iterator stops when these are no longer what they were at its start.
         self.loops_started = self.times_closed = 0
-        self._timings, self._batches = Timings(), 0
-        self._skipped = SkippedRows(options.building.max_errors)
+        self._batches = 0
+        self._skipped = SkippedRows(building.max_errors)
         self._rows_per_source: collections.Counter[str] = collections.Counter()
         self._uncounted_sources: list[Ints] = []
         self._uncounted_names: tuple[str, ...] = ()
-        self._save_check = SaveCheck(options.group)
+        self._save_check = SaveCheck(group)
         # Without a sharding, nothing says that the other hosts run this feed too.
-        has_sharding = not isinstance(options.host, NumpyHost)
-        self._watch = HostWatch(options.group) if options.group and has_sharding else None
-        is_parallel = options.parallelism.workers or options.building.maps_are_thread_safe
-        self._slow_maps = None if is_parallel else SlowMapWarning.of(sampler.node)
-        self._follow(sampler)
+        self._watch = HostWatch(group) if group and not isinstance(host, NumpyHost) else None
+        is_parallel = parallelism.workers or building.maps_are_thread_safe
+        map_stages = set() if is_parallel else set(_stages_of_maps(sampler.node))
+        self._slow_maps = SlowMapWarning(map_stages) if map_stages else None
+        parts = sampler.node.children if sampler.node.spec.buckets else [sampler.node]
+        self._has_schema = all(part.spec.columns is not None for part in parts)
+        # By stage and bucket: the first batch's fields, and the form of each of its arrays.
+        self._first_forms: dict[tuple[int, int], tuple[list[str], dict[Path, str]]] = {}
+        self._prefetcher = Prefetcher(sampler, building, host, parallelism)
+        weakref.finalize(self, self._prefetcher.close)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy stands at the same step, with threads and workers of its own."""
         return Cursor, (self.sampler, self.options, self.step)
 
-    def _follow(self, sampler: Sampler) -> None:
-        host, building, parallelism, _ = self.options
-        prefetcher = Prefetcher(sampler, building, host, parallelism, self._timings)
-        self._close_prefetcher = weakref.finalize(self, prefetcher.close)
-        self._first_forms: dict[tuple[int, int], _Form] = {}
-        parts = sampler.node.children if sampler.node.spec.buckets else [sampler.node]
-        self._has_schema = all(part.spec.columns is not None for part in parts)
-        self.sampler, self._prefetcher = sampler, prefetcher
-
-    def _follow_anew(self, sampler: Sampler) -> None:
-        close_earlier = self._close_prefetcher
-        self._follow(sampler)
-        close_earlier()
+    @property
+    def sampler(self) -> Planner:
+        return self._prefetcher.planner
 
     def take(self, end: int | None = None) -> Batch:
         """The batch of `step`, which then moves on. Nothing is built from step `end` on."""
@@ -169,7 +159,8 @@ class Cursor:
         with self.lock.held:
             sampler = restoring.restore(saved, self.sampler)
             if sampler is not self.sampler:
-                self._follow_anew(sampler)
+                self._first_forms = {}
+                self._prefetcher.follow(sampler)
             self.step = saved.step
             if self._watch:
                 self._watch.restored()
@@ -184,18 +175,13 @@ class Cursor:
         with self.lock.held:
             self._change(functools.partial(restoring.with_skip, step=self.step, count=count))
 
-    def _change(self, change: Callable[[Any], Any]) -> None:
+    def _change(self, change: Callable[[Planner], Planner]) -> None:
         """Goes on with what `change` makes of the sampler, in the same threads and workers."""
         sampler = change(self.sampler)
-        if sampler is not self.sampler:
-            try:
-                self._prefetcher.follow(sampler, change)
-                self.sampler = sampler
-            except BaseException:  # an interrupt must not leave the two with different samplers
-                self._follow_anew(self.sampler)
-                raise
-        if self._watch:
+        if self._watch:  # first, since an interrupt may come once the change is made
             self._watch.changed()
+        if sampler is not self.sampler:
+            self._prefetcher.follow(sampler, change)
 
     def compare_at_save(self, name: str, hosts: Collection[int] | None) -> Callable[[], None]:
         return self._save_check.start(name, self._facts() | {"the step": str(self.step)}, hosts)
@@ -213,8 +199,8 @@ class Cursor:
         names = self.sampler.node.spec.source_names
         return {
             "batches": self._batches,
-            "wait_seconds": self._timings.waited,
-            "stage_seconds": dict(self._timings.by_stage),
+            "wait_seconds": self._prefetcher.wait_seconds,
+            "stage_seconds": dict(self._prefetcher.stage_seconds),
             "rows_per_source": {name: self._rows_per_source[name] for name in names},
             "passes_per_source": passes_per_source(self.sampler, self.step),
             "errors_skipped": self._skipped.count,
@@ -231,7 +217,7 @@ class Cursor:
             self._uncounted_names = built.source_names
         self._uncounted_sources.append(built.sources)
         self._batches += 1
-        if self._slow_maps and self._slow_maps.warn_if_due(self._timings):
+        if self._slow_maps and self._slow_maps.warn_if_due(self._prefetcher):
             self._slow_maps = None
 
     def _count_rows(self) -> None:
@@ -252,20 +238,14 @@ class Cursor:
                 if not isinstance(x, list | np.ndarray)  # which stay on the host
             }
         steps = self.sampler.batching.range_of(self.step)
-        first = self._first_forms.setdefault(
-            (steps.stage, steps.bucket), _Form(list(batch), arrays)
-        )
-        if batch.keys() != set(first.fields):
-            raise batches.different_fields(first.fields, list(batch))
+        key = steps.stage, steps.bucket
+        fields, first = self._first_forms.setdefault(key, (list(batch), arrays))
+        if batch.keys() != set(fields):
+            raise batches.different_fields(fields, list(batch))
         for path, form in arrays.items():
-            if form != first.arrays.get(path):
+            if form != first.get(path):
                 raise InputError(
-                    f"Rows of field {'/'.join(path)!r} were {first.arrays.get(path)} and at step "
+                    f"Rows of field {'/'.join(path)!r} were {first.get(path)} and at step "
                     f"{self.step} are {form}. On devices a field needs one shape and dtype: use "
                     "pad or a map, or leave it out with keep."
                 )
-
-
-class _Form(NamedTuple):
-    fields: list[str]
-    arrays: dict[tuple[str, ...], str]

@@ -14,7 +14,7 @@ from jax.sharding import NamedSharding, Sharding
 
 from jaxfeed.datasets.core.batches import Batch, flatten
 from jaxfeed.errors import InputError
-from jaxfeed.feed.sampling.agreement import HostGroup
+from jaxfeed.feed.runtime.agreement import HostGroup
 from jaxfeed.schema.columns import Columns, Path, leaves
 from jaxfeed.storage.format import codec
 from jaxfeed.support import checks
@@ -52,7 +52,7 @@ class Devices:
         # Read here, because the context manager for it holds only in the caller's thread.
         self._x64 = jax.dtypes.canonicalize_dtype(np.int64) == np.int64
         self._slots: dict[int, Ints] = {}
-        self._layouts: dict[Any, Any] = {}
+        self._layouts: dict[tuple[Path, tuple[int, ...]], tuple[Sharding, Ints]] = {}
 
     def __getstate__(self) -> bytes:
         """Devices do not pickle, so the copy finds them again by their ids."""
@@ -127,12 +127,9 @@ class Devices:
                     f"Field {'/'.join(path)!r} has shape {shape}, which {sharding} does not "
                     "divide evenly. Pass a dict of shardings by field."
                 ) from error
-            self._layouts[path, shape] = (
-                sharding,
-                self.slots(shape[0]).searchsorted(np.arange(shape[0])),
-            )
-        layout: tuple[Sharding, Ints] = self._layouts[path, shape]
-        return layout
+            local_rows = self.slots(shape[0]).searchsorted(np.arange(shape[0]))
+            self._layouts[path, shape] = sharding, local_rows
+        return self._layouts[path, shape]
 
     def _narrow(self, path: Path, rows: Any) -> Any:
         dtype = jax.dtypes.canonicalize_dtype(rows.dtype)

@@ -13,7 +13,6 @@ import logging
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from jaxfeed.datasets.core.functions import holds_user_lock
@@ -26,18 +25,28 @@ from jaxfeed.feed.building.builder import (
     Result,
     sources_read_apart,
 )
-from jaxfeed.feed.building.plans import Host, NumpyHost
-from jaxfeed.feed.sampling.batching import Batching
 from jaxfeed.feed.sampling.planner import Planner
+from jaxfeed.feed.sampling.plans import Host, NumpyHost
 from jaxfeed.workers import processes
 from jaxfeed.workers.threads import InlinePool, Pool, Task, ThreadPool
 
+_log = logging.getLogger("jaxfeed")
 
-def _place_first(host: Host, batching: Batching, result: Result) -> Result:
+STALL_SECONDS = 30.0
+# A job has a fixed cost, and one more for each source, so it grows with their number.
+_JOB_BYTES, _JOB_BYTES_PER_SOURCE, _MOST_JOB_BYTES = 24 << 20, 12 << 20, 144 << 20
+_MOST_STEPS_PER_JOB = 256
+# Steps that run the user's code share a job only if they are so light that it stays short.
+_MOST_MAPPED_STEPS_PER_JOB, _MAPPED_JOB_SECONDS = 16, 0.025
+
+_job_numbers = itertools.count()
+
+
+def _place_first(host: Host, result: Result) -> Result:
     """The result of a job, with its first batch as the loop gets it."""
     started, (first, *others) = time.perf_counter(), result.built
     try:
-        batch = host.place(first.batch, batching.range_of(first.step).batch_size)
+        batch = host.place(first.batch, first.batch_size)
     except Exception as error:
         result = result._replace(built=[], error=error)
     else:
@@ -45,22 +54,11 @@ def _place_first(host: Host, batching: Batching, result: Result) -> Result:
     return result._replace(seconds=result.seconds | {"place": time.perf_counter() - started})
 
 
-@dataclass(frozen=True, eq=False)
-class _Placing:
-    step: int
-    built: Built
-    batching: Batching
-
-
-def _place(host: Host, job: _Placing) -> Result:
-    return _place_first(host, job.batching, Result([job.built], None, {}, 0))
-
-
 class Placer:
     """Keeps the `ahead` batches after the loop's own placed, or on their way."""
 
-    def __init__(self, host: Host, batching: Batching, ahead: int, has_thread: bool) -> None:
-        self._host, self.batching = host, batching
+    def __init__(self, host: Host, ahead: int, has_thread: bool) -> None:
+        self._place = functools.partial(_place_first, host)
         self._ahead, self._has_thread = ahead, has_thread
         self._pool: Pool | None = None
         self._tasks: dict[int, Task] = {}
@@ -73,7 +71,7 @@ class Placer:
     def place_if_near(self, result: Result) -> Result:
         """Places the first batch of a job that has just ended, in that job's thread."""
         is_near = result.built and result.built[0].step in self._near
-        return _place_first(self._host, self.batching, result) if is_near else result
+        return self._place(result) if is_near else result
 
     def advance(self, ready: Iterable[Built | Exception]) -> Task | None:
         """Starts to place the near ones among these batches, which are in the order of steps.
@@ -102,24 +100,12 @@ class Placer:
 
     def start(self, built: Built) -> Task:
         """The task that places one batch."""
-        pool, place = self._pool, functools.partial(_place, self._host)
+        pool, place = self._pool, self._place
         if pool is None:
             pool = self._pool = ThreadPool(place, 1) if self._has_thread else InlinePool(place)
-        task = Task(_Placing(built.step, built, self.batching))
+        task = Task(Result([built], None, {}, 0))
         pool.start(task)
         return task
-
-
-_log = logging.getLogger("jaxfeed")
-
-STALL_SECONDS = 30.0
-# A job has a fixed cost, and one more for each source, so it grows with their number.
-_JOB_BYTES, _JOB_BYTES_PER_SOURCE, _MOST_JOB_BYTES = 24 << 20, 12 << 20, 144 << 20
-_MOST_STEPS_PER_JOB = 256
-# Steps that run the user's code share a job only if they are so light that it stays short.
-_MOST_MAPPED_STEPS_PER_JOB, _MAPPED_JOB_SECONDS = 16, 0.025
-
-_job_numbers = itertools.count()
 
 
 class Parallelism(NamedTuple):
@@ -137,27 +123,15 @@ class Parallelism(NamedTuple):
         return self.prefetch + max(1, self.workers) * max(1, self.threads) - 1
 
 
-class Timings:
-    """The seconds that the loop has waited, and that jobs have spent in each stage."""
-
-    def __init__(self) -> None:
-        self.waited = 0.0
-        self.by_stage: collections.Counter[str] = collections.Counter(place=0)
-
-
 class Prefetcher:
     """It holds no reference to its feed, so that an abandoned feed is collected and closes it."""
 
     def __init__(
-        self,
-        sampler: Planner,
-        options: BuildOptions,
-        host: Host,
-        parallelism: Parallelism,
-        timings: Timings,
+        self, planner: Planner, options: BuildOptions, host: Host, parallelism: Parallelism
     ) -> None:
-        self._batching = sampler.batching
-        self._host, self._parallelism, self._timings = host, parallelism, timings
+        self._host, self._parallelism = host, parallelism
+        self.wait_seconds = 0.0  # of the loop
+        self.stage_seconds: collections.Counter[str] = collections.Counter(place=0)  # of jobs
         self._pool: Pool | None = None
         self._pool_owner = 0
         self._tasks: collections.deque[Task] = collections.deque()  # of consecutive steps
@@ -166,10 +140,10 @@ class Prefetcher:
         self._placer: Placer | None = None
         if not isinstance(host, NumpyHost):
             has_thread = bool(parallelism.workers or parallelism.threads or parallelism.timeout)
-            self._placer = Placer(host, self._batching, parallelism.prefetch, has_thread)
-        self._handler = _JobHandler(Builder(sampler, options), self._placer)
-        spec = sampler.node.spec
-        wanted = _JOB_BYTES + _JOB_BYTES_PER_SOURCE * sources_read_apart(sampler.node)
+            self._placer = Placer(host, parallelism.prefetch, has_thread)
+        self._handler = _JobHandler(Builder(planner, options), self._placer)
+        spec = planner.node.spec
+        wanted = _JOB_BYTES + _JOB_BYTES_PER_SOURCE * sources_read_apart(planner.node)
         self._job_bytes = min(wanted, _MOST_JOB_BYTES)
         self._runs_user_code = spec.runs_user_code
         # Where reads are slow or cost money, nothing is read beyond `prefetch`.
@@ -178,19 +152,26 @@ class Prefetcher:
         if is_costly or not parallelism.prefetch or (spec.runs_user_code and parallelism.timeout):
             self._job_bytes = 0
 
-    def follow(self, sampler: Planner, change: Callable[[Planner], Planner]) -> None:
-        """Goes on with `sampler`, which `change` has made of the present one.
+    @property
+    def planner(self) -> Planner:
+        return self._handler.builder.planner
 
-        Workers keep running. Each makes the change itself, since a history can be long.
+    def follow(self, planner: Planner, change: Callable[[Planner], Planner] | None = None) -> None:
+        """Goes on with another planner.
+
+        If `change` has made it of the present one, workers keep running. Each makes the change
+        itself, since a history can be long.
         """
         self._check_not_forked()
+        if change is None:
+            self.close()
         self.discard()
-        earlier, self._batching = self._handler.builder, sampler.batching
-        self._handler.builder = earlier.with_sampler(sampler)
-        if self._placer:
-            self._placer.batching = sampler.batching
-        if isinstance(self._pool, processes.ProcessPool):
-            self._pool.update(functools.partial(_changed_builder, change))
+        # The pool is set aside, so that after an interrupt no worker builds by another planner.
+        earlier, pool, self._pool = self._handler.builder, self._pool, None
+        self._handler.builder = earlier.with_planner(planner)
+        if change and isinstance(pool, processes.ProcessPool):
+            pool.update(functools.partial(_changed_builder, change))
+        self._pool = pool
         earlier.stop()
 
     def take(self, step: int, end: int | None) -> Built:
@@ -205,7 +186,7 @@ class Prefetcher:
         placing = self._placer.advance(self._finished_batches()) if self._placer else None
         outcome = self._ready.pop(step)
         if placing:
-            outcome = self._wait_until_placed(placing)
+            outcome = self._wait_until_placed(placing, step)
         if isinstance(outcome, Exception):
             self.discard()
             raise outcome
@@ -218,9 +199,9 @@ class Prefetcher:
         # A map may use another feed, whose threads would wait for that map to end.
         pool = InlinePool(self._handler) if holds_user_lock() else self._running_pool()
         pool.start(task)
-        result = self._wait(task)
+        result = self._wait(task, step)
         if self._placer and result.built and not result.built[0].is_placed:
-            result = self._wait(self._placer.start(result.built[0]))
+            result = self._wait(self._placer.start(result.built[0]), step)
         if result.error:
             raise result.error
         return result.built[0]
@@ -269,18 +250,18 @@ class Prefetcher:
         started, tasks = time.perf_counter(), self._tasks
         try:
             self._submit(step, max(1, self._parallelism.jobs_ahead), end)
-            result = self._wait(tasks[0])
+            result = self._wait(tasks[0], step)
         except Exception:
             self.discard()
             raise
         finally:
-            self._timings.waited += time.perf_counter() - started
+            self.wait_seconds += time.perf_counter() - started
         tasks.popleft()
         ready: dict[int, Built | Exception] = {built.step: built for built in result.built}
         if result.error:
             ready[step + len(result.built)] = result.error
         self._ready = ready
-        self._timings.by_stage.update(result.seconds)
+        self.stage_seconds.update(result.seconds)
         self._steps_per_job = max(1, min(2 * self._steps_per_job, self._steps_that_fit(result)))
         if not result.error:
             self._submit(step + len(result.built), self._parallelism.jobs_ahead, end)
@@ -292,11 +273,11 @@ class Prefetcher:
         in_time = int(_MAPPED_JOB_SECONDS * len(last.built) / max(sum(last.seconds.values()), 1e-9))
         return min(steps, in_time, _MOST_MAPPED_STEPS_PER_JOB)
 
-    def _wait_until_placed(self, placing: Task) -> Built | Exception:
+    def _wait_until_placed(self, placing: Task, step: int) -> Built | Exception:
         started = time.perf_counter()
-        result = self._wait(placing)
-        self._timings.waited += time.perf_counter() - started
-        self._timings.by_stage.update(result.seconds)
+        result = self._wait(placing, step)
+        self.wait_seconds += time.perf_counter() - started
+        self.stage_seconds.update(result.seconds)
         return result.error or result.built[0]
 
     def _submit(self, step: int, jobs: int, end: int | None) -> None:
@@ -312,8 +293,9 @@ class Prefetcher:
             tasks.append(task)
 
     def _job(self, step: int, most_steps: int) -> Job:
-        slots = {size: self._host.slots(size) for size in self._batching.sizes_in_period(step)}
-        steps = min(most_steps, self._batching.period_end(step) - step)
+        batching = self.planner.batching
+        slots = {size: self._host.slots(size) for size in batching.sizes_in_period(step)}
+        steps = min(most_steps, batching.period_end(step) - step)
         return Job(next(_job_numbers), step, steps, slots)
 
     def _running_pool(self) -> Pool:
@@ -331,14 +313,15 @@ class Prefetcher:
                 self._pool = InlinePool(self._handler)
         return self._pool
 
-    def _wait(self, task: Task) -> Result:
+    def _wait(self, task: Task, step: int) -> Result:
         pool, timeout = self._pool, self._parallelism.timeout
         started, patience = time.monotonic(), STALL_SECONDS
         while True:
             limit = patience if timeout is None else min(patience, timeout)
             if task.wait(started + limit - time.monotonic()) or pool is None:
                 break
-            stall = f"waited {limit:g} s for step {task.job.step}, at stage: {pool.activity(task)}"
+            stage = pool.activity(task) if isinstance(task.job, Job) else "place"
+            stall = f"waited {limit:g} s for step {step}, at stage: {stage}"
             if limit == timeout:
                 task.cancel()
                 self.close()
@@ -346,11 +329,11 @@ class Prefetcher:
             _log.warning(f"The feed has {stall}.")
             patience *= 2
         if not task.is_done:
-            raise WorkerError(f"The feed was closed while it was building step {task.job.step}.")
+            raise WorkerError(f"The feed was closed while it was building step {step}.")
         if isinstance(task.error, WorkerError):
             self.close()
             raise WorkerError(
-                f"{task.error} Iterating again starts new workers at step {task.job.step}."
+                f"{task.error} Iterating again starts new workers at step {step}."
             ) from task.error.__cause__
         if task.error:
             self.discard()
@@ -373,6 +356,5 @@ class _JobHandler:
 
 
 def _changed_builder(change: Callable[[Planner], Planner], builder: Builder) -> Builder:
-    assert isinstance(builder.sampler, Planner)
     builder.stop()
-    return builder.with_sampler(change(builder.sampler))
+    return builder.with_planner(change(builder.planner))

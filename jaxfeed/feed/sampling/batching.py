@@ -10,7 +10,7 @@ import bisect
 import itertools
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
@@ -73,26 +73,8 @@ class StepRange(NamedTuple):
         return self.first_position + (step - self.first_step) * self.batch_size
 
 
-class Batching(Protocol):
-    """Cuts the stream into batches."""
-
-    def range_of(self, step: int) -> StepRange:
-        """The range that holds this step."""
-
-    def steps_per_epoch(self) -> int:
-        """The steps of a full epoch, as the batches are cut from now on."""
-
-    def period_end(self, step: int) -> int:
-        """The first later step that is in another stage or, unless batches run on, epoch."""
-
-    def sizes_in_period(self, step: int) -> set[int]:
-        """The batch sizes that can come from this step to `period_end`."""
-
-    def examples_from(self, step: int) -> list[int]:
-        """A step for each shape of batch that can come at this step or later."""
-
-    def sizes_from(self, step: int) -> set[int]:
-        """Every batch size that can come at this step or later."""
+def _past_the_limit(step: int) -> InputError:
+    return InputError(f"Step {step} is past the limit of {MAX_POSITION:,} rows in a run.")
 
 
 class SizedBatches:
@@ -116,9 +98,6 @@ class SizedBatches:
     def period_end(self, step: int) -> int:
         return self.range_of(step).end_step
 
-    def sizes_in_period(self, step: int) -> set[int]:
-        return {self.range_of(step).batch_size}
-
     def examples_from(self, step: int) -> list[int]:
         return [step, *self._first_steps[self.range_of(step).stage + 1 :]]
 
@@ -138,7 +117,7 @@ class SizedBatches:
             position += rows + epochs * epoch_rows
             rows, steps = epoch_rows, epoch_steps
         if position + (step - first_step + 1) * size > MAX_POSITION:
-            raise InputError(f"Step {step} is past the limit of {MAX_POSITION:,} rows in a run.")
+            raise _past_the_limit(step)
         end_step = first_step + steps
         if number + 1 < len(self._stages):
             end_step = min(end_step, self._first_steps[number + 1])
@@ -185,7 +164,7 @@ class StepTable(NamedTuple):
 
 
 class BucketBatches:
-    """A `Batching` for buckets. Each has a batch size of its own, and a last partial batch."""
+    """Each bucket has a batch size of its own, and a last partial batch."""
 
     def __init__(self, node: Buckets, batch_size: int, drops: bool, order: Order) -> None:
         self._order, self._epoch_rows = order, node.spec.rows
@@ -223,8 +202,6 @@ class BucketBatches:
     def sizes_from(self, step: int) -> set[int]:
         return set(self.sizes[self.batches > 0].tolist())
 
-    sizes_in_period = sizes_from
-
     def examples_from(self, step: int) -> list[int]:
         epoch = -(-step // self._steps)
         return [next(self.steps_of(n, epoch)) for n in np.flatnonzero(self.batches).tolist()]
@@ -254,9 +231,7 @@ class BucketBatches:
         table = tables.get(first_step)
         if table is None:
             if (epoch + 1) * self._epoch_rows > MAX_POSITION:
-                raise InputError(
-                    f"Step {step} is past the limit of {MAX_POSITION:,} rows in a run."
-                )
+                raise _past_the_limit(step)
             table = self._make_table(epoch, place - place % TABLE_STEPS)
             # A new dict, since other threads may be reading the old one.
             self._tables = dict([*tables.items(), (first_step, table)][-_TABLES_KEPT:])
@@ -315,15 +290,18 @@ class Skips:
         return (*before, (start, stop), *after) if count else self.ranges
 
 
-class SkippingBatches:
-    """A `Batching` by step, over one by number."""
+class Batching(NamedTuple):
+    """Cuts the stream into batches by step. `numbered` does so by number."""
 
-    def __init__(self, numbered: Batching, skips: Skips) -> None:
-        self._numbered, self._skips = numbered, skips
+    numbered: SizedBatches | BucketBatches
+    skips: Skips
 
     def range_of(self, step: int) -> StepRange:
-        number, around = self._skips.number_of(step), self._skips.steps_around(step)
-        whole, skipped = self._numbered.range_of(number), number - step
+        """The range that holds this step."""
+        if not self.skips.ranges:
+            return self.numbered.range_of(step)
+        number, around = self.skips.number_of(step), self.skips.steps_around(step)
+        whole, skipped = self.numbered.range_of(number), number - step
         first = max(whole.first_step - skipped, around.start)
         return whole._replace(
             first_step=first,
@@ -331,24 +309,26 @@ class SkippingBatches:
             first_position=whole.position_of(first + skipped),
         )
 
-    def steps_per_epoch(self) -> int:
-        return self._numbered.steps_per_epoch()
-
     def period_end(self, step: int) -> int:
-        number = self._skips.number_of(step)
-        end = self._numbered.period_end(number) - (number - step)
-        return min(end, self._skips.steps_around(step).stop)
+        """The first later step that follows a skip, or is in another stage or finite epoch."""
+        number = self.skips.number_of(step)
+        end = self.numbered.period_end(number) - (number - step)
+        return min(end, self.skips.steps_around(step).stop)
 
     def sizes_in_period(self, step: int) -> set[int]:
-        return self._numbered.sizes_in_period(self._skips.number_of(step))
-
-    def examples_from(self, step: int) -> list[int]:
-        # The first example of a shape may be skipped, but none after the last skip is.
-        firsts = self._skips.number_of(step), self._skips.ranges[-1][1]
-        numbers = [
-            n for first in (firsts[0], max(firsts)) for n in self._numbered.examples_from(first)
-        ]
-        return list(dict.fromkeys(map(self._skips.step_of, numbers)))
+        """The batch sizes that can come from this step to `period_end`."""
+        if isinstance(self.numbered, BucketBatches):
+            return self.sizes_from(step)
+        return {self.range_of(step).batch_size}
 
     def sizes_from(self, step: int) -> set[int]:
-        return self._numbered.sizes_from(self._skips.number_of(step))
+        """Every batch size that can come at this step or later."""
+        return self.numbered.sizes_from(self.skips.number_of(step))
+
+    def examples_from(self, step: int) -> list[int]:
+        """A step for each shape of batch that can come at this step or later."""
+        first = self.skips.number_of(step)
+        numbers = self.numbered.examples_from(first)
+        if self.skips.ranges:  # an example may be skipped, but none after the last skip is
+            numbers += self.numbered.examples_from(max(first, self.skips.ranges[-1][1]))
+        return list(dict.fromkeys(map(self.skips.step_of, numbers)))

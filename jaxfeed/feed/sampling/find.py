@@ -18,8 +18,7 @@ from jaxfeed.datasets.views.mix import NamedSources
 from jaxfeed.datasets.views.packing.pack import Pack
 from jaxfeed.errors import InputError
 from jaxfeed.feed.sampling.planner import Planner
-from jaxfeed.feed.sampling.shapes import joined_pack
-from jaxfeed.feed.sampling.streams import Mixture, Passes, Stream
+from jaxfeed.feed.sampling.streams import Passes, Stream, joined_pack
 from jaxfeed.order.shuffles import WINDOW_STEPS
 from jaxfeed.support import checks
 from jaxfeed.support.hashing import Ints
@@ -90,34 +89,25 @@ def find(
     return sorted(set(found))
 
 
-def _stored_sources(node: Node, name: str) -> Iterator[tuple[str, Source]]:
-    if isinstance(node, Source):
-        yield name, node
+def _named_nodes(node: Node, name: str = "") -> Iterator[tuple[str, Node]]:
+    """Each node of the tree, with the name of the source that it is in."""
+    yield name, node
     for number, child in enumerate(node.children):
         inner = node.names[number] if isinstance(node, NamedSources) else ""
-        yield from _stored_sources(child, join_names(name, inner))
-
-
-def _names_of_packs(node: Node, name: str) -> Iterator[str]:
-    if isinstance(node, Pack):
-        yield name
-    for number, child in enumerate(node.children):
-        inner = node.names[number] if isinstance(node, NamedSources) else ""
-        yield from _names_of_packs(child, join_names(name, inner))
+        yield from _named_nodes(child, join_names(name, inner))
 
 
 def _checked(planner: Planner, record: int, source: str, dataset: Dataset | None) -> _Wanted:
-    every = list(_stored_sources(planner.node, ""))
-    names = list(dict.fromkeys([*(name for name, _ in every), *_names_of_packs(planner.node, "")]))
+    nodes = list(_named_nodes(planner.node))
+    every = [(name, node) for name, node in nodes if isinstance(node, Source)]
+    names = list(dict.fromkeys(name for name, node in nodes if isinstance(node, Source | Pack)))
     if source not in names and isinstance(source, str):  # `explain` gives the name of the time
         outer, _, inner = source.partition("/")
         for latest, past in planner.history.changed_sources.items():
-            if any(each.name == outer for each in past.earlier):
+            earlier_names = {each.name for each in past.earlier}
+            if outer in earlier_names:
                 source = join_names(latest, inner)
-            elif (
-                any(each.name == "" for each in past.earlier)
-                and join_names(latest, source) in names
-            ):
+            elif "" in earlier_names and join_names(latest, source) in names:
                 source = join_names(latest, source)
     if source not in names:
         known = f"Its sources are {checks.listing(names)}." if names != [""] else "It is no mix."
@@ -163,7 +153,7 @@ def _candidate_steps(planner: Planner, stage: int, steps: range, wanted: _Wanted
     if planner.node.spec.buckets:
         return [steps]
     first = planner.position_of(steps.start)
-    end = planner.position_of(steps.stop - 1) + planner.batching.range_of(steps.start).batch_size
+    end = planner.position_of(steps.stop - 1) + planner.batch_size_at(steps.start)
     # Under "blocks" a row moves within its window, and past a change of weights it can be late.
     is_dealt = planner.history.settings.shuffle == "blocks"
     reach = WINDOW_STEPS * planner.history.stages[stage].batch_size if is_dealt else 0
@@ -201,7 +191,6 @@ def _positions(
         if places is None:
             return None
         return [range(place - delay, place + delay + 1) for place in places]
-    assert isinstance(stream, Mixture)
     names = [source.name for source in stream.sources]
     outer, _, inner = ("", "", wanted.source) if names == [""] else wanted.source.partition("/")
     number = names.index(outer)
@@ -261,7 +250,7 @@ def _look_at(planner: Planner, steps: range, wanted: _Wanted) -> Iterator[tuple[
         if step in done:
             done.remove(step)
             continue
-        slots = np.arange(planner.batching.range_of(step).batch_size)
+        slots = np.arange(planner.batch_size_at(step))
         plan = planner.global_plan(step) if len(steps) == 1 else planner.plan(step, slots)
         plan = plan.between(step, steps.stop)
         done.update(plan.steps.tolist())

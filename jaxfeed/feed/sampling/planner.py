@@ -14,24 +14,23 @@ from jaxfeed.datasets.core.tracing import sources_in
 from jaxfeed.datasets.views.buckets import Buckets
 from jaxfeed.datasets.views.mix import has_shuffled_turns
 from jaxfeed.errors import InputError
-from jaxfeed.feed.building.plans import Plan, Rows
 from jaxfeed.feed.sampling.batching import (
     Batching,
     BatchSizes,
     BucketBatches,
     SizedBatches,
-    SkippingBatches,
     Skips,
     StepRange,
     scheduled_stages,
 )
-from jaxfeed.feed.sampling.run_streams import BrokenWindows, RunStreams
+from jaxfeed.feed.sampling.plans import Plan, Rows
 from jaxfeed.feed.sampling.stages import Settings, Stage
 from jaxfeed.feed.sampling.state import History, describe_sources, named_sources
-from jaxfeed.feed.sampling.streams import Passes, Stream
+from jaxfeed.feed.sampling.streams import BrokenWindows, Passes, RunStreams, Stream
 from jaxfeed.order.dealing import Slots
 from jaxfeed.order.shuffles import WINDOW_STEPS
 from jaxfeed.schema.columns import Columns
+from jaxfeed.support import checks
 from jaxfeed.support.hashing import Ints
 from jaxfeed.support.locks import ProcessLock
 
@@ -45,13 +44,19 @@ _PLANS_KEPT = 3
 class Planner:
     """The base of `Sampler`. It has no position, and any thread may use it."""
 
-    def __init__(self, node: Node, settings: Settings, sizes: BatchSizes, on_change: str) -> None:
-        self.node, self.sizes, self.on_change = node, sizes, on_change
+    def __init__(self, node: Node, settings: Settings, batch_size: object, on_change: str) -> None:
+        sizes = BatchSizes.checked(batch_size)
+        _check_sizes(sizes, node, settings)
+        self.node, self.sizes = node, sizes
+        self.on_change = checks.choice("on_change", on_change, ("raise", "continue"))
         first = Stage.first(node, sizes.at(0))
         self._follow(History(settings, describe_sources(node), [first], {}), 0)
         if settings.shuffle:
             for source in sources_in(node):
                 source.expect_shuffle()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_plans": {}}  # a worker makes its own
 
     def _follow(self, history: History, scheduled_after: int | None) -> None:
         settings = history.settings
@@ -64,15 +69,16 @@ class Planner:
             more = scheduled_stages(history.stages, sizes, after, epoch_rows, drops)
             history = history._replace(stages=history.stages + more, scheduled=len(more))
         self.history, self.streams = history, RunStreams(self.node, history)
-        self._order, self._plans = self.streams.order, _RecentPlans()
-        # The batches by their numbers, which count the skipped ones too, and by step.
-        self.numbered: Batching = SizedBatches(history.stages, epoch_rows, drops)
+        self._order = self.streams.order
+        self.numbered: SizedBatches | BucketBatches
         if isinstance(self.node, Buckets):
             size = history.stages[0].batch_size
             self.numbered = BucketBatches(self.node, size, drops, self._order)
-        self.batching: Batching = self.numbered
-        if history.skipped:
-            self.batching = SkippingBatches(self.numbered, skips)
+        else:
+            self.numbered = SizedBatches(history.stages, epoch_rows, drops)
+        self.batching = Batching(self.numbered, skips)
+        self._plans: dict[tuple[int, bytes], Plan] = {}  # the latest, by first number and slots
+        self._plans_lock = ProcessLock()
         self._broken_windows: BrokenWindows | None = None
 
     def with_history(
@@ -178,18 +184,16 @@ class Planner:
         number = self.skips.number_of(step)
         numbers = self._numbers_planned_with(number, len(slots))
         key, plans = (int(numbers[0]), slots.tobytes()), self._plans
-        with plans.lock.held:
+        with self._plans_lock.held:
             if key not in plans:
                 plans[key] = self._make_plan(np.asarray(numbers), slots)
                 if len(plans) > _PLANS_KEPT * max(1, self.node.spec.buckets):
                     del plans[next(iter(plans))]
             plan = plans[key]
-        return self._by_step(plan, step) if self.history.skipped else plan
-
-    def _by_step(self, plan: Plan, step: int) -> Plan:
-        """The part of a plan by number that no skip parts from this step, with steps instead."""
-        around, skipped = self.skips.steps_around(step), self.skips.number_of(step) - step
-        return plan._replace(steps=plan.steps - skipped).between(around.start, around.stop)
+        if not self.history.skipped:
+            return plan
+        around = self.skips.steps_around(step)
+        return plan._replace(steps=plan.steps - (number - step)).between(around.start, around.stop)
 
     def _numbers_planned_with(self, number: int, slots: int) -> Ints:
         steps = self.numbered.range_of(number)
@@ -203,13 +207,11 @@ class Planner:
             return own if is_window else own[first : first + count]
         if is_window:
             count = WINDOW_STEPS
-        elif self._has_shuffled_turns(steps.stage):  # which need all hosts' rows
+        elif self.streams.blend(steps.stage).order == "shuffled" or has_shuffled_turns(self.node):
+            # Shuffled turns need the rows of all hosts.
             count = max(1, min(count, _MOST_PLAN_ROWS // steps.batch_size))
         first = number - (number - steps.first_step) % count
         return np.arange(first, min(first + count, steps.end_step))
-
-    def _has_shuffled_turns(self, stage: int) -> bool:
-        return self.streams.blend(stage).order == "shuffled" or has_shuffled_turns(self.node)
 
     def global_plan(self, step: int, first_slots: int | None = None) -> Plan:
         """The rows of one global batch.
@@ -232,9 +234,9 @@ class Planner:
             rows: Some rows of a plan.
         """
         if len(self.history.stages) > 1 and (rows.keys < 0).any():
-            mixture = self.streams.mixture(self.batching.range_of(step).stage)
+            sources = self.streams.blend(self.batching.range_of(step).stage).sources
             raise InputError(
-                f"Step {step} drew from source {mixture.removed_source(rows.keys.min())!r}, which "
+                f"Step {step} drew from source {sources[-1 - rows.keys.min()]!r}, which "
                 "has been removed from the mix. To go back to that step, put the source in again, "
                 "with a weight of 0."
             )
@@ -277,12 +279,17 @@ class Planner:
         return stream.draw(in_slots, own).take(in_slots.searchsorted(positions))
 
 
-class _RecentPlans(dict[tuple[int, bytes], Plan]):
-    """By first step and slots. A worker starts with none."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.lock = ProcessLock()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _RecentPlans, ()
+def _check_sizes(sizes: BatchSizes, node: Node, settings: Settings) -> None:
+    largest = max(sizes.by_step.values())
+    drops = not settings.repeat and settings.remainder == "drop"
+    if drops and not node.spec.buckets and node.spec.rows < largest:
+        raise InputError(
+            f"The dataset has {node.spec.rows} rows, fewer than one batch of {largest}, so "
+            "dropping the remainder leaves nothing. Use a smaller batch, or a Feed with "
+            'remainder="pad".'
+        )
+    if sizes.is_schedule and (settings.shuffle == "blocks" or node.spec.buckets):
+        raise InputError(
+            'With buckets or shuffle="blocks" the order depends on the batch size, so that cannot '
+            "follow a schedule. Use one size."
+        )

@@ -5,18 +5,14 @@ from __future__ import annotations
 import bisect
 import dataclasses
 import logging
-import operator
 from collections.abc import Mapping
-from typing import TypeVar
 
 from jaxfeed.datasets.core.nodes import Node
 from jaxfeed.datasets.views.mix import Mix, Weights
 from jaxfeed.errors import InputError, StateMismatchError
 from jaxfeed.feed.sampling.batching import Skips
 from jaxfeed.feed.sampling.planner import Planner
-from jaxfeed.feed.sampling.run_streams import BrokenWindows, Standing
-from jaxfeed.feed.sampling.shapes import as_released, shape_of
-from jaxfeed.feed.sampling.source_changes import Change, change_line, compare_sources
+from jaxfeed.feed.sampling.source_changes import Change, as_released, change_line, compare_sources
 from jaxfeed.feed.sampling.stages import Blend, Reweighting, Settings, Stage, is_long_history
 from jaxfeed.feed.sampling.state import (
     Description,
@@ -27,39 +23,51 @@ from jaxfeed.feed.sampling.state import (
     describe_sources,
     named_sources,
 )
-from jaxfeed.feed.sampling.streams import Passes
+from jaxfeed.feed.sampling.streams import BrokenWindows, Standing, shape_of
 from jaxfeed.order.blend import leaves_rows_owed
 from jaxfeed.order.shuffles import WINDOW_STEPS
 
 _log = logging.getLogger("jaxfeed")
 
-P = TypeVar("P", bound=Planner)
-
+_MOST_PROBLEMS = 10
 _LONGEST_WEIGHTS_TEXT = 600
-_FIRST_NUMBER = operator.attrgetter("step")
 
 
-def restore(saved: State, planner: P) -> P:
+def restore(saved: State, planner: Planner) -> Planner:
     """The planner with which the data and the options of `planner` go on from `saved`."""
     if (node := as_released(planner.node, saved.history.sources)) is not planner.node:
         planner = planner.with_history(planner.history, node=node)
-    last, settings = saved.history.stages[-1], planner.history.settings
+    last = saved.history.stages[-1]
     size = planner.sizes.at(max(saved.step, Skips(saved.history.skipped).step_of(last.step)))
     changes, problems, notes = compare_sources(saved, planner.node, planner.on_change)
     history, blend = _weights_to_go_on_with(saved.history, planner, changes)
-    problems = _other_settings(history.settings, settings) + problems
-    problems += _refused_stage(last, size, blend, planner)
+    old = last.blend
+    has_other_weights = not old.has_weights_of(blend) if old and blend else old is not blend
+    problems = _other_options(history.settings, last.batch_size, size, planner) + problems
+    if old and blend and has_other_weights and planner.on_change == "raise":
+        problems.append(
+            f"the mix had the weights {weights_text(old)} and now has {weights_text(blend)} "
+            '(to go on with those, pass on_change="continue")'
+        )
     if problems:
-        raise _mismatch(problems)
-    history = history._replace(settings=settings)
-    if changes or last.batch_size != size or not _same_weights(last.blend, blend):
+        raise _mismatch("; ".join(problems[:_MOST_PROBLEMS]))
+    history = history._replace(settings=planner.history.settings)
+    if changes or last.batch_size != size or has_other_weights:
         stays = history.own_weights is not None
         history = _with_new_stage(planner.with_history(history), saved.step, changes, blend, stays)
     history = history._replace(sources=_described_sources(history, planner.node, changes))
     restored = planner.with_history(history, scheduled_after=saved.step)
     _check_windows(restored, saved.history, saved.step)
-    notes += _change_lines(restored, changes, saved.step)
-    for line in notes + _weights_lines(last.blend, blend, saved.step):
+    for name, change in changes.items():
+        stream = restored.streams.source_at(name, restored.skips.number_of(saved.step))
+        notes.append(change_line(name, change, stream, saved.step))
+    if old and blend and has_other_weights and set(old.sources) == set(blend.sources):
+        notes.append(
+            f"From step {saved.step} on, the mix has the program's weights {weights_text(blend)}, "
+            f"and no longer {weights_text(old)}. Only weights from Feed.set_weights outlast a "
+            "restore."
+        )
+    for line in notes:
         _log.warning(line)
     return planner if restored.history == planner.history else restored
 
@@ -71,7 +79,7 @@ def blend_with(node: Node, weights: Weights) -> Blend:
     return _given_blend(node.with_weights(weights))
 
 
-def with_blend(planner: P, step: int, blend: Blend) -> P:
+def with_blend(planner: Planner, step: int, blend: Blend) -> Planner:
     """The planner whose outermost mix has the weights of `blend` from this step on."""
     assert isinstance(planner.node, Mix)
     own = Blend.at_start(planner.node)
@@ -85,7 +93,7 @@ def with_blend(planner: P, step: int, blend: Blend) -> P:
     return planner if changed.history == planner.history else changed
 
 
-def with_skip(planner: P, step: int, count: int) -> P:
+def with_skip(planner: Planner, step: int, count: int) -> Planner:
     """The planner that passes over `count` batches at this step."""
     planner.batching.range_of(step + count)  # raises past the limit
     history = planner.history.as_of(step)._replace(skipped=planner.skips.with_more(step, count))
@@ -125,37 +133,23 @@ def _weights_to_go_on_with(
     return history._replace(own_weights=None), own
 
 
-def _mismatch(problems: list[str]) -> StateMismatchError:
-    return StateMismatchError(f"The saved state does not fit this feed: {'; '.join(problems)}.")
+def _mismatch(problem: str) -> StateMismatchError:
+    return StateMismatchError(f"The saved state does not fit this feed: {problem}.")
 
 
-def _other_settings(saved: Settings, present: Settings) -> list[str]:
-    return [
+def _other_options(saved: Settings, saved_size: int, size: int, planner: Planner) -> list[str]:
+    present = planner.history.settings
+    problems = [
         f"{name} was {old!r} and is now {new!r}"
         for name, old, new in zip(Settings._fields, saved, present, strict=True)
         if old is not None and old != new
     ]
-
-
-def _refused_stage(last: Stage, size: int, blend: Blend | None, planner: Planner) -> list[str]:
-    problems = []
-    if last.batch_size != size:
-        sizes = f"batch_size was {last.batch_size} and is now {size}"
-        if planner.history.settings.shuffle == "blocks":
-            problems.append(f'{sizes}, and under shuffle="blocks" the order depends on it')
-        if planner.node.spec.buckets:
-            problems.append(f"{sizes}, and the order of buckets depends on it")
-    old = last.blend
-    if old and blend and not old.has_weights_of(blend) and planner.on_change == "raise":
+    if saved_size != size and (present.shuffle == "blocks" or planner.node.spec.buckets):
         problems.append(
-            f"the mix had the weights {weights_text(old)} and now has {weights_text(blend)} "
-            '(to go on with those, pass on_change="continue")'
+            f'batch_size was {saved_size} and is now {size}, and with buckets or shuffle="blocks" '
+            "the order depends on it"
         )
     return problems
-
-
-def _same_weights(one: Blend | None, other: Blend | None) -> bool:
-    return one is other if one is None or other is None else one.has_weights_of(other)
 
 
 def _go_on_alike(present: Blend | None, wanted: Blend) -> bool:
@@ -180,19 +174,18 @@ def _with_new_stage(
     streams, number = planner.streams, planner.skips.number_of(step)
     steps = planner.batching.range_of(step)
     position, history = steps.position_of(step), planner.history
-    history = history._replace(
-        skipped=tuple(each for each in history.skipped if each[0] < number),
-    )
-    blend = streams.blend(steps.stage) if _is_mix(history.stages[steps.stage]) else None
+    history = history._replace(skipped=tuple(each for each in history.skipped if each[0] < number))
     new_name = {change.name: name for name, change in changes.items()}
     standings = streams.standings(steps.stage, position)
     standings = {new_name.get(name, name): each for name, each in standings.items()}
-    if blend:
-        latest = dataclasses.replace(blend, sources=streams.latest_names(steps.stage))
-        blend = latest.renamed(new_name)
+    stage, blend = history.stages[steps.stage], None
+    if stage.blend or stage.change:  # it is of a mix
+        names = streams.latest_names(steps.stage)
+        blend = dataclasses.replace(streams.blend(steps.stage), sources=names).renamed(new_name)
     changed_sources = _changed_sources(
         history, list(named_sources(planner.node)), changes, standings, number
     )
+    has_same_sources = changed_sources == history.changed_sources
     if keeps_weights and blend and wanted and set(blend.sources) == set(wanted.sources):
         wanted = blend
     if wanted and not _go_on_alike(blend, wanted):
@@ -203,29 +196,17 @@ def _with_new_stage(
         blend = wanted.starting_at(position, [s.cursor for s in now], [s.owed for s in now])
         if not is_long_history(steps.stage + 2, blend):
             blend = dataclasses.replace(blend, given=None)
-    elif (
-        history.settings.shuffle == "blocks"
-        and not changes
-        and changed_sources == history.changed_sources
-    ):
-        last = history.stages[steps.stage]  # whose windows go on
-        last = dataclasses.replace(last, blend=last.blend or blend)
+    elif history.settings.shuffle == "blocks" and has_same_sources and not changes:
+        last = dataclasses.replace(stage, blend=stage.blend or blend)  # its windows go on
         return history._replace(stages=[*history.stages[: steps.stage], last])
     # A stage without steps is dropped, but for the first, which says where the run began.
-    kept = history.stages[: max(1, bisect.bisect_left(history.stages, number, key=_FIRST_NUMBER))]
+    begun = bisect.bisect_left(history.stages, number, key=lambda each: each.step)
+    kept = history.stages[: max(1, begun)]
     change, before = None, len(kept) - 1
-    if (
-        blend
-        and changed_sources == history.changed_sources
-        and is_long_history(len(kept) + 1, blend)
-    ):
+    if blend and has_same_sources and is_long_history(len(kept) + 1, blend):
         change = Reweighting.between(streams.blend(before), streams.turns(before), blend)
     stages = [*kept, Stage(number, position, planner.sizes.at(step), blend, change)]
     return history._replace(stages=stages, changed_sources=changed_sources)
-
-
-def _is_mix(stage: Stage) -> bool:
-    return bool(stage.blend or stage.change)
 
 
 def _changed_sources(
@@ -265,51 +246,20 @@ def _check_windows(planner: Planner, before: History, step: int) -> None:
     if history.settings.shuffle != "blocks" or history.changed_sources == before.changed_sources:
         return
     dealt = BrokenWindows(history.stages, planner.streams).dealt()
+    sources = named_sources(planner.node)
     for name, past in history.changed_sources.items():
-        source = named_sources(planner.node).get(name)
         then = past.earlier[-1] if past.earlier else None
         if then is None or then.step != number:
             continue
-        is_same = source is not None and then.shape == shape_of(source)
+        is_same = name in sources and then.shape == shape_of(sources[name])
         if not is_same and dealt.get(name, 0) > then.cursor:
             ahead = (history.stages[-2].step - number) % WINDOW_STEPS or WINDOW_STEPS
             raise _mismatch(
-                [
-                    'under shuffle="blocks", a source can grow or change its length only between '
-                    f"windows of {WINDOW_STEPS} steps, and step {step} is inside one. Go on "
-                    f"without any change, and make it at step {step + ahead} or a multiple of "
-                    f"{WINDOW_STEPS} steps later"
-                ]
+                'under shuffle="blocks", a source can grow or change its length only between '
+                f"windows of {WINDOW_STEPS} steps, and step {step} is inside one. Go on "
+                f"without any change, and make it at step {step + ahead} or a multiple of "
+                f"{WINDOW_STEPS} steps later"
             )
-
-
-def _change_lines(planner: Planner, changes: Mapping[str, Change], step: int) -> list[str]:
-    lines = []
-    for name, change in changes.items():
-        line = change_line(name, change, named_sources(planner.node)[name], step)
-        stream = planner.streams.source_at(name, planner.skips.number_of(step))
-        if (
-            isinstance(stream, Passes)
-            and stream.rest
-            and stream.shape.length != change.shape.length
-        ):
-            unit = int(stream.rest.stretches.pools.unit.min())
-            if unit < stream.shape.length:
-                line += (
-                    f" The pass under way keeps its unit of {unit}, which is shorter, so until its "
-                    "end no context is longer than that. To avoid this, start with pack(unit=...)."
-                )
-        lines.append(line)
-    return lines
-
-
-def _weights_lines(old: Blend | None, new: Blend | None, step: int) -> list[str]:
-    if not old or not new or set(old.sources) != set(new.sources) or old.has_weights_of(new):
-        return []
-    return [
-        f"From step {step} on, the mix has the program's weights {weights_text(new)}, and no "
-        f"longer {weights_text(old)}. Only weights from Feed.set_weights outlast a restore."
-    ]
 
 
 def weights_text(blend: Blend) -> str:

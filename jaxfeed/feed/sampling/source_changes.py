@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
+import ast
 import collections
+import dataclasses
+import functools
+import itertools
+import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from jaxfeed.datasets.core.nodes import Node
+import numpy as np
+
+from jaxfeed.datasets.core.nodes import Node, below_transforms
+from jaxfeed.datasets.sources.stored import Stored
 from jaxfeed.datasets.splitting import has_stable_split
 from jaxfeed.datasets.views.mix import Mix
-from jaxfeed.feed.sampling.shapes import (
-    change_text,
-    fingerprint_as_packed,
-    joined_pack,
-    saved_shape,
-    shape_of,
-)
+from jaxfeed.datasets.views.packing.layouts import FittedLayout
+from jaxfeed.datasets.views.packing.pack import Pack
 from jaxfeed.feed.sampling.state import Description, Shape, State, describe_sources, named_sources
+from jaxfeed.feed.sampling.streams import Passes, Stream, joined_pack, shape_of, with_pack
 from jaxfeed.schema import field_paths
 from jaxfeed.support.checks import listing
+from jaxfeed.support.hashing import digest
 
-_MOST_PROBLEMS = 10
 _CONTINUE = 'pass on_change="continue"'
 _OLD_SPLIT = (
     "if the state is of a split that jaxfeed 0.2.0 or earlier made, pass stable=False to split"
@@ -71,10 +75,10 @@ def compare_sources(state: State, node: Node, on_change: str) -> SourceChanges:
             same = earlier_names[name] or [
                 old for old in leaving if _has_data_of(saved.sources[old], name, source, all)
             ]
-            if same and is_allowed and len(result.problems) < _MOST_PROBLEMS:
+            if same and is_allowed:
                 result.problems.append(_would_start_again(name, same))
             elif any(
-                _has_data_of(old, name, source, any) or saved_shape(old, source)
+                _has_data_of(old, name, source, any) or _saved_shape(old, source)
                 for old in saved.sources.values()
             ):
                 result.notes.append(
@@ -94,13 +98,13 @@ def compare_sources(state: State, node: Node, on_change: str) -> SourceChanges:
             if on_change == "continue":
                 result.notes.append(f"From step {state.step} on, {renumbered}.")
             else:
-                result.problems.append(f'{renumbered} (to take those, pass on_change="continue")')
+                result.problems.append(f"{renumbered} (to take those, {_CONTINUE})")
         if old_name == name and old["fingerprint"] == source.fingerprint:
             continue
-        shape = saved_shape(old, source)
+        shape = _saved_shape(old, source)
         if shape and is_allowed:
             result.changes[name] = Change(old_name, shape)
-        elif len(result.problems) < _MOST_PROBLEMS:
+        else:
             hints = _hints(old, present[name], bool(shape), saved.settings.repeat)
             if has_stable_split(source):
                 hints.insert(0, _OLD_SPLIT)
@@ -125,7 +129,7 @@ def _earlier_names(
     left_before = [name for name in saved if name not in sources and name not in leaving]
 
     def with_data_of(source: Node, names: list[str]) -> list[str]:
-        return [name for name in names if saved_shape(saved[name], source)]
+        return [name for name in names if _saved_shape(saved[name], source)]
 
     return {
         name: with_data_of(source, leaving) or with_data_of(source, left_before)
@@ -151,13 +155,83 @@ def _has_data_of(
     Of a mix, any of its sources counts, since each has a position of its own.
     """
     was_in_inner_mix = name and old["rows"] is None and repr(name) in old.get("made", "")
-    if was_in_inner_mix or old["fingerprint"] in (
-        node.fingerprint,
-        fingerprint_as_packed(old, node),
-    ):
+    fingerprints = node.fingerprint, _fingerprint_as_packed(old, node)
+    if was_in_inner_mix or old["fingerprint"] in fingerprints:
         return True
     parts = [_has_data_of(old, "", child, of_parts) for child in node.children]
     return any(parts) and (isinstance(node, Mix) or of_parts(parts))
+
+
+def _saved_shape(saved: Description, node: Node) -> Shape | None:
+    """The shape that this source had in the saved run. None if that had other data.
+
+    It makes the fingerprint of each thing that the source may have been, to find the saved one.
+    """
+    if saved["fingerprint"] == node.fingerprint:
+        return shape_of(node)
+    found = joined_pack(node)
+    if found is None:
+        records = _earlier_records(node).get(saved["fingerprint"])
+        return None if records is None else Shape(records)
+    pack, layout = found
+    # Format 1 has a pack's options only in this text.
+    made = saved.get("made", "")
+    length, unit = re.match(r"pack\(length=(\d+), ", made), re.search(r", unit=(\d+)", made)
+    if length is None:
+        return None
+    options = dataclasses.replace(
+        pack.options, length=int(length[1]), unit=int((unit or length)[1])
+    )
+    (documents,) = pack.children
+    versions = {documents.fingerprint: documents.spec.rows} | _earlier_records(documents)
+    for fingerprint, records in versions.items():
+        declared = pack.declared_lengths(records)
+        if digest("pack", fingerprint, options.identity(), *declared) == saved["fingerprint"]:
+            tokens = int(layout.extents.bounds(np.array([records - 1]))[1][0]) if records else 0
+            return Shape(tokens, options.length, options.unit)
+    return None
+
+
+def _fingerprint_as_packed(saved: Description, documents: Node) -> str | None:
+    """That of these documents under the saved source's pack, if that is a pack."""
+    found = re.fullmatch(r"(pack\(.*\)) of \d+ documents", saved.get("made", ""))
+    if found is None:
+        return None
+    return digest("pack", documents.fingerprint, _options_in(found[1]))
+
+
+@functools.lru_cache(256)
+def _options_in(text: str) -> dict[str | None, Any]:
+    """The literal keyword arguments of a call. Nothing is run."""
+    try:
+        keywords = getattr(ast.parse(text, mode="eval").body, "keywords", [])
+        return {each.arg: ast.literal_eval(each.value) for each in keywords}
+    except (SyntaxError, ValueError):
+        return {}
+
+
+def _earlier_records(node: Node) -> dict[str, int]:
+    core = below_transforms(node)
+    return core.earlier_records if isinstance(core, Stored) else {}
+
+
+def as_released(node: Node, saved: Mapping[str, Description], name: str = "") -> Node:
+    """The data, with each pack that a state of 0.2.0 knows as that release made it.
+
+    That release kept the documents which truncation leaves with nothing to learn.
+    """
+    if isinstance(node, Mix) and not name:
+        sources = list(map(as_released, node.children, itertools.repeat(saved), node.names))
+        return node if sources == list(node.children) else node.with_children(sources)
+    pack = below_transforms(node)
+    if not isinstance(pack, Pack) or name not in saved:
+        return node
+    (documents,), options, then = pack.children, pack.options, saved[name]["fingerprint"]
+    released = digest("pack", documents.fingerprint, options.identity())
+    if then == node.fingerprint or then != released:
+        return node
+    layout = FittedLayout.of(documents, options, drops_unlearnt=False)
+    return with_pack(node, Pack(documents, options, layout))
 
 
 def _other_classes(name: str, old: Description, new: Description, source: Node) -> list[str]:
@@ -176,30 +250,40 @@ def _other_classes(name: str, old: Description, new: Description, source: Node) 
 def _hints(old: Description, new: Description, can_go_on: bool, is_endless: bool) -> list[str]:
     hints = []
     has_grown = old["version"] and new["version"] and old["version"] < new["version"]
+    looks_alike = old["rows"] and old["rows"] == new["rows"] and old.get("made") == new.get("made")
     if has_grown:
         hints.append(f"if it was appended to, load it with version={old['version']}")
     if can_go_on and is_endless:
         hints.append(f"to go on with the change, {_CONTINUE}")
     elif can_go_on:
         hints.append("only an endless feed, with repeat=True or of a mix, can go on with a change")
-    elif (
-        old["rows"]
-        and old["rows"] == new["rows"]
-        and old.get("made") == new.get("made")
-        and not has_grown
-    ):
+    elif looks_alike and not has_grown:
         hints.append("as many records, but with other content or in another order")
     elif is_endless:
         hints.append(_WHAT_MAY_CHANGE)
     return hints
 
 
-def change_line(name: str, change: Change, source: Node, step: int) -> str:
-    """The one line that is logged."""
-    parts = change_text(change.shape, shape_of(source), joined_pack(source) is not None)
-    if change.name != name:
-        parts.insert(0, f"goes on where {_subject(change.name)} was")
-    return f"From step {step} on, {_subject(name)} {', and '.join(parts) or 'has new records'}."
+def change_line(name: str, change: Change, stream: Stream, step: int) -> str:
+    """The one line that is logged. `stream` is that of the source from this step on."""
+    parts = [f"goes on where {_subject(change.name)} was"] if change.name != name else []
+    advice = ""
+    if isinstance(stream, Passes):
+        old, new = change.shape, shape_of(stream.source)
+        if old.size != new.size:
+            what = "tokens" if joined_pack(stream.source) else "records"
+            parts.append(f"has grown from {old.size:,} to {new.size:,} {what}")
+        if old.length != new.length:
+            parts.append(f"has rows of {new.length} tokens instead of {old.length}")
+            if stream.rest and (unit := stream.rest.stretches.pools.unit.min()) < new.length:
+                advice = (
+                    f" The pass under way keeps its unit of {unit}, which is shorter, so until its "
+                    "end no context is longer than that. To avoid this, start with pack(unit=...)."
+                )
+        elif old.unit != new.unit:
+            parts.append(f"has a unit of {new.unit} instead of {old.unit} from its next pass on")
+    changed = ", and ".join(parts) or "has new records"
+    return f"From step {step} on, {_subject(name)} {changed}.{advice}"
 
 
 def _subject(name: str) -> str:

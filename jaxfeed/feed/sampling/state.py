@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jaxfeed.datasets.core.nodes import Node
@@ -75,6 +75,33 @@ class State(NamedTuple):
     first_epoch: int | None = None
     # The format that it was read from.
     version: int = NEWEST_VERSION
+
+
+class Checkpointable:
+    """Gives a feed, or an iterator of one, to Orbax's v1 API.
+
+    Grain's own methods write a file per host, which another number of hosts cannot restore.
+    """
+
+    async def save(self: Any, directory: Any) -> Awaitable[None]:
+        """Called by Orbax. It takes the state now, and writes it in the background.
+
+        Args:
+            directory: The folder that Orbax is making for this item.
+        """
+        from jaxfeed import checkpoint
+
+        return checkpoint.save_later(directory, self)
+
+    async def load(self: Any, directory: Any) -> Awaitable[None]:
+        """Called by Orbax. It moves the feed to the saved state.
+
+        Args:
+            directory: This item's folder in the checkpoint.
+        """
+        from jaxfeed import checkpoint
+
+        return checkpoint.load_later(directory, self)
 
 
 def named_sources(node: Node) -> dict[str, Node]:

@@ -13,11 +13,9 @@ from jaxfeed.datasets.views.packing.pack import Pack
 from jaxfeed.datasets.views.repeat import Repeat
 from jaxfeed.feed.sampling.batching import BucketBatches
 from jaxfeed.feed.sampling.planner import Planner
-from jaxfeed.feed.sampling.run_streams import Standing
-from jaxfeed.feed.sampling.shapes import shape_of
 from jaxfeed.feed.sampling.stages import Blend
 from jaxfeed.feed.sampling.state import named_sources
-from jaxfeed.feed.sampling.streams import Passes, turns_of
+from jaxfeed.feed.sampling.streams import Passes, Standing, shape_of, turns_of
 
 
 class Given(NamedTuple):
@@ -104,8 +102,7 @@ def _rows_given(node: Node, order: Order, rows: int) -> Iterator[Given]:
 
 
 def _report(given: Given) -> dict[str, Any]:
-    source = given.source
-    passes = given.passes
+    source, passes = given.source, given.passes
     report = {"source": given.name, "rows": given.rows, "tokens": None, "passes": passes}
     if isinstance(source, Pack):
         tokens = round(passes * source.tokens)

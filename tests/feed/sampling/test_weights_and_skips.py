@@ -190,3 +190,16 @@ def test_a_change_after_a_seek_back_keeps_the_weights_of_that_step(sources):
     batches.seek(5)
     renamed = jf.mix({"a": sources["a"], "z": sources["b"]})
     assert restored(batches, renamed, on_change="continue").weights == {"a": 0.5, "z": 0.5}
+
+
+def test_an_interrupted_change_leaves_no_worker_with_other_weights(sources, monkeypatch):
+    def interrupt(pool, change):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("jaxfeed.workers.processes.ProcessPool.update", interrupt)
+    with feed(jf.mix(sources), 12, workers=1) as batches:
+        take(batches, 1)
+        with pytest.raises(KeyboardInterrupt):
+            batches.set_weights({"a": 1, "b": 0, "c": 0})
+        expected = take(restored(batches, jf.mix(sources)), 3)
+        assert_same(take(batches, 3), expected)

@@ -6,7 +6,7 @@ import copy
 import logging
 import operator
 import sys
-from collections.abc import Awaitable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import grain
@@ -14,12 +14,12 @@ import grain
 from jaxfeed.datasets.core.batches import Batch
 from jaxfeed.feed.grain.data_loader import BatchesByStep
 from jaxfeed.feed.runtime.cursor import Cursor
-from jaxfeed.feed.sampling.state import State
+from jaxfeed.feed.sampling.state import Checkpointable, State
 
 _log = logging.getLogger("jaxfeed")
 
 
-class _CursorIterator(grain.DatasetIterator):  # type: ignore[misc]
+class _CursorIterator(Checkpointable, grain.DatasetIterator):  # type: ignore[misc]
     _closed = True  # for Grain's `__del__`, if an interrupt comes before its `__init__`
 
     def __init__(self, cursor: Cursor) -> None:
@@ -27,17 +27,6 @@ class _CursorIterator(grain.DatasetIterator):  # type: ignore[misc]
         self._cursor = cursor
         self._compare_at_save = cursor.compare_at_save
         self._is_endless = cursor.sampler.history.settings.repeat
-
-    # Grain's own versions write a file per host, which another number of hosts cannot restore.
-    async def save(self, directory: Any) -> Awaitable[None]:
-        from jaxfeed import checkpoint
-
-        return checkpoint.save_later(directory, self)
-
-    async def load(self, directory: Any) -> Awaitable[None]:
-        from jaxfeed import checkpoint
-
-        return checkpoint.load_later(directory, self)
 
 
 class EpochIterator(_CursorIterator):
@@ -105,9 +94,8 @@ class _OwnIterator(_CursorIterator):
         cursor, end_step = self._cursor, None
         with cursor.lock.held:
             if self._epochs is not None:
-                epochs_left = (
-                    self._first_epoch + self._epochs - cursor.sampler.epoch_of(cursor.step)
-                )
+                epoch = cursor.sampler.epoch_of(cursor.step)
+                epochs_left = self._first_epoch + self._epochs - epoch
                 if epochs_left <= 0:
                     cursor.close()
                     cursor.end_loop()

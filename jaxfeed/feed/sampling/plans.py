@@ -1,8 +1,7 @@
-"""What a sampler tells the builder of batches, and which rows of a batch belong to this host."""
+"""The rows of some steps, and which rows of a batch belong to this host."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -64,28 +63,6 @@ class Plan(NamedTuple):
         """The request for some of this plan's rows."""
         salts = np.zeros(len(rows.keys), np.uint64) if self.node.spec.random_maps else None
         return Request(rows.keys, rows.passes, self.order, stopwatch, None, filler, salts)
-
-
-class PlanSource(Protocol):
-    """The side of a sampler that the builder sees."""
-
-    @property
-    def node(self) -> Node: ...
-
-    def plan(self, step: int, slots: Ints) -> Plan:
-        """A plan that includes `step`. Under "blocks" it is exactly that step's window."""
-
-    def global_plan(self, step: int, first_slots: int | None = None) -> Plan:
-        """A plan of just this step: of all its slots, or of so many first ones."""
-
-    def batch_size_at(self, step: int) -> int:
-        """The rows of this step's global batch."""
-
-    def steps_like(self, step: int) -> Iterator[int]:
-        """This step, and then nearby ones whose rows have the same shape."""
-
-    def check_sources(self, step: int, rows: Rows) -> None:
-        """Raises if one of these rows of a step is of a source that has been removed."""
 
 
 class Host(Protocol):
