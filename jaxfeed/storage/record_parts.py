@@ -20,6 +20,7 @@ from jaxfeed.support.hashing import Ints
 # A cache holds parts in pages of one of two sizes, so that a page is never much more than a part.
 _SMALL_PAGE, _LARGE_PAGE = 2 << 10, 16 << 10
 _LARGE_PART = 2 * _LARGE_PAGE
+_LEAST_BLOCK = 16 << 10  # decoders read a few bytes at a time
 
 
 class RecordRanges(NamedTuple):
@@ -108,10 +109,6 @@ def _check_within(wanted: RecordRanges, sizes: Ints) -> None:
         raise mismatch("its fields do not add up to its size")
 
 
-# Decoders read a few bytes at a time. The block that serves them grows while they go straight on.
-_FIRST_BLOCK, _LARGEST_BLOCK = 16 << 10, 128 << 10
-
-
 class FileInRecord(io.RawIOBase):
     """Every byte is checked. A C decoder swallows the error of a read, so `close` repeats it."""
 
@@ -146,15 +143,13 @@ class FileInRecord(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         target = memoryview(buffer).cast("B")
-        count, done = max(0, min(len(target), self._size - self._position)), 0
-        while done < count:
-            skip = self._position - self._block_start
-            if not 0 <= skip < len(self._block):
-                self._fetch(count - done)
-                continue
-            piece = self._block[skip : skip + count - done]
-            target[done : done + len(piece)] = piece
-            done, self._position = done + len(piece), self._position + len(piece)
+        left = max(0, self._size - self._position)
+        count, skip = min(len(target), left), self._position - self._block_start
+        if count and not 0 <= skip <= len(self._block) - count:
+            self._fetch(min(max(count, _LEAST_BLOCK), left))
+            skip = 0
+        target[:count] = self._block[skip : skip + count]
+        self._position += count
         return count
 
     def close(self) -> None:
@@ -166,12 +161,9 @@ class FileInRecord(io.RawIOBase):
     def __del__(self) -> None:
         """It holds nothing that needs closing."""
 
-    def _fetch(self, least: int) -> None:
+    def _fetch(self, size: int) -> None:
         if self._failure:
             raise self._failure
-        goes_on = self._position == self._block_start + len(self._block)
-        block = min(max(_FIRST_BLOCK, 4 * len(self._block) if goes_on else 0), _LARGEST_BLOCK)
-        size = min(max(least, block), self._size - self._position)
         wanted = np.array([[self._record], [self._start + self._position], [size]])
         try:
             self._block = self._parts.read(RecordRanges(*wanted)).data

@@ -16,16 +16,13 @@ from jaxfeed.storage.format import encoded, framing
 from jaxfeed.storage.format.encoded import checksums_in, checksums_of
 from jaxfeed.storage.format.framing import SECTOR
 from jaxfeed.storage.format.manifest import Shard, Version
-from jaxfeed.storage.index.layout import damaged_index, index_bytes
-from jaxfeed.storage.index.reader import Index
-from jaxfeed.storage.index.words import open_words
+from jaxfeed.storage.index.reader import Checksummed, Index
 from jaxfeed.support.arrays import Buffer, starts_of
 from jaxfeed.support.bulk import pick_out
 from jaxfeed.support.hashing import Ints, Words
 from jaxfeed.support.paths import is_url
 
 _SMALLEST_PAGE, _LARGEST_PAGE = 8 << 10, 256 << 10
-_LARGEST_TO_CHECK_WHOLE = 64 << 20  # only to say which file is damaged
 _MANY = 64  # from this many records on, a way with more set-up and less work on each pays
 
 
@@ -35,18 +32,10 @@ def split(data: Buffer, sizes: Ints) -> list[Any]:
     return [view[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 
 
-class _Checksummed(NamedTuple):
-    """Stretches that each have a checksum: whole records, or sectors of shards."""
-
-    records: Ints
-    ranges: Ranges
-    checksums: Words
-
-
 class _Cover(NamedTuple):
     """The cells that hold some parts of records."""
 
-    cells: _Checksummed
+    cells: Checksummed
     first: Ints | slice  # the cell in which each part starts
     skip: Ints  # and where in it
 
@@ -66,10 +55,7 @@ class RecordReader:
         # Where large records are read in part, their size says nothing of the others.
         self._page_to_cut = _SMALLEST_PAGE // 2 if self.sector_bytes else self._page
         self.shards = open_shards(root, self.shard_list, cache, version.fingerprint, mapped=mapped)
-        segments = version.segments
-        names = [segment.index for segment in segments]
-        words = open_words(root, names, list(map(index_bytes, segments)), cache)
-        self.index = Index(root, version, words)
+        self.index = Index(root, version, cache)
 
     def has_parts(self, records: Ranges) -> NDArray[np.bool_]:
         """Which of the records at these places can be read in part, and are worth it."""
@@ -83,14 +69,15 @@ class RecordReader:
 
     def read(self, records: Ints, *, nearby: bool = False) -> tuple[Buffer, Ints]:
         """The records end to end, and their sizes. `nearby`: their neighbours come next."""
-        return self._checked(self._whole(records), self._page_for(nearby, self._page))
+        return self._checked(self.index.entries(records), self._page_for(nearby, self._page))
 
     def read_to_cut(self, records: Ints, nearby: bool) -> tuple[Buffer, Ints]:
         """As `read`, for records of which parts are wanted, but which `has_parts` rules out."""
-        return self._checked(self._whole(records), self._page_for(nearby, self._page_to_cut))
+        page = self._page_for(nearby, self._page_to_cut)
+        return self._checked(self.index.entries(records), page)
 
     def warm_to_cut(self, records: Ints) -> None:
-        self.shards.warm(framing.in_file(self._whole(records).ranges), self._page_to_cut)
+        self.shards.warm(framing.in_file(self.index.entries(records).ranges), self._page_to_cut)
 
     def read_parts(self, records: Ints, starts: Ints, sizes: Ints, nearby: bool = False) -> Buffer:
         """The given bytes of each record, end to end. Of long records, little else is read."""
@@ -104,43 +91,31 @@ class RecordReader:
 
     def warm(self, records: Ints, starts: Ints | None = None, sizes: Ints | None = None) -> None:
         if starts is None or sizes is None:
-            self.shards.warm(framing.in_file(self._whole(records).ranges), self._page)
+            self.shards.warm(framing.in_file(self.index.entries(records).ranges), self._page)
         else:
             cells = self._covering(records, starts, sizes).cells
             self.shards.warm(framing.in_file(cells.ranges), _SMALLEST_PAGE)
 
     def damaged(self, records: Ints) -> Ints:
-        cells = self._whole(records)
+        cells = self.index.entries(records)
         return np.asarray(records[self._fetch(cells, 0, True)[2] != cells.checksums])
 
     def damage(self, record: int, number: int, start: int, size: int) -> CorruptDataError:
         """For a record, or a sector of it, that has failed its check twice.
 
-        It is `size` bytes from `start` on, in the shard with this number. The checksum and the
-        place come from the index, so that may be the damaged file.
+        It is `size` bytes from `start` on, in the shard with this number.
         """
-        records = np.array([record], np.int64)
         try:
-            place = self.index.entries(records, guarded=True).ranges
+            place = self.index.entries(np.array([record], np.int64), guarded=True).ranges
         except CorruptDataError as error:
             return error
         shard, file_size = self.shard_list[number], self.shards.size(int(number))
-        first, end = int(place.start[0]), int(place.start[0] + place.size[0])
         what, how = f"Record {record} in {self._root}/{shard.name}", "its checksum does not match"
         if file_size != shard.size:
             how = f"the file has {file_size:,} bytes instead of {shard.size:,}"
-        elif (start, start + size) != (first, end):
-            # A sector's checksum has no guard, but the record's own can clear the shard.
-            index = self.index.file_of(record)
-            if end - first > _LARGEST_TO_CHECK_WHOLE:
-                what += f", or the index {index},"
-            elif not len(self.damaged(records)):
-                if first <= start and start + size <= end:
-                    return damaged_index(
-                        index, f"a checksum of the intact record {record} is wrong"
-                    )
-                what = f"What lies beside record {record} in {self._root}/{shard.name}"
-                what += f", or the index {index},"
+        elif (start, size) != (place.start[0], place.size[0]):
+            # A sector may hold other records too, and its checksum in the index has no guard.
+            what += f", what lies beside it, or the index {self.index.file_of(record)}"
         return CorruptDataError(
             f"{what} is damaged: {how}. "
             "`jaxfeed verify` lists all damage; copy those files again, or convert again."
@@ -152,15 +127,11 @@ class RecordReader:
     def _page_for(self, nearby: bool, page: int) -> int:
         return page if self.caches(nearby) else 0
 
-    def _whole(self, records: Ints) -> _Checksummed:
-        entries = self.index.entries(records)
-        return _Checksummed(records, entries.ranges, entries.checksums)
-
     def _covering(self, records: Ints, starts: Ints, sizes: Ints, runs: bool = True) -> _Cover:
         """Sectors hold the parts of long records and, with `runs`, of records that follow each
         other, which then need no checksum each. Other records are read whole."""
-        (shard, offset, size), checksums = self.index.entries(records, guarded=True)
-        whole = _Checksummed(records, Ranges(shard, offset, size), checksums)
+        whole = self.index.entries(records, guarded=True)
+        _, (shard, offset, size), checksums = whole
         if not self.compressed and (starts + sizes > size).any():
             raise self._bad_index()
         in_sectors = size > SECTOR
@@ -180,7 +151,7 @@ class RecordReader:
         part = np.arange(len(counts)).repeat(counts)
         sector = np.arange(1, len(part) + 1) + (last - ends)[part]
         shard, is_sector = shard[part], in_sectors[part]
-        cells = _Checksummed(
+        cells = Checksummed(
             records[part],
             Ranges(
                 shard,
@@ -201,7 +172,7 @@ class RecordReader:
             raise self._bad_index()
         return pick_out(data, starts, sizes)
 
-    def _fetch(self, cells: _Checksummed, page: int, fresh: bool) -> tuple[Buffer, Ints, Words]:
+    def _fetch(self, cells: Checksummed, page: int, fresh: bool) -> tuple[Buffer, Ints, Words]:
         sizes = cells.ranges.size
         if not len(sizes):
             return np.empty(0, np.uint8), sizes, cells.checksums
@@ -218,7 +189,7 @@ class RecordReader:
         sizes = np.fromiter(map(len, parts), np.int64, len(parts))
         return np.frombuffer(bytearray().join(parts), np.uint8), sizes, checksums_of(parts)
 
-    def _checked(self, cells: _Checksummed, page: int) -> tuple[Buffer, Ints]:
+    def _checked(self, cells: Checksummed, page: int) -> tuple[Buffer, Ints]:
         # Only damage that a second, uncached read confirms is the same for every host.
         for fresh in (False, True):
             data, sizes, found = self._fetch(cells, page, fresh)

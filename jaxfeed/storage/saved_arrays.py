@@ -5,21 +5,17 @@ They are read as an index is, so they take no memory of their own, and workers g
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from jaxfeed.errors import CorruptDataError
 from jaxfeed.files.core.store import Store, storage_errors
 from jaxfeed.files.remote.cache import Cache
-from jaxfeed.storage.index.layout import IndexWords, Search, length_guard
-from jaxfeed.storage.index.words import open_words
+from jaxfeed.storage.index.layout import length_guard
+from jaxfeed.storage.index.words import Search, confirmed, open_words
 from jaxfeed.support.hashing import Ints, key
-from jaxfeed.support.locks import ProcessLock
-
-T = TypeVar("T")
 
 _VALUES_AT_ONCE = 1 << 20
 
@@ -33,34 +29,22 @@ def write_arrays(store: Store, name: str, arrays: Sequence[Any]) -> None:
                 for start in range(0, len(array), _VALUES_AT_ONCE):
                     places = np.arange(start, min(start + _VALUES_AT_ONCE, len(array)))
                     values = np.asarray(array[places], np.int64)
-                    file.write(
-                        (length_guard(values, first + places, salt) if is_guard else values).data
-                    )
+                    words = length_guard(values, first + places, salt) if is_guard else values
+                    file.write(words.data)
             first += 2 * len(array)
     store.publish(draft, name)
 
 
 class ArraysFile:
-    """It is opened on first use, and again in each worker."""
+    """Nothing of it is read before its first use. Each worker opens it again."""
 
     def __init__(self, root: str, name: str, words: int, cache: Cache) -> None:
-        self.root, self.name, self._size, self._cache = root, name, 8 * words, cache
-        self.salt, self._lock = key(name), ProcessLock()
-        self._words: IndexWords | None = None
+        self._arguments = root, name, words, cache
+        self.root, self.name, self.salt = root, name, key(name)
+        self.words = open_words(root, [name], [8 * words], cache)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ArraysFile, (self.root, self.name, self._size // 8, self._cache)
-
-    def confirmed(self, look_up: Callable[[IndexWords, bool], T]) -> T:
-        """Damage counts only if a second read, past the cache, finds it too."""
-        if self._words is None:
-            with self._lock.held:
-                names, sizes = [self.name], [self._size]
-                self._words = self._words or open_words(self.root, names, sizes, self._cache)
-        if self._words.is_cached:
-            with contextlib.suppress(CorruptDataError):
-                return look_up(self._words, False)
-        return look_up(self._words, True)
+        return ArraysFile, self._arguments
 
     def damaged(self) -> CorruptDataError:
         error = CorruptDataError(
@@ -83,7 +67,7 @@ class SavedArray:
     def __getitem__(self, indices: Ints) -> Ints:
         if not len(indices):
             return np.empty(0, np.int64)
-        return self._file.confirmed(lambda words, fresh: self._take(words, indices, fresh))
+        return confirmed(self._file.words, lambda fresh: self._take(indices, fresh))
 
     def whole(self) -> Ints:
         return self[np.arange(self._length)]
@@ -96,20 +80,20 @@ class SavedArray:
     def find(self, values: Ints, total: int) -> Ints:
         """In running lengths from 0 to `total`, the last place that is at most each value."""
 
-        def look_up(words: IndexWords, fresh: bool) -> Ints:
+        def look_up(fresh: bool) -> Ints:
             low = np.full_like(values, self._first)
             search = Search(values, low, low + self._length - 1, np.full_like(values, total))
-            found = words.search(0, search, fresh) - self._first
-            before, after = self._take(words, found + np.array([[0], [1]]), fresh)
+            found = self._file.words.search(0, search, fresh) - self._first
+            before, after = self._take(found + np.array([[0], [1]]), fresh)
             if ((values < before) | (values >= after)).any():
                 raise self._file.damaged()
             return found
 
-        return self._file.confirmed(look_up) if len(values) else values
+        return confirmed(self._file.words, look_up) if len(values) else values
 
-    def _take(self, words: IndexWords, indices: Ints, fresh: bool) -> Ints:
+    def _take(self, indices: Ints, fresh: bool) -> Ints:
         places = indices + self._first
-        values, guards = words.take(0, np.stack([places, places + self._length]), fresh)
+        values, guards = self._file.words.take(0, np.stack([places, places + self._length]), fresh)
         if (guards.view(np.uint64) != length_guard(values, places, self._file.salt)).any():
             raise self._file.damaged()
         return np.asarray(values)

@@ -75,7 +75,6 @@ def test_files_of_several_kinds_in_one_glob(tmp_path, monkeypatch, can_map):
     monkeypatch.setattr(token_reader, "_SIGNPOSTS", 1)
     if not can_map:
         monkeypatch.setattr(mapping, "_libc", lambda: None)
-        monkeypatch.setattr(mapping, "_mmap", lambda: None)
     write_megatron(tmp_path / "a", [[1], [2, 3]], marks=[0])
     write_llm_c(tmp_path / "b.bin", np.array([4, 5], "u2"))
     write_megatron(tmp_path / "c", [[6], [7], [8]], marks=[0, 2, 3])

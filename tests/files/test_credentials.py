@@ -175,5 +175,5 @@ def test_a_google_file_of_a_kind_that_obstore_cannot_use_is_named(bucket, tmp_pa
     monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "keys.json"))
     monkeypatch.setenv("GOOGLE_BASE_URL", bucket.url)
     monkeypatch.delenv("STORAGE_EMULATOR_HOST")
-    with pytest.raises(clients.SetupError, match="external_account.*service_account"):
+    with pytest.raises(jf.StorageError, match="external_account.*service_account"):
         clients.Endpoint(clients.Address.of("gs", "bucket")).client()  # which sends nothing

@@ -87,7 +87,8 @@ def is_right(numbers):
     return plain.read(np.array(numbers)) == [records[number] for number in numbers]
 
 is_right([0]), is_right(range(1, 200))
-locks = [OPEN_FILES._lock, OPEN_FILES.get(plain, 0, None)._lock, *(m._lock for m in mapping._live)]
+locks = [OPEN_FILES._lock, OPEN_FILES.get(plain, 0, None)._lock]
+locks += [each._files._lock for each in mapping._live]
 with held_by_another_thread(*(lock.held for lock in locks)):
     in_a_fork(lambda: (int(stored[99]["id"]), is_right([290, 7]), is_right(range(50, 250))))
 print(all(is_right([number]) for number in range(200, 300)))

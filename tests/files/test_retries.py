@@ -171,7 +171,7 @@ def test_a_slow_request_is_sent_again(bucket, store, monkeypatch, tmp_path, cach
     rows = [{"id": number, "data": bytes(40_000)} for number in range(64)]
     jf.convert(rows, "s3://bucket/data", workers=0)
     monkeypatch.setenv("JAXFEED_RETRY_SECONDS", "0")
-    monkeypatch.setattr("jaxfeed.files.remote.limits.TimeLimits.stall_seconds", 100)
+    monkeypatch.setattr("jaxfeed.files.remote.clients.TimeLimits.stall_seconds", 100)
     numbers, held = itertools.count(), []
 
     def hold_one(request):

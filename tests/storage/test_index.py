@@ -163,5 +163,5 @@ def test_a_damaged_checksum_of_a_sector_is_blamed_on_the_index(store):
     data = store([{"x": np.arange(n), "y": np.arange(9)} for n in (40_000, 1)])
     (index,) = pathlib.Path(str(data)).glob("*.index")
     flip(index, index.stat().st_size // 2)
-    with pytest.raises(jf.CorruptDataError, match=f"The index .*{index.name} is damaged"):
+    with pytest.raises(jf.CorruptDataError, match=f"or the index .*{index.name} is damaged"):
         jf.load(f"{data}/..").windows({"x": range(40_000)})[0]

@@ -1,4 +1,4 @@
-"""Gathers many small ranges of local files with one system call. Linux only.
+"""Maps local files side by side, and on Linux gathers many small ranges with one system call.
 
 All shards of a dataset are mapped into one stretch of address space, so a batch needs no pass
 per shard and no descriptor stays open. Mostly the kernel copies from the mappings.
@@ -41,8 +41,6 @@ _live: weakref.WeakSet[Mapping] = weakref.WeakSet()
 @functools.cache
 def _mmap() -> Any:
     """The C library's own function. Unlike Python's, it keeps no descriptor for a mapping."""
-    if sys.platform != "linux":
-        return None
     function, word, pointer = ctypes.CDLL(None).mmap, ctypes.c_long, ctypes.c_void_p
     function.argtypes, function.restype = [pointer, word, word, word, word, word], pointer
     return function
@@ -71,13 +69,13 @@ def _is_local(device: int) -> bool:
     return bool(kinds) and kinds[0] in _LOCAL_FILE_SYSTEMS
 
 
-def join(addresses: Ints, sizes: Ints) -> Buffer | None:
+def _join(addresses: Ints, sizes: Ints) -> Buffer | None:
     """These stretches of this process's memory, end to end. None if one cannot be read."""
     if (libc := _libc()) is None:
         return None
     out, vectors = np.empty(sizes.sum(), np.uint8), np.empty((len(sizes) + 1, 2), np.int64)
-    vectors[0], vectors[1:, 0], vectors[1:, 1] = (address_of(out), len(out)), addresses, sizes
-    table, pid = address_of(vectors), os.getpid()
+    vectors[0], vectors[1:, 0], vectors[1:, 1] = (_address_of(out), len(out)), addresses, sizes
+    table, pid = _address_of(vectors), os.getpid()
     for first in range(0, len(sizes), _IOV_MAX):
         some = sizes[first : first + _IOV_MAX]
         done = libc.process_vm_writev(pid, table + 16 * (first + 1), len(some), table, 1, 0)
@@ -87,44 +85,44 @@ def join(addresses: Ints, sizes: Ints) -> Buffer | None:
     return out
 
 
+def _address_of(array: Any) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
 class SideBySide:
-    """Whole files in one buffer, each from its offset on. Off Linux, several are copied."""
+    """Whole files in one buffer, each from its offset on."""
 
     def __init__(self, sizes: Sequence[int]) -> None:
-        self._sizes = sizes
-        self.offsets = bounds_of([-(-size // mmap.PAGESIZE) * mmap.PAGESIZE for size in sizes])
-        access = mmap.PROT_READ if _mmap() else mmap.PROT_READ | mmap.PROT_WRITE
-        self.buffer = mmap.mmap(-1, int(self.offsets[-1]), mmap.MAP_PRIVATE, access)
+        self.sizes = np.array(sizes, np.int64)
+        self.offsets = bounds_of(-(-self.sizes // mmap.PAGESIZE) * mmap.PAGESIZE)
+        length = max(int(self.offsets[-1]), mmap.PAGESIZE)
+        self.buffer = mmap.mmap(-1, length, mmap.MAP_PRIVATE, mmap.PROT_READ)
+        self.addresses = self.offsets + _address_of(np.frombuffer(self.buffer, np.uint8))
+        self._is_absent = np.ones(len(sizes), bool)
+        self._is_complete = False
+        self._lock = ProcessLock()
 
     def add(self, number: int, file: BinaryIO) -> None:
-        offset, size = int(self.offsets[number]), self._sizes[number]
-        if not _mmap() and len(self._sizes) == 1:
-            self.buffer = mmap.mmap(file.fileno(), size, prot=mmap.PROT_READ)
-        elif not _mmap():
-            file.seek(0)
-            self.buffer[offset : offset + size] = file.read(size)
-        elif not _map_at(address_of(np.frombuffer(self.buffer, np.uint8)) + offset, size, file):
+        address, size = int(self.addresses[number]), int(self.sizes[number])
+        flags = mmap.MAP_SHARED | _MAP_FIXED
+        if _mmap()(address, size, mmap.PROT_READ, flags, file.fileno(), 0) != address:
             raise OSError("it cannot be mapped into memory")
 
-
-def _map_at(address: int, size: int, file: BinaryIO) -> bool:
-    flags = mmap.MAP_SHARED | _MAP_FIXED
-    return bool(_mmap()(address, size, mmap.PROT_READ, flags, file.fileno(), 0) == address)
-
-
-def address_of(array: Any) -> int:
-    return int(array.__array_interface__["data"][0])
+    def require(self, numbers: Ints | int, add_file: Callable[[int], None]) -> None:
+        """Has `add_file` open and `add` each of these files, the first time that it is needed."""
+        if self._is_complete or not self._is_absent[numbers].any():
+            return
+        with self._lock.held:
+            wanted = np.unique(numbers)
+            for number in wanted[self._is_absent[wanted]].tolist():
+                add_file(number)
+                self._is_absent[number] = False
+            self._is_complete = not self._is_absent.any()
 
 
 class Mapping:
     def __init__(self, paths: Sequence[str], sizes: Sequence[int]) -> None:
-        self.paths, self._sizes = paths, np.array(sizes, np.int64)
-        self._offsets = bounds_of([-(-size // mmap.PAGESIZE) * mmap.PAGESIZE for size in sizes])
-        self._space = mmap.mmap(-1, int(self._offsets[-1]), mmap.MAP_PRIVATE, mmap.PROT_READ)
-        self._addresses = self._offsets + address_of(np.frombuffer(self._space, np.uint8))
-        self._absent = np.ones(len(paths), bool)
-        self._complete = False
-        self._lock = ProcessLock()
+        self.paths, self._files = paths, SideBySide(sizes)
         self._cold = self._was_cold = False
 
     @classmethod
@@ -145,31 +143,30 @@ class Mapping:
 
     def gather(self, ranges: Ranges) -> Buffer | None:
         """None if anything could not be read. A plain read then finds out why."""
-        return self._read(
-            ranges, lambda: join(self._addresses[ranges.shard] + ranges.start, ranges.size)
-        )
+        addresses = self._files.addresses[ranges.shard] + ranges.start
+        return self._read(ranges, lambda: _join(addresses, ranges.size))
 
     def gather_alike(self, ranges: Ranges) -> Buffer | None:
         """For ranges of one size, which NumPy copies three times as fast as the kernel."""
 
         def copy() -> Buffer | None:
             # The kernel first tries each file's last byte, since NumPy would not survive a cut one.
-            shards = np.flatnonzero(np.bincount(ranges.shard))
-            if (
-                join(self._addresses[shards] + self._sizes[shards] - 1, np.ones_like(shards))
-                is None
-            ):
+            files, shards = self._files, np.flatnonzero(np.bincount(ranges.shard))
+            last_bytes = files.addresses[shards] + files.sizes[shards] - 1
+            if _join(last_bytes, np.ones_like(shards)) is None:
                 return None
-            size, starts = int(ranges.size[0]), self._offsets[ranges.shard] + ranges.start
-            if (ranges.start + size > self._sizes[ranges.shard]).any():
+            size, starts = int(ranges.size[0]), files.offsets[ranges.shard] + ranges.start
+            if (ranges.start + size > files.sizes[ranges.shard]).any():
                 return None
-            windows = np.ndarray(len(self._space) - size + 1, f"V{size}", self._space, strides=1)
+            windows = np.ndarray(len(files.buffer) - size + 1, f"V{size}", files.buffer, strides=1)
             return np.asarray(windows[starts]).view(np.uint8)
 
         return self.gather(ranges) if self._cold else self._read(ranges, copy)
 
     def _read(self, ranges: Ranges, copy: Callable[[], Buffer | None]) -> Buffer | None:
-        if not self._complete and not self._map(ranges.shard):
+        try:
+            self._files.require(ranges.shard, self._add_shard)
+        except OSError:
             return None
         blocks_read = resource.getrusage(resource.RUSAGE_THREAD).ru_inblock
         if self._cold:
@@ -183,15 +180,15 @@ class Mapping:
         if not self._was_cold:
             self._was_cold = True
             # Little data is read whole far sooner than record by record. A mix counts as one.
-            if sum(len(each._space) for each in list(_live)) <= _SMALL_BYTES:
+            if sum(len(each._files.buffer) for each in list(_live)) <= _SMALL_BYTES:
                 threading.Thread(target=self._read_through, daemon=True).start()
-        starts = self._offsets[ranges.shard] + ranges.start
+        starts = self._files.offsets[ranges.shard] + ranges.start
         slack = starts % mmap.PAGESIZE
         for start, size in zip(
             (starts - slack).tolist(), (ranges.size + slack).tolist(), strict=True
         ):
-            if size and start < len(self._space):
-                self._space.madvise(mmap.MADV_WILLNEED, start, size)
+            if size and start < len(self._files.buffer):
+                self._files.buffer.madvise(mmap.MADV_WILLNEED, start, size)
 
     def _read_through(self) -> None:
         scratch = bytearray(4 << 20)
@@ -201,20 +198,8 @@ class Mapping:
                     while file.readinto(scratch):
                         pass
 
-    def _map(self, shards: Ints) -> bool:
-        wanted = shards[self._absent[shards]]
-        if not len(wanted):
-            return True
-        with self._lock.held:
-            for shard in np.unique(wanted[self._absent[wanted]]).tolist():
-                address, size = int(self._addresses[shard]), int(self._sizes[shard])
-                try:
-                    with open(self.paths[shard], "rb", buffering=0) as file:
-                        if not _map_at(address, size, file):
-                            return False
-                    self._space.madvise(mmap.MADV_RANDOM, int(self._offsets[shard]), size)
-                except OSError:
-                    return False
-                self._absent[shard] = False
-            self._complete = not self._absent.any()
-        return True
+    def _add_shard(self, shard: int) -> None:
+        files = self._files
+        with open(self.paths[shard], "rb", buffering=0) as file:
+            files.add(shard, file)
+        files.buffer.madvise(mmap.MADV_RANDOM, int(files.offsets[shard]), int(files.sizes[shard]))

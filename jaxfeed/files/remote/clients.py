@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime
 import email.utils
+import functools
 import http.client
 import math
 import os
@@ -15,32 +17,14 @@ from typing import Any, NamedTuple
 
 from jaxfeed.errors import InputError, StorageError
 from jaxfeed.files.remote import aws
-from jaxfeed.files.remote.failures import one_line
 from jaxfeed.files.remote.hedging import Latencies
-from jaxfeed.files.remote.limits import TimeLimits
 from jaxfeed.support.checks import optional
 from jaxfeed.support.locks import ProcessLock
 
-
-def seconds_to_wait(url: str, timeout: float) -> float:
-    """What the `Retry-After` of an answer to this URL says, or 0."""
-    request = urllib.request.Request(url, headers={"Range": "bytes=0-0"})
-    try:
-        urllib.request.urlopen(request, timeout=timeout).close()
-    except urllib.error.HTTPError as refusal:
-        with refusal:
-            text = refusal.headers.get("Retry-After", "").strip()
-        if text.isdecimal():
-            return float(text)
-        date = email.utils.parsedate_tz(text)
-        return max(0.0, email.utils.mktime_tz(date) - time.time()) if date else 0.0
-    except (OSError, ValueError, http.client.HTTPException):
-        pass  # the next try will say what is wrong
-    return 0.0
-
-
 _SETTING_PREFIXES = ("AWS_", "GOOGLE_", "STORAGE_EMULATOR", "JAXFEED_GCS")
-_MOST_ENDPOINTS = 32
+_DEFAULT_RETRY_SECONDS = 180.0
+# An address that has never answered is more likely misspelt than down.
+_FIRST_CONTACT_SECONDS = 30.0
 # obstore cannot say how far a request's body has got, and counts the time of sending it as
 # silence. So an upload may be silent once more for each this many bytes.
 _UPLOAD_BYTES_PER_STALL = 512 << 10
@@ -49,8 +33,29 @@ _ASKING_SECONDS = 10.0  # for which a server that has named no wait is not asked
 _SIGNED_FOR = datetime.timedelta(minutes=1)
 
 _lock = ProcessLock()
-_endpoints: dict[Address, Endpoint] = {}
 _obstore_pid: int | None = None  # the process in which obstore's threads run
+
+
+class TimeLimits(NamedTuple):
+    retry_seconds: float  # what one request may lose to failures, and to the pauses after them
+    first_contact_seconds: float  # the same, until the endpoint has answered at all
+
+    @classmethod
+    def from_environment(cls) -> TimeLimits:
+        text = os.environ.get("JAXFEED_RETRY_SECONDS")
+        if text is None:
+            return cls(_DEFAULT_RETRY_SECONDS, _FIRST_CONTACT_SECONDS)
+        with contextlib.suppress(ValueError):
+            if 0 <= float(text) <= 86400:
+                return cls(float(text), float(text))
+        raise InputError(
+            f"JAXFEED_RETRY_SECONDS must be a number of seconds up to 86400, not {text!r}."
+        )
+
+    @property
+    def stall_seconds(self) -> float:
+        """A connection that is silent for this long has failed."""
+        return min(max(self.first_contact_seconds / 2, 1.0), 30.0)
 
 
 class Address(NamedTuple):
@@ -90,6 +95,12 @@ class Endpoint:
         self.resume_at = 0.0
         self._asked_at, self._asking = -math.inf, ProcessLock()
 
+    @property
+    def patience(self) -> float:
+        """The seconds that one request may lose to failures."""
+        limits = self._address.limits
+        return limits.retry_seconds if self.has_answered else limits.first_contact_seconds
+
     def client(self, body_bytes: int = 0, in_parts: bool = False) -> Any:
         """A client for requests that send up to `body_bytes` each, perhaps as parts of a file."""
         key = 1 + body_bytes // _UPLOAD_BYTES_PER_STALL, in_parts
@@ -100,7 +111,11 @@ class Endpoint:
                 except (InputError, MemoryError):
                     raise
                 except Exception as error:
-                    raise SetupError(error) from error
+                    # A credential process may fail once. Settings and files stay as they are.
+                    if type(error).__name__ == "CredentialRetrievalError":
+                        raise
+                    problem = summary_of(error)
+                    raise StorageError(f"Cannot reach {self._address!r}: {problem}") from error
             return self._clients[key]
 
     def renew_credentials(self, found_before: float) -> None:
@@ -119,15 +134,13 @@ class Endpoint:
             url = f"{scheme}://{host}/{urllib.parse.quote(key)}"
             if scheme == "s3":
                 url = optional("obstore", "remote").sign(self.client(), "GET", key, _SIGNED_FOR)
-            seconds = seconds_to_wait(url, limits.stall_seconds)
+            seconds = _seconds_to_wait(url, limits.stall_seconds)
             self._asked_at = -math.inf if seconds else time.monotonic()
             self.resume_at = time.monotonic() + seconds
 
     def _create(self, stalls: int, in_parts: bool) -> Any:
-        stores, (scheme, host, settings, limits) = (
-            optional("obstore.store", "remote"),
-            self._address,
-        )
+        stores = optional("obstore.store", "remote")
+        scheme, host, settings, limits = self._address
         env = dict(settings)
         if self._options is None:
             self._options, self._options_time = _store_options(scheme, env), time.monotonic()
@@ -140,8 +153,7 @@ class Endpoint:
         }
         if scheme == "gs" and (project := env.get("JAXFEED_GCS_USER_PROJECT")):
             client_options["default_headers"] = {"x-goog-user-project": project}
-        # The store does its own retries, since obstore's leave out error codes, renewal and some
-        # cut bodies. Only obstore can send one part of a file again without the others.
+        # obstore retries only the parts of a file, since only it can send one without the others.
         longest_pause = datetime.timedelta(seconds=max(limits.first_contact_seconds / 10, 0.01))
         retry_config = {
             "max_retries": _PART_RETRIES if in_parts and limits.retry_seconds else 0,
@@ -156,13 +168,7 @@ class Endpoint:
         return stores.HTTPStore(f"{scheme}://{host}", **options)
 
 
-class SetupError(Exception):
-    """No client could be made."""
-
-    def __init__(self, cause: Exception) -> None:
-        super().__init__(one_line(str(cause).split("\n\nDebug source:")[0]))
-        # A credential process or service may fail once. Settings and files stay as they are.
-        self.may_pass = type(cause).__name__ == "CredentialRetrievalError"
+_cached_endpoint = functools.lru_cache(32)(Endpoint)
 
 
 def endpoint(address: Address) -> Endpoint:
@@ -176,11 +182,7 @@ def endpoint(address: Address) -> Endpoint:
                 "multiprocessing, or use Feed(workers=), or fork before the first remote read."
             )
         _obstore_pid = os.getpid()
-        found = _endpoints.pop(address, None) or Endpoint(address)
-        _endpoints[address] = found  # now the most recently used
-        if len(_endpoints) > _MOST_ENDPOINTS:
-            del _endpoints[next(iter(_endpoints))]
-        return found
+        return _cached_endpoint(address)
 
 
 def _store_options(scheme: str, env: dict[str, str]) -> dict[str, Any]:
@@ -194,3 +196,26 @@ def _store_options(scheme: str, env: dict[str, str]) -> dict[str, Any]:
             "credential_provider": lambda: {"token": "", "expires_at": None},
         }
     return {}
+
+
+def _seconds_to_wait(url: str, timeout: float) -> float:
+    """What the `Retry-After` of an answer to this URL says, or 0."""
+    request = urllib.request.Request(url, headers={"Range": "bytes=0-0"})
+    try:
+        urllib.request.urlopen(request, timeout=timeout).close()
+    except urllib.error.HTTPError as refusal:
+        with refusal:
+            text = refusal.headers.get("Retry-After", "").strip()
+        if text.isdecimal():
+            return float(text)
+        date = email.utils.parsedate_tz(text)
+        return max(0.0, email.utils.mktime_tz(date) - time.time()) if date else 0.0
+    except (OSError, ValueError, http.client.HTTPException):
+        pass  # the next try will say what is wrong
+    return 0.0
+
+
+def summary_of(error: BaseException) -> str:
+    """One line, in which a server's words cannot reach the terminal as control characters."""
+    message = str(error).split("\n\nDebug source:")[0]
+    return "".join(filter(str.isprintable, " ".join(message[:2000].split())))[:500]

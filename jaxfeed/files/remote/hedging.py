@@ -15,39 +15,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
-
-_IDLE_SECONDS = 0.25
-
-# The inboxes of idle threads. Whoever takes one out of the list decides what that thread does next.
-_idle: list[queue.SimpleQueue[Callable[[], None]]] = []
-os.register_at_fork(after_in_child=_idle.clear)
-
-
-def run_in_thread(job: Callable[[], None]) -> None:
-    """Starts `job` at once, on a daemon thread. It must not raise."""
-    try:
-        _idle.pop().put(job)
-    except IndexError:
-        inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        inbox.put(job)
-        threading.Thread(target=_serve, args=[inbox], name="jaxfeed-request", daemon=True).start()
-
-
-def _serve(inbox: queue.SimpleQueue[Callable[[], None]]) -> None:
-    while True:
-        try:
-            job = inbox.get(timeout=_IDLE_SECONDS)
-        except queue.Empty:
-            try:
-                _idle.remove(inbox)
-                return
-            except ValueError:  # it has just been taken, and a job is on its way
-                continue
-        job()
-        del job  # or its result would live as long as the thread waits
-        _idle.append(inbox)
-
+from typing import Any
 
 _SMALL_BYTES = 256 << 10  # up to here, the size of a read hardly changes its time
 _LATENCIES_KEPT, _LATENCIES_NEEDED = 64, 16
@@ -56,6 +24,7 @@ _LEAST_PATIENCE_SECONDS, _FIRST_PATIENCE_SECONDS = 0.1, 1.0
 _LOOK_SECONDS = 0.02  # how often the reads under way are looked over
 _MOST_COPIES = 3
 _MOST_READS_WITH_COPIES = 8  # so that a store that slows down as a whole gets little more load
+_IDLE_SECONDS = 0.25
 
 
 @dataclass
@@ -85,47 +54,13 @@ class Latencies:
         return max(_LEAST_PATIENCE_SECONDS, _TIMES_THE_MEDIAN * statistics.median(seconds))
 
 
-@dataclass
-class _RangeRead:
+@dataclass(kw_only=True)
+class _RangeRead(Attempts):
     number: int
     size_class: int  # each class is twice as large as the one before
-    attempts: Attempts
     last_sent: float = 0.0
     copies: int = 0
     failed_copies: int = 0
-
-
-class _Answer(NamedTuple):
-    read: _RangeRead
-    value: Any
-    error: BaseException | None
-    seconds: float
-
-
-class _Senders:
-    """Sends copies of reads, and collects their answers. One that has lost ends in its own time."""
-
-    def __init__(self, send: Callable[[int, Attempts], Any]) -> None:
-        self._send = send
-        self._answers: queue.SimpleQueue[_Answer] = queue.SimpleQueue()
-
-    def start(self, read: _RangeRead) -> None:
-        read.last_sent, read.copies = time.monotonic(), read.copies + 1
-        run_in_thread(functools.partial(self._serve, read))
-
-    def answer(self, seconds: float) -> _Answer | None:
-        try:
-            return self._answers.get(timeout=seconds)
-        except queue.Empty:
-            return None
-
-    def _serve(self, read: _RangeRead) -> None:
-        started = time.monotonic()
-        try:
-            value = self._send(read.number, read.attempts)
-            self._answers.put(_Answer(read, value, None, time.monotonic() - started))
-        except BaseException as error:
-            self._answers.put(_Answer(read, None, error, 0.0))
 
 
 def hedged(
@@ -139,47 +74,62 @@ def hedged(
         most: How many reads may be under way, or done and not yet taken by the caller.
         latencies: The endpoint's record, which is added to.
     """
-    senders, started, last_look = _Senders(send), 0, time.monotonic()
+    answers: queue.SimpleQueue[tuple[_RangeRead, Any, BaseException | None]] = queue.SimpleQueue()
     waiting: dict[int, _RangeRead] = {}
+
+    def serve(read: _RangeRead) -> None:
+        """A copy that has lost ends in its own time."""
+        sent_at = time.monotonic()
+        try:
+            value = send(read.number, read)
+            if not read.failures and not read.is_abandoned:
+                latencies.note(read.size_class, time.monotonic() - sent_at)
+            answers.put((read, value, None))
+        except BaseException as error:
+            answers.put((read, None, error))
+
+    def start(read: _RangeRead) -> None:
+        read.last_sent, read.copies = time.monotonic(), read.copies + 1
+        _run_in_thread(functools.partial(serve, read))
+
+    started, last_look = 0, time.monotonic()
     try:
         while waiting or started < len(sizes):
             while started < len(sizes) and len(waiting) < most:
                 size_class = (sizes[started] // _SMALL_BYTES).bit_length()
-                waiting[started] = _RangeRead(started, size_class, Attempts())
-                senders.start(waiting[started])
+                waiting[started] = _RangeRead(number=started, size_class=size_class)
+                start(waiting[started])
                 started += 1
             # Answers are taken first, since after a pause of this process every read looks slow.
-            answer = senders.answer(0.0)
-            if answer is None and time.monotonic() - last_look >= _LOOK_SECONDS:
+            if answers.empty() and time.monotonic() - last_look >= _LOOK_SECONDS:
                 last_look = time.monotonic()
                 for read in _slow_reads(list(waiting.values()), latencies):
-                    senders.start(read)
-            answer = answer or senders.answer(_LOOK_SECONDS)
-            if answer is None or answer.read.number not in waiting:
+                    start(read)
+            try:
+                read, value, error = answers.get(timeout=_LOOK_SECONDS)
+            except queue.Empty:
                 continue
-            read = answer.read
-            if answer.error is not None:
+            if read.is_abandoned:
+                continue
+            if error is None:
+                waiting.pop(read.number).is_abandoned = True
+                yield read.number, value
+            else:
                 read.failed_copies += 1
                 if read.failed_copies == read.copies:
-                    raise answer.error
-                continue
-            read.attempts.is_abandoned = True
-            if not read.attempts.failures:
-                latencies.note(read.size_class, answer.seconds)
-            del waiting[read.number]
-            yield read.number, answer.value
+                    raise error
     finally:
         for read in waiting.values():
-            read.attempts.is_abandoned = True
+            read.is_abandoned = True
 
 
 def _slow_reads(reads: list[_RangeRead], latencies: Latencies) -> Iterator[_RangeRead]:
-    """Those to send again now."""
+    """The reads that have waited so long that another copy is due."""
     room = _MOST_READS_WITH_COPIES - sum(read.copies > 1 for read in reads)
     patience = {each: latencies.patience(each) for each in {read.size_class for read in reads}}
     for read in reads:
         # A store that has answered with an error gets retries, with their pauses, and no more.
-        if read.attempts.failures or read.copies == _MOST_COPIES:
+        if read.failures or read.copies == _MOST_COPIES:
             continue
         if time.monotonic() - read.last_sent < patience[read.size_class] * read.copies:
             continue
@@ -188,3 +138,33 @@ def _slow_reads(reads: list[_RangeRead], latencies: Latencies) -> Iterator[_Rang
         elif room > 0:
             room -= 1
             yield read
+
+
+# The inboxes of idle threads. Whoever takes one out of the list decides what that thread does next.
+_idle: list[queue.SimpleQueue[Callable[[], None]]] = []
+os.register_at_fork(after_in_child=_idle.clear)
+
+
+def _run_in_thread(job: Callable[[], None]) -> None:
+    """Starts `job`, which must not raise, at once. A new thread costs as much as a request."""
+    try:
+        _idle.pop().put(job)
+    except IndexError:
+        inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        inbox.put(job)
+        threading.Thread(target=_serve, args=[inbox], name="jaxfeed-request", daemon=True).start()
+
+
+def _serve(inbox: queue.SimpleQueue[Callable[[], None]]) -> None:
+    while True:
+        try:
+            job = inbox.get(timeout=_IDLE_SECONDS)
+        except queue.Empty:
+            try:
+                _idle.remove(inbox)
+                return
+            except ValueError:  # it has just been taken, and a job is on its way
+                continue
+        job()
+        del job  # or its result would live as long as the thread waits
+        _idle.append(inbox)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -34,8 +35,8 @@ class RemoteShards:
         content: str,
         stamps: Sequence[str] | None = None,
     ) -> None:
-        # Of files without checksums, for which nothing else would notice another version.
-        self._stamps = stamps
+        """`stamps` are for files without checksums: nothing else would notice another version."""
+        self._opened = None if stamps is None else list(map(Entry, names, sizes, stamps))
         self.store = RemoteStore(root)
         self._names, self._sizes = names, np.array(sizes, np.int64)
         self._cache, self._content = cache, content
@@ -54,7 +55,8 @@ class RemoteShards:
         keys = self._keys(pages)
         blobs = [None if fresh else self._cache.get(key) for key in keys]
         missing = [i for i, blob in enumerate(blobs) if len(blob or b"") != pages.size[i]]
-        self._fill(pages, keys, np.array(missing, np.int64), blobs, CONCURRENT_REQUESTS, gap)
+        for i, blob in self._fill(pages, keys, missing, CONCURRENT_REQUESTS, gap):
+            blobs[i] = blob
         return cut(blobs, which, starts, sizes)
 
     def read_alike(self, ranges: Ranges) -> None:
@@ -74,13 +76,12 @@ class RemoteShards:
                 return  # nothing would be kept
             missing = [i for i, key in enumerate(keys) if not self._cache.has(key)]
             gap = EXACT_GAP if exact else _GAP_BYTES
-            self._fill(pages, keys, np.array(missing, np.int64), None, _WARM_REQUESTS, gap)
+            for _ in self._fill(pages, keys, missing, _WARM_REQUESTS, gap):
+                pass
 
     def size(self, shard: int) -> int:
-        try:
+        with _missing_as_storage_error():
             return self.store.stat(self._names[shard]).size
-        except FileNotFoundError as error:
-            raise _missing(error) from error
 
     def _pages(self, ranges: Ranges, page: int) -> tuple[Ranges, Ints, Ints, Ints]:
         """The pages under these ranges, and the parts of them that make up the ranges."""
@@ -101,46 +102,38 @@ class RemoteShards:
         ]
 
     def _fill(
-        self,
-        pages: Ranges,
-        keys: list[str],
-        missing: Ints,
-        blobs: list[Any] | None,
-        most: int,
-        gap: int,
-    ) -> None:
-        if not len(missing):
+        self, pages: Ranges, keys: list[str], missing: list[int], most: int, gap: int
+    ) -> Iterator[tuple[int, Any]]:
+        """Fetches the missing pages into the cache, and yields the number and bytes of each."""
+        if not missing:
             return
-        reads, which = coalesce(pages.take(missing), gap, _REQUEST_BYTES)
+        numbers = np.array(missing)
+        reads, which = coalesce(pages.take(numbers), gap, _REQUEST_BYTES)
         pages_of_read = dict(groups(which))
-        for number, data in self._fetch(reads, most):
-            view, start, entries = memoryview(data), reads.start[number], {}
-            for i in missing[pages_of_read[number]].tolist():
-                entries[keys[i]] = view[pages.start[i] - start :][: pages.size[i]]
-                if blobs is not None:
-                    blobs[i] = entries[keys[i]]
-            self._cache.put(entries)
-
-    def _opened(self, shard: int) -> Entry | None:
-        if self._stamps is None:
-            return None
-        return Entry(self._names[shard], int(self._sizes[shard]), self._stamps[shard])
+        for read, data in self._fetch(reads, most):
+            view, start = memoryview(data), reads.start[read]
+            own = numbers[pages_of_read[read]].tolist()
+            blobs = {i: view[pages.start[i] - start :][: pages.size[i]] for i in own}
+            self._cache.put({keys[i]: blob for i, blob in blobs.items()})
+            yield from blobs.items()
 
     def _fetch(self, reads: Ranges, most: int) -> Iterator[tuple[int, Any]]:
         """The number and the bytes of each read, as it arrives."""
         ranges = [
-            ByteRange(self._names[shard], start, size, self._opened(shard))
-            for shard, start, size in zip(*(part.tolist() for part in reads), strict=True)
+            ByteRange(self._names[i], start, size, self._opened[i] if self._opened else None)
+            for i, start, size in zip(*(part.tolist() for part in reads), strict=True)
         ]
-        try:
+        with _missing_as_storage_error():
             for number, data in self.store.read_ranges(ranges, most):
                 yield number, padded(data, ranges[number].size)
-        except FileNotFoundError as error:
-            raise _missing(error) from error
 
 
-def _missing(error: FileNotFoundError) -> StorageError:
-    return StorageError(
-        f"{error} is missing. If the dataset was overwritten, load it again; "
-        "`jaxfeed verify` lists all that is missing."
-    )
+@contextlib.contextmanager
+def _missing_as_storage_error() -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise StorageError(
+            f"{error} is missing. If the dataset was overwritten, load it again; "
+            "`jaxfeed verify` lists all that is missing."
+        ) from error

@@ -15,9 +15,8 @@ from typing import Any, BinaryIO, NamedTuple, TypeVar
 from jaxfeed.errors import InputError, StorageError
 from jaxfeed.files.core.store import Entry, storage_errors
 from jaxfeed.files.remote.clients import Address, Endpoint, endpoint
-from jaxfeed.files.remote.failures import examine
 from jaxfeed.files.remote.hedging import Attempts, hedged
-from jaxfeed.files.remote.retries import with_retries
+from jaxfeed.files.remote.retries import status_of, with_retries
 
 T = TypeVar("T")
 
@@ -61,11 +60,8 @@ class RemoteStore:
 
         def send(number: int, attempts: Attempts) -> Any:
             wanted = ranges[number]
-            if not wanted.size:
-                return b""
-            return self._call(
-                "read", wanted.name, functools.partial(self._get_range, wanted), attempts
-            )
+            request = functools.partial(self._get_range, wanted)
+            return self._call("read", wanted.name, request, attempts) if wanted.size else b""
 
         sizes = [each.size for each in ranges]
         return hedged(send, sizes, most, endpoint(self._address).latencies)
@@ -78,7 +74,7 @@ class RemoteStore:
             answer = client.get(key, options={"range": (start, start + size)})
             meta, data = answer.meta, answer.bytes()
         except Exception as error:
-            if examine(error, is_bucket=False).status != 416:
+            if status_of(error) != 416:
                 raise
             meta, data = client.head(key), b""
             if start < meta["size"]:
@@ -106,12 +102,12 @@ class RemoteStore:
         if not exclusive:
             return self._upload(name, io.BytesIO(data), len(data))
 
-        def create(clients: Endpoint) -> None:
-            clients.client(len(data)).put(self._key(name), data, mode="create")
+        def create(client: Any, key: str) -> None:
+            client.put(key, data, mode="create")
 
         attempts = Attempts()
         try:
-            self._retried("write", name, create, attempts)
+            self._call("write", name, create, attempts, len(data))
         except FileExistsError:
             # An attempt that failed before this one may have taken effect all the same.
             with contextlib.suppress(FileNotFoundError):
@@ -133,16 +129,14 @@ class RemoteStore:
     def list(self, folder: str = "") -> tuple[list[Entry], list[str]]:
         if not self._address.is_bucket:
             return [], []  # a web server has no listing that can be relied on
-        found = self._call(
-            "list", folder, lambda client, key: client.list_with_delimiter(key), Attempts()
-        )
+        found = self._call("list", folder, lambda client, key: client.list_with_delimiter(key))
         folders = [prefix.rsplit("/", 1)[-1] for prefix in found["common_prefixes"]]
         marker = self._key(folder)  # consoles make an object for a folder
         return [_entry(meta) for meta in found["objects"] if meta["path"] != marker], folders
 
     def delete(self, name: str) -> None:
         with contextlib.suppress(FileNotFoundError):
-            self._call("delete", name, lambda client, key: client.delete(key), Attempts())
+            self._call("delete", name, lambda client, key: client.delete(key))
 
     @contextlib.contextmanager
     def lock(self, *, shared: bool) -> Iterator[None]:
@@ -155,20 +149,21 @@ class RemoteStore:
         return f"{self._prefix}/{name}".strip("/")
 
     def _call(
-        self, action: str, name: str, request: Callable[[Any, str], T], attempts: Attempts
+        self,
+        action: str,
+        name: str,
+        request: Callable[[Any, str], T],
+        attempts: Attempts | None = None,
+        body_bytes: int = 0,
+        in_parts: bool = False,
     ) -> T:
-        """Retries `request(client, key)`."""
+        """Retries `request(client, key)`. The last two arguments choose the client."""
+        key, url = self._key(name), f"{self.root}/{name}"
 
         def attempt(clients: Endpoint) -> T:
-            return request(clients.client(), self._key(name))
+            return request(clients.client(body_bytes, in_parts), key)
 
-        return self._retried(action, name, attempt, attempts)
-
-    def _retried(
-        self, action: str, name: str, request: Callable[[Endpoint], T], attempts: Attempts
-    ) -> T:
-        url = f"{self.root}/{name}"
-        return with_retries(self._address, action, url, self._key(name), request, attempts)
+        return with_retries(self._address, action, url, key, attempt, attempts or Attempts())
 
     def _read_small(self, name: str, request: Callable[[Any, str], T]) -> T:
         def send(number: int, attempts: Attempts) -> T:
@@ -181,10 +176,10 @@ class RemoteStore:
         part_bytes = max(_PART_BYTES, size // _MOST_PARTS + 1)
         attempts, in_parts = Attempts(), size > part_bytes
 
-        def upload(clients: Endpoint) -> None:
+        def upload(client: Any, key: str) -> None:
             file.seek(0)
-            clients.client(min(size, part_bytes), in_parts).put(
-                self._key(name),
+            client.put(
+                key,
                 file,
                 use_multipart=in_parts,
                 chunk_size=part_bytes,
@@ -193,7 +188,7 @@ class RemoteStore:
             )
 
         try:
-            self._retried("write", name, upload, attempts)
+            self._call("write", name, upload, attempts, min(size, part_bytes), in_parts)
         except FileExistsError as error:
             raise StorageError(
                 f"Cannot write {self.root}/{name}: the store does not let it be replaced."

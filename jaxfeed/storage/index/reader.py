@@ -6,28 +6,27 @@ index gives an error instead of another record. Each lookup works on all segment
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable
 from posixpath import basename
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxfeed.errors import CorruptDataError
 from jaxfeed.files.core.shards import Ranges
+from jaxfeed.files.remote.cache import Cache
 from jaxfeed.schema.columns import Path
 from jaxfeed.storage.format.manifest import Version
 from jaxfeed.storage.index import layout
-from jaxfeed.storage.index.layout import IndexWords, Search, Segments
+from jaxfeed.storage.index.words import Search, Segments, confirmed, open_words
 from jaxfeed.support.arrays import bounds_of, bucket, starts_of
 from jaxfeed.support.hashing import Ints, Words, key
-
-T = TypeVar("T")
 
 _SIDES = np.array([[0], [1]])
 
 
-class Entries(NamedTuple):
+class Checksummed(NamedTuple):
+    """Stretches that each have a checksum: whole records, or sectors of shards."""
+
+    records: Ints
     ranges: Ranges
     checksums: Words
 
@@ -41,8 +40,10 @@ class _Lengths(NamedTuple):
 
 
 class Index:
-    def __init__(self, root: str, version: Version, words: IndexWords) -> None:
+    def __init__(self, root: str, version: Version, cache: Cache) -> None:
         segments = version.segments
+        sizes = [layout.index_bytes(segment) for segment in segments]
+        words = open_words(root, [segment.index for segment in segments], sizes, cache)
         self._root, self._segments, self._words = root, segments, words
         self._salts = np.array([key(basename(s.index)) for s in segments], np.uint64)
         self._records = np.array([segment.records for segment in segments], np.int64)
@@ -57,14 +58,13 @@ class Index:
             at = first + layout.lengths_at(segment.records, len(segment.totals))
             first_sectors.append(at + bounds_of(layout.sector_counts(segment))[:-1])
         self._first_sector = np.concatenate(first_sectors)
-        sizes = np.array(list(map(layout.index_bytes, segments)))
-        self._last_word = words.first[:-1] + sizes // 8 - 1
+        self._last_word = words.first[:-1] + np.array(sizes) // 8 - 1
         self._lengths: dict[Path, _Lengths] = {}
 
-    def entries(self, records: Ints, guarded: bool = False) -> Entries:
+    def entries(self, records: Ints, guarded: bool = False) -> Checksummed:
         """`guarded` is for a reader that may not check the records' own checksums."""
         guarded = guarded or self._words.is_cached
-        return self._confirmed(lambda fresh: self._entries(records, guarded, fresh))
+        return confirmed(self._words, lambda fresh: self._entries(records, guarded, fresh))
 
     def sector_checksums(self, shards: Ints, sectors: Ints, fresh: bool = False) -> Words:
         """They have no guard, since a damaged one matches no sector."""
@@ -74,25 +74,18 @@ class Index:
 
     def bounds(self, field: Path, records: Ints) -> tuple[Ints, Ints]:
         """The field's running length before and after each record."""
-        return self._confirmed(lambda fresh: self._bounds(field, records, fresh))
+        return confirmed(self._words, lambda fresh: self._bounds(field, records, fresh))
 
     def find(self, field: Path, units: Ints) -> Ints:
         """The record in which the field's running length passes each of `units`."""
-        return self._confirmed(lambda fresh: self._find(field, units, fresh))
+        return confirmed(self._words, lambda fresh: self._find(field, units, fresh))
 
     def file_of(self, record: int) -> str:
         """The index file that lists a record."""
         (segment,) = bucket(self._first_record, np.array([record]))
         return f"{self._root}/{self._segments[segment].index}"
 
-    def _confirmed(self, look_up: Callable[[bool], T]) -> T:
-        """Only damage that a second, uncached read confirms is the same for every host."""
-        if self._words.is_cached:
-            with contextlib.suppress(CorruptDataError):
-                return look_up(False)
-        return look_up(True)
-
-    def _entries(self, records: Ints, guarded: bool, fresh: bool) -> Entries:
+    def _entries(self, records: Ints, guarded: bool, fresh: bool) -> Checksummed:
         segments, numbers = self._locate(self._first_record, records)
         rows = self._words.take_rows(segments, numbers + self._first_row[segments], fresh)
         start, packed, sealed, guards = np.ascontiguousarray(rows.T)
@@ -106,7 +99,7 @@ class Index:
         shard += self._first_shard[segments]
         reach = np.maximum(start.view(np.uint64), (start + size).view(np.uint64))
         self._check(reach > self._shard_sizes[shard], segments, "it points outside the shards")
-        return Entries(Ranges(shard, start, size), checksums)
+        return Checksummed(records, Ranges(shard, start, size), checksums)
 
     def _bounds(self, field: Path, records: Ints, fresh: bool) -> tuple[Ints, Ints]:
         lengths = self._lengths_of(field)

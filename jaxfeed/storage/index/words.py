@@ -1,62 +1,78 @@
-"""Opens files of 64-bit words: mapped from a disk, or fetched a page at a time from a store."""
+"""Opens files of 64-bit words: mapped from a disk, or fetched a page at a time from a store.
+
+Both kinds number the words of all their files in one sequence, in which `first` holds the first
+word of each file. `segments` says in which file each place lies, and `fresh` distrusts the cache.
+"""
 
 from __future__ import annotations
 
 import collections
+import contextlib
 import itertools
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from jaxfeed.errors import CorruptDataError
 from jaxfeed.files.core.shards import Ranges
 from jaxfeed.files.core.store import storage_errors
 from jaxfeed.files.local.mapping import SideBySide
 from jaxfeed.files.remote.cache import Cache
 from jaxfeed.files.remote.shards import RemoteShards
-from jaxfeed.storage.index.layout import (
-    ROW_WORDS,
-    IndexWords,
-    Search,
-    Segments,
-    bisect,
-    damaged_index,
-)
+from jaxfeed.storage.index.layout import ROW_WORDS, damaged_index
 from jaxfeed.support.arrays import bounds_of, bucket, groups, starts_of
 from jaxfeed.support.hashing import Ints
 from jaxfeed.support.locks import ProcessLock
 from jaxfeed.support.paths import is_url
 
+T = TypeVar("T")
+
 _FEW_SEGMENTS = 4  # up to this many, a compiled search in each beats one bisection of all
+
+# A segment's number for each of several places, or one number for all.
+Segments = Ints | int
+
+
+class Search(NamedTuple):
+    """For each value, running lengths that go from 0 at word `low` to `total` at word `high`.
+
+    Where all values are of one segment, each of those three may be one number.
+    """
+
+    values: Ints
+    low: Ints
+    high: Ints
+    total: Ints
 
 
 class MappedWords:
     is_cached = False
 
     def __init__(self, root: str, names: Sequence[str], sizes: Sequence[int]) -> None:
-        self._paths = [f"{root}/{name}" for name in names]
-        self._sizes = sizes
-        self._files = SideBySide(self._sizes)
+        self._paths, self._files = [f"{root}/{name}" for name in names], SideBySide(sizes)
         self.first = self._files.offsets // 8
-        self._is_absent = np.ones(len(names), bool)
-        self._is_complete = False
-        self._lock = ProcessLock()
+        self._words = np.frombuffer(self._files.buffer, np.int64)
+        self._rows = self._words.reshape(-1, ROW_WORDS)
 
     def take(self, segments: Segments, places: Ints, fresh: bool) -> Ints:
-        self._open(segments)
+        self._files.require(segments, self._add_file)
         return self._words.take(places)
 
     def take_rows(self, segments: Segments, rows: Ints, fresh: bool) -> Ints:
-        self._open(segments)
+        """The rows with these numbers, if all words are counted off in rows."""
+        self._files.require(segments, self._add_file)
         return self._rows.take(rows, 0)
 
     def search(self, segments: Segments, search: Search, fresh: bool) -> Ints:
-        self._open(segments)
+        """The last place below `high` whose word is at most the value."""
+        self._files.require(segments, self._add_file)
         if len(self._paths) == 1 and len(search.values):
             return self._search_one(search.low.flat[0], search.high.flat[0], search.values)
         if len(self._paths) > _FEW_SEGMENTS:
-            return bisect(self._words.take, search.low, search.high, search.values)
+            return _bisect(self._words.take, search.low, search.high, search.values)
         found = np.empty_like(search.values)
         for _, where in groups(np.broadcast_to(segments, found.shape)):
             low, high = search.low[where[0]], search.high[where[0]]
@@ -66,22 +82,12 @@ class MappedWords:
     def _search_one(self, low: np.int64, high: np.int64, values: Ints) -> Ints:
         return self._words[low + 1 : high].searchsorted(values, "right") + low
 
-    def _open(self, segments: Segments) -> None:
-        if self._is_complete or not self._is_absent[segments].any():
-            return
-        with self._lock.held:
-            wanted = np.unique(segments)
-            for number in wanted[self._is_absent[wanted]].tolist():
-                path, expected = self._paths[number], self._sizes[number]
-                with storage_errors(f"read the index {path}"), open(path, "rb") as file:
-                    if (size := file.seek(0, 2)) != expected:
-                        raise damaged_index(path, f"it has {size:,} bytes instead of {expected:,}")
-                    self._files.add(number, file)
-                self._words = np.frombuffer(self._files.buffer, np.int64)
-                whole_rows = len(self._words) // ROW_WORDS * ROW_WORDS
-                self._rows = self._words[:whole_rows].reshape(-1, ROW_WORDS)
-                self._is_absent[number] = False
-            self._is_complete = not self._is_absent.any()
+    def _add_file(self, number: int) -> None:
+        path, expected = self._paths[number], self._files.sizes[number]
+        with storage_errors(f"read the index {path}"), open(path, "rb") as file:
+            if (size := file.seek(0, 2)) != expected:
+                raise damaged_index(path, f"it has {size:,} bytes instead of {expected:,}")
+            self._files.add(number, file)
 
 
 _PAGE_BYTES = 4096
@@ -134,7 +140,7 @@ class PagedWords:
             begin = np.maximum(page, low[left] + 1) + shifts
             end = np.minimum(page + _PAGE_WORDS, high[left]) + shifts
             below = np.where(
-                words[begin] <= values, bisect(words.take, begin, end, values), begin - 1
+                words[begin] <= values, _bisect(words.take, begin, end, values), begin - 1
             )
             has = below >= begin
             low[left[has]], at_low[left[has]] = (below - shifts)[has], words[below[has]]
@@ -195,7 +201,27 @@ class PagedWords:
         }
 
 
+IndexWords = MappedWords | PagedWords
+
+
 def open_words(root: str, names: Sequence[str], sizes: Sequence[int], cache: Cache) -> IndexWords:
     if is_url(root):
         return PagedWords(root, names, sizes, cache)
     return MappedWords(root, names, sizes)
+
+
+def confirmed(words: IndexWords, look_up: Callable[[bool], T]) -> T:
+    """Calls `look_up(fresh)`. Only damage that an uncached read finds is the same on every host."""
+    if words.is_cached:
+        with contextlib.suppress(CorruptDataError):
+            return look_up(False)
+    return look_up(True)
+
+
+def _bisect(take: Callable[[Ints], Ints], low: Ints, high: Ints, values: Ints) -> Ints:
+    """The last place from `low` to below `high` whose word is at most the value, or `low`."""
+    found, last = low, high - 1
+    for power in reversed(range(int((last - low).max(initial=0)).bit_length())):
+        further = np.minimum(found + (1 << power), last)
+        found = np.where(take(further) <= values, further, found)
+    return found
