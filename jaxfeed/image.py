@@ -16,8 +16,7 @@ from typing import Any, Literal
 import numpy as np
 
 from jaxfeed.errors import InputError
-from jaxfeed.media.annotations import moved_boxes, moved_mask
-from jaxfeed.media.geometry import Box, Geometry, Size
+from jaxfeed.media.geometry import Box, Geometry, Size, moved_boxes, moved_mask
 from jaxfeed.media.resizing import INTERPOLATIONS, Pictures, is_list_of_images
 from jaxfeed.schema import field_paths
 from jaxfeed.support import checks
@@ -91,9 +90,8 @@ def center_crop(
         (224, 224, 3)
     """
     shorter = None if resize is None else checks.integer("resize", resize, 1, 2**15)
-    return _CenterCrop(
-        _size(size), field, shorter, **_options(field, masks, boxes, interpolation, channels)
-    )
+    options = _options(field, masks, boxes, interpolation, channels)
+    return _CenterCrop(_size(size), field, shorter, **options)
 
 
 def random_resized_crop(
@@ -197,7 +195,7 @@ class ImageTransform:
             if value is None:
                 continue
             if name in self.masks:
-                value = moved_mask(name, value, frames, geometry)
+                value = moved_mask(name, value, frames.size, frames.is_stack, geometry)
             else:
                 value = moved_boxes(name, value, geometry)
             row = field_paths.with_value(row, path, value)
@@ -218,11 +216,8 @@ class ImageTransform:
         for name in (name for name, values in lists.items() if values is not None):
             values = [result[name] for result in results]
             if name not in self.boxes:
-                values = (
-                    np.stack(values)
-                    if values
-                    else np.zeros((0, *self.size, 3 if name == self.field else 1), np.uint8)
-                )
+                none = np.zeros((0, *self.size, 3 if name == self.field else 1), np.uint8)
+                values = np.stack(values) if values else none
             row = field_paths.with_value(row, paths[name], values)
         return row
 
@@ -246,9 +241,8 @@ class _CenterCrop(ImageTransform):
         shown = min(rows, round(height / ratio)), min(columns, round(width / ratio))
         top, left = (max(0, side - n * ratio) // 2 for side, n in zip(size, shown, strict=True))
         corner = -((rows - shown[0]) // 2), -((columns - shown[1]) // 2)
-        return Geometry(
-            Box(top, left, shown[0] * ratio, shown[1] * ratio), shown, self.size, corner
-        )
+        box = Box(top, left, shown[0] * ratio, shown[1] * ratio)
+        return Geometry(box, shown, self.size, corner)
 
     def _scale_whole(self, size: Size) -> Geometry:
         """As torchvision: the longer side is rounded down, and an offset to the even pixel."""
@@ -280,7 +274,6 @@ class _RandomResizedCrop(ImageTransform):
                 break
         else:  # a very long image: the largest box of an allowed shape
             rows, columns = min(height, round(width * _WIDEST)), min(width, round(height * _WIDEST))
-        box = Box(
-            int(down * (height - rows + 1)), int(across * (width - columns + 1)), rows, columns
-        )
+        top, left = int(down * (height - rows + 1)), int(across * (width - columns + 1))
+        box = Box(top, left, rows, columns)
         return Geometry(box, self.size, self.size, mirror=self.flip and side < 0.5)

@@ -24,13 +24,6 @@ class _Packet(NamedTuple):
     start: int  # in the file
 
 
-class Excerpt(NamedTuple):
-    """A FLAC file with only some of the packets, and how many frames precede the wanted ones."""
-
-    file: bytes
-    skip: int
-
-
 class FlacStream:
     """A file whose packets have one length, as encoders write them.
 
@@ -62,8 +55,8 @@ class FlacStream:
         stream = cls(info, at, read(at, 3), size)
         return stream if stream._sync[:2] == b"\xff\xf8" and stream._end.number > 2 else None
 
-    def excerpt(self, read: ReadBytes, start: int, frames: int) -> Excerpt | None:
-        """None if the packets are not where they should be."""
+    def excerpt(self, read: ReadBytes, start: int, frames: int) -> tuple[bytes, int] | None:
+        """A file of some packets, and its frames before `start`. None if they are not found."""
         # The last packet is shorter, and so has another kind of header, which is not looked for.
         last = self._end.number - 1
         first = min(start // self._packet_frames, last - 2)
@@ -81,7 +74,7 @@ class FlacStream:
             starts = dict(found) | ({end: self._size} if end == self._end.number else {})
             if first in starts and starts.get(end, self._size + 1) <= begin + len(data):
                 packets = data[starts[first] - begin : starts[end] - begin]
-                return Excerpt(self._header + packets, start - first * self._packet_frames)
+                return self._header + packets, start - first * self._packet_frames
             known = sorted({*known, *found})
         return None
 
@@ -95,9 +88,8 @@ class FlacStream:
                 guess = (low + high) // 2
             guess = min(max(guess, low + 1), high - 1)
             if guess not in self._at_grid:
-                found = self._packets(
-                    read(guess * _GRID, 2 * self._packet_bytes + 16), guess * _GRID
-                )
+                at = guess * _GRID
+                found = self._packets(read(at, 2 * self._packet_bytes + 16), at)
                 self._at_grid[guess] = found[0] if found else None
             packet = self._at_grid[guess]
             if packet is None or not before.number <= packet.number < after.number:

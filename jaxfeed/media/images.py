@@ -7,7 +7,7 @@ import functools
 import io
 import warnings
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,63 +15,6 @@ from numpy.typing import NDArray
 from jaxfeed.errors import JaxfeedError
 from jaxfeed.media.errors import DecodeError
 from jaxfeed.support.checks import optional
-
-_SEQUENTIAL_FRAMES = (0xC0, 0xC1)
-_START_OF_SCAN, _RESTART_INTERVAL, _PADDING = 0xDA, 0xDD, 0xFF
-_WITHOUT_A_LENGTH = frozenset({0x00, 0x01, *range(0xD0, 0xDA), _PADDING})
-_MOST_SEGMENTS = 256
-_ROWS_OF_CONTEXT = 4  # colours are interpolated from the rows below
-_LEAST_ROWS_SAVED = 8
-
-
-class Header(NamedTuple):
-    end: int
-    # Where the two bytes of the height are, if the file is one plain pass from top to bottom.
-    height_at: int | None
-
-
-def read_header(data: bytes) -> Header:
-    """An unusual header counts as the whole file."""
-    at, frame_at, has_restarts = 2, None, False
-    for _ in range(_MOST_SEGMENTS):
-        if at + 10 > len(data) or data[at] != 0xFF or data[at + 1] in _WITHOUT_A_LENGTH:
-            break
-        marker = data[at + 1]
-        if marker == _START_OF_SCAN:
-            if frame_at is None or has_restarts:
-                return Header(at, None)
-            has_every_channel = data[at + 4] == data[frame_at + 9]
-            return Header(at, frame_at + 5 if has_every_channel else None)
-        if marker in _SEQUENTIAL_FRAMES:
-            frame_at = at
-        if marker == _RESTART_INTERVAL and data[at + 4 : at + 6] != b"\0\0":
-            has_restarts = True
-        at += 2 + int.from_bytes(data[at + 2 : at + 4])
-    return Header(len(data), None)
-
-
-def decode_first_rows(
-    data: bytes, header: Header, shape: tuple[int, int, int], rows: int
-) -> NDArray[np.uint8] | None:
-    """The first rows of an image of this shape. None if the whole file has to be decoded.
-
-    The decoder is told that the image ends there. It then complains of the bytes that are left,
-    but only after the last row. At any earlier flaw it stops with another message.
-    """
-    at, height = header.height_at, rows + _ROWS_OF_CONTEXT
-    if at is None or height + _LEAST_ROWS_SAVED > shape[0]:
-        return None
-    shorter = bytearray(data)
-    shorter[at : at + 2] = height.to_bytes(2)
-    pixels = np.empty((height, *shape[1:]), np.uint8)
-    colours = "GRAY" if shape[2] == 1 else "RGB"
-    try:
-        optional("simplejpeg", "image").decode_jpeg(shorter, colours, buffer=pixels)
-    except ValueError as error:
-        if not str(error).endswith("extraneous bytes before marker 0xd9"):
-            return None
-    return pixels[:rows]
-
 
 Pixels = NDArray[np.uint8]
 
@@ -281,14 +224,35 @@ def upright(pixels: NDArray[Any], orientation: int) -> NDArray[Any]:
     return pixels[:, ::-1] if orientation in (2, 3, 6, 7) else pixels
 
 
+def encode(value: Any) -> bytes:
+    """A lossless file for a uint8 array or a Pillow image."""
+    module, _ = _pillow()
+    if not isinstance(value, module.Image):
+        pixels = np.asarray(value)
+        if pixels.dtype != np.uint8 or pixels.ndim not in (2, 3) or not pixels.size:
+            raise ValueError(
+                f"an image array must be uint8 (H, W) or (H, W, C), not {pixels.dtype} "
+                f"{pixels.shape}; store other arrays as an Array"
+            )
+        if np.atleast_3d(pixels).shape[2] > 4:
+            raise ValueError(f"an image has at most 4 channels, last; this is {pixels.shape}")
+        value = module.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
+    out = io.BytesIO()
+    if value.mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16"):
+        value.save(out, "PNG", compress_level=1, exif=value.getexif() or None)
+    else:
+        value.save(out, "TIFF", compression="tiff_adobe_deflate")
+    return out.getvalue()
+
+
 class Jpeg:
     """A plain JPEG, which libjpeg-turbo decodes without the GIL, and faster at a smaller scale."""
 
     def __init__(self, data: bytes, height: int, width: int, grey: bool) -> None:
         check_size(height, width)
         self._data, self._stored, self._grey = data, (height, width), grey
-        self._header = read_header(data)
-        has_exif = data.find(b"Exif\0\0", 0, self._header.end) >= 0
+        header_end, self._height_at = _read_jpeg_header(data)
+        has_exif = data.find(b"Exif\0\0", 0, header_end) >= 0
         self._turn = _orientation(open_file(data), data) if has_exif else 1
         self.size = (width, height) if self._turn in (5, 6, 7, 8) else (height, width)
         self.channels, self.is_turned = 1 if grey else 3, self._turn != 1
@@ -327,27 +291,61 @@ class Jpeg:
 
     def decode_top(self, rows: int) -> Pixels:
         """At least the first `rows` of `decode()`. The rest is skipped where that can be done."""
-        shape = (*self._stored, self.channels)
-        top = None if self.is_turned else decode_first_rows(self._data, self._header, shape, rows)
+        if self.is_turned or self._height_at is None:
+            return self.decode()
+        top = decode_first_rows(self._data, self._height_at, (*self._stored, self.channels), rows)
         return self.decode() if top is None else top
 
 
-def encode(value: Any) -> bytes:
-    """A lossless file for a uint8 array or a Pillow image."""
-    module, _ = _pillow()
-    if not isinstance(value, module.Image):
-        pixels = np.asarray(value)
-        if pixels.dtype != np.uint8 or pixels.ndim not in (2, 3) or not pixels.size:
-            raise ValueError(
-                f"an image array must be uint8 (H, W) or (H, W, C), not {pixels.dtype} "
-                f"{pixels.shape}; store other arrays as an Array"
-            )
-        if np.atleast_3d(pixels).shape[2] > 4:
-            raise ValueError(f"an image has at most 4 channels, last; this is {pixels.shape}")
-        value = module.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
-    out = io.BytesIO()
-    if value.mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16"):
-        value.save(out, "PNG", compress_level=1, exif=value.getexif() or None)
-    else:
-        value.save(out, "TIFF", compression="tiff_adobe_deflate")
-    return out.getvalue()
+_SEQUENTIAL_FRAMES = (0xC0, 0xC1)
+_START_OF_SCAN, _RESTART_INTERVAL, _PADDING = 0xDA, 0xDD, 0xFF
+_WITHOUT_A_LENGTH = frozenset({0x00, 0x01, *range(0xD0, 0xDA), _PADDING})
+_MOST_SEGMENTS = 256
+_ROWS_OF_CONTEXT = 4  # colours are interpolated from the rows below
+_LEAST_ROWS_SAVED = 8
+
+
+def _read_jpeg_header(data: bytes) -> tuple[int, int | None]:
+    """Where it ends, and where the height is if the file is one plain pass from top to bottom.
+
+    An unusual header counts as the whole file.
+    """
+    at, frame_at, has_restarts = 2, None, False
+    for _ in range(_MOST_SEGMENTS):
+        if at + 10 > len(data) or data[at] != 0xFF or data[at + 1] in _WITHOUT_A_LENGTH:
+            break
+        marker = data[at + 1]
+        if marker == _START_OF_SCAN:
+            if frame_at is None or has_restarts:
+                return at, None
+            has_every_channel = data[at + 4] == data[frame_at + 9]
+            return at, frame_at + 5 if has_every_channel else None
+        if marker in _SEQUENTIAL_FRAMES:
+            frame_at = at
+        if marker == _RESTART_INTERVAL and data[at + 4 : at + 6] != b"\0\0":
+            has_restarts = True
+        at += 2 + int.from_bytes(data[at + 2 : at + 4])
+    return len(data), None
+
+
+def decode_first_rows(
+    data: bytes, height_at: int, shape: tuple[int, int, int], rows: int
+) -> Pixels | None:
+    """The first rows of an image of this shape. None if the whole file has to be decoded.
+
+    The decoder is told that the image ends there. It then complains of the bytes that are left,
+    but only after the last row. At any earlier flaw it stops with another message.
+    """
+    height = rows + _ROWS_OF_CONTEXT
+    if height + _LEAST_ROWS_SAVED > shape[0]:
+        return None
+    shorter = bytearray(data)
+    shorter[height_at : height_at + 2] = height.to_bytes(2)
+    pixels = np.empty((height, *shape[1:]), np.uint8)
+    colours = "GRAY" if shape[2] == 1 else "RGB"
+    try:
+        optional("simplejpeg", "image").decode_jpeg(shorter, colours, buffer=pixels)
+    except ValueError as error:
+        if not str(error).endswith("extraneous bytes before marker 0xd9"):
+            return None
+    return pixels[:rows]

@@ -88,8 +88,9 @@ def _flac_stretch(
 ) -> Samples:
     frames = min(frames, stream.frames - start)
     if excerpt := stream.excerpt(file.read_at, start, frames):
-        with sounds.open_sound(excerpt.file) as sound:
-            return _stretch(excerpt.file, sound, 0, excerpt.skip + frames)[excerpt.skip :]
+        small_file, skip = excerpt
+        with sounds.open_sound(small_file) as sound:
+            return _stretch(small_file, sound, 0, skip + frames)[skip:]
     with sounds.open_sound(file) as sound:
         return _stretch(file, sound, start, frames)
 

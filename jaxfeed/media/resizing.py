@@ -41,8 +41,7 @@ class Picture:
             raise ValueError(
                 "an image must be a file's bytes, uint8 (H, W, C) or a stack of those, not "
                 f"{dtype} {shape}. Put channels last. For other numbers or channels pass "
-                'channels="keep", and name '
-                "a field of ids in masks="
+                'channels="keep", and name a field of ids in masks='
             )
         self.size = shape[0], shape[1]
 

@@ -121,9 +121,9 @@ class _VideoScan:
             self._scattered[number] = data
         self._places.append((at, len(data)))
         time = packet.dts if packet.pts is None else packet.pts
-        self._times.append(
-            (sum(self._times[-1]) if time is None and number else time or 0, packet.duration or 0)
-        )
+        if time is None:  # it follows the one before
+            time = sum(self._times[-1]) if number else 0
+        self._times.append((time, packet.duration or 0))
         if packet.is_keyframe:
             self._keys.add(number)
         packet.pts = number
@@ -202,10 +202,8 @@ def excerpt(file: BinaryIO, start: float, end: float) -> tuple[VideoFile, float]
 
 def as_jpegs(file: bytes) -> list[bytes]:
     """Each frame, upright."""
-    video, encode = (
-        IndexedVideo.in_memory(scanned(file)),
-        optional("simplejpeg", "image").encode_jpeg,
-    )
+    video = IndexedVideo.in_memory(scanned(file))
+    encode = optional("simplejpeg", "image").encode_jpeg
     files = [b""] * len(video)
     for places, frame in video.each_frame(np.arange(len(video))):
         for place in places:

@@ -44,10 +44,8 @@ class VideoFile(bytes):
 
     @classmethod
     def of_stored(cls, stored: memoryview) -> VideoFile:
-        file_bytes = IndexedVideo(
-            lambda start, size: stored[start : start + size]
-        ).header.file_bytes
-        return cls.of(stored[-file_bytes:], bytes(stored[:-file_bytes]))
+        size = IndexedVideo(lambda start, size: stored[start : start + size]).header.file_bytes
+        return cls.of(stored[-size:], bytes(stored[:-size]))
 
 
 class VideoHeader(NamedTuple):

@@ -19,8 +19,8 @@ from jaxfeed.datasets.core.tracing import sources_in
 from jaxfeed.datasets.views.map import Map
 from jaxfeed.image import ImageTransform
 from jaxfeed.media import images, raw_images
-from jaxfeed.media.annotations import axis_of_rows
 from jaxfeed.media.errors import DecodeError
+from jaxfeed.media.geometry import axis_of_rows
 from jaxfeed.media.videos import IndexedVideo, VideoFile
 from jaxfeed.schema import field_paths
 from jaxfeed.schema.columns import leaves

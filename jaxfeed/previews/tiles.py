@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxfeed.media.annotations import axis_of_rows
-from jaxfeed.media.geometry import Box, Geometry, move_boxes, move_mask
+from jaxfeed.media.geometry import Box, Geometry, axis_of_rows, move_boxes, move_mask
 from jaxfeed.media.images import ImageList, Pixels
 from jaxfeed.media.resizing import Picture
 from jaxfeed.previews import roles

@@ -69,11 +69,9 @@ class ArrayRecords:
         self._opening = [ProcessLock() for _ in range(_LOCKS)]
         self.largest_group = 1  # of the files that have been read so far
         self.has_warned_of_groups = False
-        self._counts: Sequence[int] | None = None
-        self._counts = (
-            concurrently(self._count, range(len(files)), 16) if counts is None else counts
-        )
-        self.bounds = bounds_of(list(self._counts))
+        if counts is None:
+            counts = concurrently(self._count, range(len(files)), 16)
+        self._counts, self.bounds = counts, bounds_of(list(counts))
 
     def __del__(self, files: Any = OPEN_FILES) -> None:
         files.forget(self, range(len(self.files)))
@@ -89,11 +87,8 @@ class ArrayRecords:
             blobs = self._from_shard(shard, (records[where] - self.bounds[shard]).tolist())
             found[where] = np.fromiter(blobs, object, len(where))
 
-        concurrently(
-            from_shard,
-            list(groups(bucket(self.bounds, records))),
-            4 if is_url(self.files[0].url) else 1,
-        )
+        threads = 4 if is_url(self.files[0].url) else 1
+        concurrently(from_shard, list(groups(bucket(self.bounds, records))), threads)
         return list(found.tolist())
 
     def _from_shard(self, shard: int, records: list[int], fresh: bool = False) -> list[bytes]:
@@ -102,10 +97,8 @@ class ArrayRecords:
             # Otherwise each thread would fetch a shard that the cache cannot hold.
             with self._opening[shard % _LOCKS].held:
                 reader = OPEN_FILES.get(self, shard, functools.partial(self._open, shard, fresh))
-            if self._counts and reader.records != self._counts[shard]:
-                raise RuntimeError(
-                    f"it has {reader.records} records instead of {self._counts[shard]}"
-                )
+            if reader.records != (expected := self._counts[shard]):
+                raise RuntimeError(f"it has {reader.records} records instead of {expected}")
             self.largest_group = max(self.largest_group, reader.group)
             return list(reader.read(records))
         except (RuntimeError, IndexError) as error:

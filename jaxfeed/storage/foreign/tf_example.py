@@ -81,13 +81,12 @@ def kind_of(records: Iterable[bytes]) -> str:
             return False
         size = message.ByteSize()
         message.DiscardUnknownFields()
-        return bool(
-            message.ByteSize() == size and all(entry.key for entry in message.features.entry)
-        )
+        return message.ByteSize() == size and all(entry.key for entry in message.features.entry)
 
-    return next(
-        (k for k in KINDS[:2] if any(records) and all(fits(r, k) for r in records)), "bytes"
-    )
+    for kind in KINDS[:2]:
+        if any(records) and all(fits(record, kind) for record in records):
+            return kind
+    return "bytes"
 
 
 def _values(feature: Any) -> Any:
@@ -104,13 +103,12 @@ def features(record: bytes) -> dict[str, Any]:
 
 def list_names(record: bytes, kind: str) -> set[str]:
     """The features that do not hold exactly one value."""
-    entries = _message(record, kind).features.entry
-    kinds = [entry.value.WhichOneof("kind") for entry in entries]
-    return {
-        e.key
-        for e, k in zip(entries, kinds, strict=True)
-        if not k or len(getattr(e.value, k).value) != 1
-    }
+    names = set()
+    for entry in _message(record, kind).features.entry:
+        held = entry.value.WhichOneof("kind")
+        if not held or len(getattr(entry.value, held).value) != 1:
+            names.add(entry.key)
+    return names
 
 
 def decode(record: bytes, kind: str, lists: Collection[str]) -> dict[str, Any]:
@@ -123,9 +121,8 @@ def decode(record: bytes, kind: str, lists: Collection[str]) -> dict[str, Any]:
     for entry in sorted(message.features.entry, key=lambda entry: entry.key):
         values = _values(entry.value)
         row[entry.key] = values[0] if len(values) == 1 and entry.key not in lists else values
-    for entry in (
-        sorted(message.steps.entry, key=lambda e: e.key) if kind == "sequence_example" else ()
-    ):
+    steps = message.steps.entry if kind == "sequence_example" else ()
+    for entry in sorted(steps, key=lambda entry: entry.key):
         if entry.key in row:
             raise ValueError(f"{entry.key!r} is both a context feature and a feature list")
         row[entry.key] = [_values(feature) for feature in entry.value.feature]
@@ -178,6 +175,5 @@ def _guess(values: list[Any]) -> Column:
     if not all(isinstance(value, np.ndarray | np.generic) for value in present):
         return Column(fields.Json(), nullable)
     shapes = {value.shape for value in present}
-    return Column(
-        fields.Array(present[0].dtype, shapes.pop() if len(shapes) == 1 else (None,)), nullable
-    )
+    shape = shapes.pop() if len(shapes) == 1 else (None,)
+    return Column(fields.Array(present[0].dtype, shape), nullable)
