@@ -167,7 +167,7 @@ class _RandomCrop:
             return self._crop(row, opened, rng)
 
     def _crop(self, row: _Row, opened: list[_Clip], rng: np.random.Generator) -> _Row:
-        # A crop of so many frames as they are needs no rates, and any equal ones give the same.
+        # With only `frames`, the row need not say its rate: any one rate gives the same crop.
         needs_rates = self.seconds is not None or self.rate is not None
         rates = [clip.rate_in(row) if needs_rates else 1 for clip in opened]
         new_rate = self.rate or rates[0]

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import functools
 import logging
 import os
 import re
@@ -18,9 +19,11 @@ from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 from jaxfeed.files.core.file_locks import acquire, lock_file
-from jaxfeed.files.core.store import storage_errors
+from jaxfeed.files.core.store import Entry, storage_errors
 from jaxfeed.files.remote.clients import TimeLimits
+from jaxfeed.files.remote.store import RemoteStore
 from jaxfeed.support import checks
+from jaxfeed.support.hashing import digest
 from jaxfeed.support.locks import ProcessLock
 from jaxfeed.support.paths import location
 
@@ -93,6 +96,12 @@ class Cache:
                 for key, data in entries.items():
                     with self._draft(key, token) as file:
                         file.write(data)
+
+    def open_url(self, url: str, size: int, stamp: str, fresh: bool = False) -> BinaryIO:
+        """That version of a remote file. Without a stamp, a cached copy may be of another."""
+        folder, name = url.rsplit("/", 1)
+        download = functools.partial(RemoteStore(folder).download, Entry(name, size, stamp))
+        return self.open(digest([url, size, stamp]), size, download, fresh=fresh or not stamp)
 
     def open(
         self, key: str, size: int, download: Callable[[BinaryIO], None], *, fresh: bool = False

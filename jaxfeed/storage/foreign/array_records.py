@@ -15,9 +15,8 @@ from jaxfeed.files.core.store import storage_errors
 from jaxfeed.files.listing import Found, read_bytes
 from jaxfeed.files.local.shards import OPEN_FILES
 from jaxfeed.files.remote.cache import Cache, temporary_copy
-from jaxfeed.files.remote.store import RemoteStore
 from jaxfeed.support.arrays import bounds_of, bucket, groups
-from jaxfeed.support.hashing import Ints, digest
+from jaxfeed.support.hashing import Ints
 from jaxfeed.support.locks import ProcessLock
 from jaxfeed.support.paths import is_url
 from jaxfeed.workers.threads import concurrently
@@ -114,9 +113,7 @@ class ArrayRecords:
         if not is_url(file.url):
             with storage_errors(f"read {file.url}"), open(file.url, "rb"):
                 return _ArrayRecordFile(file.url)
-        download = functools.partial(RemoteStore(file.folder).download, file.entry)
-        fresh = fresh or not file.stamp  # a cached copy may then be of another version
-        with self._cache.open(digest(list(file)), file.size, download, fresh=fresh) as copy:
+        with self._cache.open_url(*file, fresh) as copy:
             return _ArrayRecordFile(f"/dev/fd/{copy.fileno()}")
 
     def _count(self, shard: int) -> int:

@@ -10,7 +10,7 @@ import functools
 import os
 import struct
 from collections.abc import Sequence
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,6 @@ from jaxfeed.files.core.store import storage_errors
 from jaxfeed.files.listing import Found, read_bytes
 from jaxfeed.files.local.mapping import SideBySide
 from jaxfeed.files.remote.cache import Cache
-from jaxfeed.files.remote.store import RemoteStore
 from jaxfeed.support.hashing import Ints, digest
 from jaxfeed.support.paths import is_url
 from jaxfeed.workers.threads import concurrently
@@ -143,17 +142,13 @@ class MegatronIndexes:
 
     def _map(self, cache: Cache, number: int) -> None:
         found = self._headers[number].file
-        with storage_errors(f"read {found.url}"), _open(found, cache) as file:
+        with (
+            storage_errors(f"read {found.url}"),
+            cache.open_url(*found) if is_url(found.url) else open(found.url, "rb") as file,
+        ):
             if os.fstat(file.fileno()).st_size != found.size:
                 raise StorageError(f"{found.url} has changed since it was opened. Load it again.")
             self._space.add(number, file)
-
-
-def _open(file: Found, cache: Cache) -> BinaryIO:
-    if not is_url(file.url):
-        return open(file.url, "rb")
-    download = functools.partial(RemoteStore(file.folder).download, file.entry)
-    return cache.open(digest(list(file)), file.size, download, fresh=not file.stamp)
 
 
 def _damaged(file: Found, how: str) -> InputError:
