@@ -135,7 +135,8 @@ def convert(
     split = None if split is None else split_name(split)
     asked = InputOptions(format, dict(format_options or {}), split, splits, output)
     reading = resolve(inputs, asked)
-    names = list(map(str, reading.splits))
+    # The other splits may use what is learnt of the training split, which is then read just once.
+    names = sorted(map(str, reading.splits), key=lambda name: name != "train")
     if os.path.isfile(output):
         raise StorageError(f"Cannot create the folder {output}: it is a file. Name a new folder.")
     if mode == "create":

@@ -258,3 +258,29 @@ def test_a_long_cell_leaves_the_csv_module_as_it_is(read):
     limit = csv.field_size_limit()
     assert len(read(f'n,text\n1,"{"x" * 2 * limit}"\n')[0]["text"]) == 2 * limit
     assert csv.field_size_limit() == limit
+
+
+@pytest.mark.parametrize(
+    "how", [{}, {"split": "test"}, {"splits": {"test": "te*", "train": "tr*"}}]
+)
+def test_held_out_columns_are_read_as_those_of_the_training_split(tmp_path, how):
+    (folder := tmp_path / "in").mkdir()
+    (folder / "train.csv").write_text("code,w,y\n250.10,1.5,0\nV10.3,2,1\n")
+    (folder / "test.csv").write_text("code,w,y,id\n250.10,2,?,7\n250.1,3,?,8\n")
+    jf.convert(folder, tmp_path / "out", **how)
+    test = jf.load(tmp_path / "out", "test")
+    assert list(test.column("code")) == ["250.10", "250.1"]
+    assert (test.column("w").dtype, test.column("id").dtype) == ("float64", "int64")
+    if "split" not in how:
+        assert jf.load(tmp_path / "out", "train").column("y").tolist() == [0, 1]
+
+
+def test_held_out_metadata_is_read_as_that_of_the_training_split(tmp_path):
+    from PIL import Image
+
+    for split, code in ("train", "V10.3"), ("test", "250.10"):
+        (folder := tmp_path / "in" / split).mkdir(parents=True)
+        Image.new("RGB", (4, 4)).save(folder / "a.png")
+        (folder / "metadata.csv").write_text(f"file_name,code\na.png,{code}\n")
+    jf.convert(tmp_path / "in", tmp_path / "out")
+    assert jf.load(tmp_path / "out", "test")[0]["code"] == "250.10"

@@ -19,12 +19,12 @@ from jaxfeed.conversion.finding.base import (
     splits_option,
 )
 from jaxfeed.conversion.finding.conventions import SCRATCH, is_named_as
-from jaxfeed.conversion.finding.splits import name_splits, split_word, without_split
+from jaxfeed.conversion.finding.splits import meaning, name_splits, split_word, without_split
 from jaxfeed.conversion.formats import huggingface, registry, tfds
 from jaxfeed.conversion.formats.iterable import from_dataset, from_iterable
 from jaxfeed.conversion.formats.registry import FOLDER_FORMATS, FORMATS
 from jaxfeed.conversion.reading import archives
-from jaxfeed.conversion.reading.base import Context, Format, Input, Piece
+from jaxfeed.conversion.reading.base import Context, Format, Input, Piece, TrainingFiles
 from jaxfeed.conversion.reading.files import File
 from jaxfeed.datasets.combining import from_arrays
 from jaxfeed.datasets.dataset import Dataset
@@ -92,8 +92,12 @@ def _chosen(reading: Reading, split: str | None) -> Reading:
     classes = {name for source in found.values() for name in source.classes}
     # "x_train.npy" and "x_test.npy" both give the field "x".
     field_name = without_split if len(found) > 1 else str
+    train = next((each for name, each in found.items() if meaning(str(name)) == "train"), None)
+    training = TrainingFiles(_delimited_files(train) if train else [])
 
     def pieces(source: Input, context: Context) -> Sequence[Piece]:
+        if train and len(found) > 1 and source.format == train.format:
+            context = context._replace(training=training)
         context = context._replace(classes=classes, field_name=field_name, root=reading.root)
         return source.pieces(context)
 
@@ -104,6 +108,13 @@ def _chosen(reading: Reading, split: str | None) -> Reading:
     }
     by_default = None in reading.splits and split is None and "train" in chosen
     return dataclasses.replace(reading, splits=chosen, is_train_by_default=by_default)
+
+
+def _delimited_files(source: Input) -> Sequence[File]:
+    """Those whose cells have no types of their own: CSVs, or the tables that describe media."""
+    if source.format in ("csv", "tsv"):
+        return source.files
+    return [file for file in source.files if file.name.lower() in ("metadata.csv", "metadata.tsv")]
 
 
 def _of_object(data: Any) -> Splits:

@@ -81,6 +81,14 @@ class FilePiece(Piece):
         self.size = file.size if size is None else size
 
 
+@dataclass
+class TrainingFiles:
+    """The CSVs of the input's training split. What is learnt of their cells serves all splits."""
+
+    files: Sequence[File]
+    findings: Any = None
+
+
 class Context(NamedTuple):
     piece_bytes: int  # how large a piece should be, where there is a choice
     declared: Columns
@@ -90,6 +98,7 @@ class Context(NamedTuple):
     classes: Collection[str] = ()  # of all splits of the input, so that their labels agree
     field_name: Callable[[str], str] = str  # for a field that is named after its file
     root: str = ""  # the input folder, from which files are named
+    training: TrainingFiles | None = None  # if the input has such a split, in the same format
 
     @classmethod
     def for_a_look(cls, file: File) -> Context:

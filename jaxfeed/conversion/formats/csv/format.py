@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import collections
+import copy
 import functools
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -44,6 +45,7 @@ from jaxfeed.support.machine import cores
 from jaxfeed.support.progress import progress
 
 _MOST_THREADS = 8
+_Evidences = dict[str, Evidence]  # by the name of a column
 # A block's cells, and for each column whether they are all usual. None if they can add nothing.
 _Tested = tuple[Cells, list[bool]] | None
 
@@ -167,12 +169,12 @@ def _check_width(text: TextFile, layout: Layout) -> None:
         )
 
 
-def _pieces(
-    usual: str, files: Sequence[File], options: Options, context: Context
-) -> Sequence[Piece]:
-    decimal = options.get("decimal") and checks.choice("decimal", options["decimal"], (".", ","))
-    evidence: dict[str, Evidence] = {}
-    tables: list[tuple[TextFile, Layout, list[Position]]] = []
+def _survey_files(
+    usual: str, files: Sequence[File], options: Options, context: Context, earlier: _Evidences
+) -> tuple[_Evidences, list[tuple[TextFile, Layout, list[Position]]]]:
+    """The evidence of these files' columns, on top of `earlier`, and where pieces can start."""
+    evidence: _Evidences = {}
+    tables = []
     with progress("finding types", sum(file.size for file in files), "B") as bar:
         for text in (TextFile.of(file, options) for file in files):
             with read_errors(text.file.url):
@@ -181,9 +183,28 @@ def _pieces(
                     continue
                 if not context.has_transform:
                     _check_width(text, layout)
-                own = [evidence.setdefault(name, Evidence()) for name in _field_names(layout)]
+                own = [
+                    evidence.setdefault(name, copy.copy(earlier.get(name, Evidence())))
+                    for name in _field_names(layout)
+                ]
                 starts = _survey(text, layout, own, context.piece_bytes, bar.update)
                 tables.append((text, layout, starts))
+    return evidence, tables
+
+
+def _pieces(
+    usual: str, files: Sequence[File], options: Options, context: Context
+) -> Sequence[Piece]:
+    decimal = options.get("decimal") and checks.choice("decimal", options["decimal"], (".", ","))
+    # Codes that are text in the training split must not become numbers in a smaller one.
+    training, earlier = None if context.stored else context.training, {}
+    if training and not set(files) & set(training.files):
+        if training.findings is None:
+            training.findings = _survey_files(usual, training.files, options, context, {})[0]
+        earlier = training.findings
+    evidence, tables = _survey_files(usual, files, options, context, earlier)
+    if training and list(files) == list(training.files):
+        training.findings = copy.deepcopy(evidence)
     if not decimal and any(layout.delimiter == ";" for _, layout, _ in tables):
         values.settle_thousands(evidence, context)
     pieces: list[Piece] = []
