@@ -33,8 +33,10 @@ from jaxfeed.workers.threads import InlinePool, Pool, Task, ThreadPool
 _log = logging.getLogger("jaxfeed")
 
 STALL_SECONDS = 30.0
-# A job has a fixed cost, and one more for each source, so it grows with their number.
-_JOB_BYTES, _JOB_BYTES_PER_SOURCE, _MOST_JOB_BYTES = 24 << 20, 12 << 20, 144 << 20
+# Each source has a fixed cost in every job, so jobs grow with their number, up to a point.
+_JOB_BYTES_PER_SOURCE, _MOST_JOB_BYTES = 12 << 20, 144 << 20
+# Packing has a far larger one, in short calls for which threads pass the GIL back and forth.
+_JOB_BYTES, _PACKED_JOB_BYTES = 12 << 20, 60 << 20
 _MOST_STEPS_PER_JOB = 256
 # Steps that run the user's code share a job only if they are so light that it stays short.
 _MOST_MAPPED_STEPS_PER_JOB, _MAPPED_JOB_SECONDS = 16, 0.025
@@ -143,7 +145,8 @@ class Prefetcher:
             self._placer = Placer(host, parallelism.prefetch, has_thread)
         self._handler = _JobHandler(Builder(planner, options), self._placer)
         spec = planner.node.spec
-        wanted = _JOB_BYTES + _JOB_BYTES_PER_SOURCE * sources_read_apart(planner.node)
+        wanted = _PACKED_JOB_BYTES if spec.is_packed else _JOB_BYTES
+        wanted += _JOB_BYTES_PER_SOURCE * sources_read_apart(planner.node)
         self._job_bytes = min(wanted, _MOST_JOB_BYTES)
         self._runs_user_code = spec.runs_user_code
         # Where reads are slow or cost money, nothing is read beyond `prefetch`.
