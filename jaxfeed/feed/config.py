@@ -14,7 +14,8 @@ import yaml
 
 from jaxfeed import audio, image, video
 from jaxfeed.datasets.combining import buckets, concat, from_arrays, interleave, mix
-from jaxfeed.datasets.dataset import Dataset
+from jaxfeed.datasets.core.request import Flags
+from jaxfeed.datasets.dataset import Dataset, node_of
 from jaxfeed.datasets.loading import load, load_tokens
 from jaxfeed.errors import InputError
 from jaxfeed.support import checks
@@ -90,8 +91,7 @@ def _filter(
     if (values, min, max, min_length, max_length) == (None,) * 5:
         raise InputError("filter needs values, min, max, min_length or max_length.")
     if values is not None:
-        allowed = set(values) if isinstance(values, list) else {values}
-        keep &= np.array([value in allowed for value in data.column(field).tolist()], bool)
+        keep &= _is_among(data, field, values if isinstance(values, list) else [values])
     for read, least, most in ((data.column, min, max), (data.lengths, min_length, max_length)):
         if (least, most) != (None, None):
             found = read(field)
@@ -99,6 +99,21 @@ def _filter(
             keep &= found >= (-np.inf if least is None else least)
             keep &= found <= (np.inf if most is None else most)
     return data.select(keep)
+
+
+def _is_among(data: Dataset, field: str, values: Sequence[Any]) -> Flags:
+    """A label is among them by its number or by the name of its class."""
+    column, found = node_of(data).spec.column(field), data.column(field).tolist()
+    names = (column and getattr(column.type, "names", None)) or []
+    allowed = {names.index(value) if value in names else value for value in values}
+    are_texts = {isinstance(value, str) for value in found if value is not None}
+    for value in allowed - {None}:
+        if are_texts == {not isinstance(value, str)}:
+            raise InputError(
+                f"{value!r} cannot be a value of {field!r}, which holds the likes of "
+                f"{checks.listing(names or found[:3], 3)}. Put text such as no or 010 in quotes."
+            )
+    return np.array([value in allowed for value in found], bool)
 
 
 # Each step's function takes the dataset first, or makes a transform for `map` or `random_map`.

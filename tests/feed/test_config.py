@@ -58,3 +58,19 @@ def test_a_mistake_is_named_with_its_place(config, right, wrong, words):
     config.write_text(CONFIG.replace(right, wrong))
     with pytest.raises(jf.InputError, match=words):
         jf.Feed.from_config(config, host=(0, 1))
+
+
+def test_a_filter_takes_class_names_and_refuses_a_value_of_another_kind(tmp_path):
+    rows = [{"label": "cat", "language": "no"}, {"label": "dog", "language": "de"}]
+    jf.convert(rows, tmp_path / "data", schema={"label": jf.fields.Label(["cat", "dog"])})
+
+    def languages(field, values):
+        step = f"filter: {{field: {field}, values: {values}}}"
+        (tmp_path / "run.yaml").write_text(f"data: {{path: data, steps: [{step}]}}")
+        return [b["language"][0] for b in jf.Feed.from_config(tmp_path / "run.yaml", batch_size=1)]
+
+    assert languages("label", "[dog]") == languages("label", "[1]") == ["de"]
+    assert languages("language", '["no", de]') == ["no", "de"]
+    for field, values in (("language", "[no, de]"), ("label", "[dog, eel]")):
+        with pytest.raises(jf.InputError, match=f"cannot be a value of '{field}'"):
+            languages(field, values)
