@@ -17,8 +17,7 @@ from jaxfeed.conversion.running.identity import Identity, with_named_media
 from jaxfeed.conversion.running.job import SplitConversion
 from jaxfeed.conversion.running.receipts import FOLDER, delete_split
 from jaxfeed.conversion.text.tokenizer_options import make_tokenizer
-from jaxfeed.datasets.core.tracing import sources_in
-from jaxfeed.datasets.dataset import Dataset, node_of
+from jaxfeed.datasets.dataset import Dataset
 from jaxfeed.datasets.loading import load, split_name, splits_at
 from jaxfeed.errors import InputError, StorageError
 from jaxfeed.files.stores import open_store
@@ -142,9 +141,7 @@ def convert(
     if mode == "create":
         _check_no_strangers(output, names)
     # A split that is made anew from itself takes no rows from the others.
-    is_own = isinstance(inputs, Dataset) and all(
-        source.location == f"{output}/{names[0]}" for source in sources_in(node_of(inputs))
-    )
+    is_own = set(reading.splits[names[0]].loaded_from) == {f"{output}/{names[0]}"} and not names[1:]
     replaces_all = mode == "overwrite" and split is None and not is_own
     outdated = _outdated_splits(output, names) if replaces_all else []
     # An option that decides the records belongs here, as None at its default.

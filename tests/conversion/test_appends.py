@@ -141,3 +141,14 @@ def test_an_append_never_gives_a_stored_class_another_number(tmp_path):
     append("cat", "dog")
     refusal(append, "ant", "cat", "dog", match=r"\['cat', 'dog', 'ant'\]")
     assert classes(append("cat", "dog", "ant")) == ["dog", "ant"]
+
+
+@pytest.mark.parametrize("library", ["jaxfeed", "datasets"])
+def test_a_dataset_of_held_out_rows_is_not_appended_to_train(tmp_path, store, library):
+    held_out = store([{"x": 2}], split="test")
+    if library == "datasets":
+        held_out = pytest.importorskip(library).Dataset.from_list([{"x": 2}], split="test")
+    jf.convert([{"x": 1}], tmp_path)
+    with pytest.raises(jf.InputError, match='split="test" or split="train"'):
+        jf.convert(held_out, tmp_path, mode="append")
+    assert len(jf.convert(held_out, tmp_path, mode="append", split="train")) == 2

@@ -520,3 +520,40 @@ def test_a_table_that_deltalake_has_written_and_changed(tmp_path, store):
     deltalake.DeltaTable(tmp_path).delete("x = 0")
     found = sorted((row["x"], row["k"]) for row in store(tmp_path))
     assert found == [(2, "a b"), (3, "c"), (4, "a b"), (6, "a b"), (7, "c")]
+
+
+@pytest.mark.parametrize("given", ["outer/data", "outer/data/train", "outer", "view"])
+def test_a_stored_dataset_gives_its_rows_and_never_its_bytes(tmp_path, store, given):
+    data = jf.convert([{"x": 1}, {"x": 2}], tmp_path / "outer/data")
+    data[:].save_view(tmp_path / "view")
+    assert list(store(tmp_path / given)) == [{"x": 1}, {"x": 2}]
+
+
+def test_a_folder_of_stored_datasets_is_refused(tmp_path, store):
+    for name in "ab":
+        jf.convert([{"x": 1}], write(tmp_path, "README.md") / name)
+    with pytest.raises(jf.InputError, match="several jaxfeed datasets.*list of their folders"):
+        store(tmp_path)
+    assert list(store([tmp_path / "a", tmp_path / "b"])) == [{"x": 1}, {"x": 1}]
+
+
+def test_listed_cards_keep_their_classes_or_are_refused(tmp_path, store):
+    card = "---\ndataset_info: {features: [{name: y, dtype: {class_label: {names: [%s]}}}]}\n---\n"
+    for name, classes in {"a": "cat, dog", "b": "cat, dog", "c": "dog, cat"}.items():
+        write(tmp_path / name, {"README.md": card % classes, "train.csv": f"x,y\n{name},1\n"})
+    assert store([tmp_path / "a", tmp_path / "b"]).schema["y"] == jf.fields.Label(["cat", "dog"])
+    with pytest.raises(jf.InputError, match="give 'y' the same classes"):
+        store([tmp_path / "a", tmp_path / "c"])
+
+
+def test_listed_datasets_keep_their_tokenizer_or_are_refused(tmp_path, store):
+    for name, word in {"a": "one", "b": "one", "c": "two"}.items():
+        model = {"type": "WordLevel", "vocab": {word: 0}, "unk_token": word}
+        write(tmp_path, {f"{name}.json": json.dumps({"model": model})})
+        options = {"tokenizer": tmp_path / f"{name}.json", "eos_id": False}
+        jf.convert([{"text": word}], tmp_path / name, **options)
+    joined = store([tmp_path / "a", tmp_path / "b"])
+    with pytest.raises(jf.InputError, match="ids mean different things"):
+        jf.concat([joined, jf.load(tmp_path / "c")])
+    with pytest.raises(jf.InputError, match="ids mean different things"):
+        store([tmp_path / "a", tmp_path / "c"])

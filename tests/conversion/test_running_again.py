@@ -171,3 +171,23 @@ def test_rows_over_the_limit_are_refused_before_they_are_copied(store):
         for rows, transform in (([row], None), ([{}], lambda _, row=row: row)):
             with pytest.raises(jf.InputError, match="row 0.*over the limit"):
                 store(rows, transform=transform, workers=0)
+
+
+def test_views_with_one_fingerprint_and_other_values_are_told_apart(tmp_path, store):
+    a, b = (store([{"x": n, "y": n, "z": n}] * 2) for n in (1, 2))
+    pairs = {
+        "index": (a.with_index()[1:], a[1:].with_index()),
+        "zip": (a.keep("x", "y").zip(b.keep("z")), a.keep("x").zip(b.keep("y", "z"))),
+    }
+    for name, (first, second) in pairs.items():
+        assert first.fingerprint == second.fingerprint
+        assert list(jf.convert(first, tmp_path / name)) == list(first)
+        with pytest.raises(jf.InputError, match="with other rows"):
+            jf.convert(second, tmp_path / name)
+
+
+def test_a_split_that_is_made_anew_from_its_own_folder_leaves_the_others(tmp_path):
+    out = tmp_path / "out"
+    jf.convert(write(tmp_path / "in", "train.csv test.csv"), out)
+    jf.convert(out / "train", out, mode="overwrite", compression="zstd")
+    assert len(jf.load(out)) == len(jf.load(out, "test")) > 0

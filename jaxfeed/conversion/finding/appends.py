@@ -26,7 +26,7 @@ def check_not_held_out(reading: Reading, stored_splits: Collection[str]) -> None
     if source.format not in registry.MEDIA:
         stems = [stem(file.name) for file in source.files]
         names += filter(is_split, stems) if source.format == "text" and stems[1:] else stems
-    for name in names:
+    for name in [*names, *map(os.path.basename, source.loaded_from)]:
         if meaning(name) not in (None, "train"):
             same = (split for split in stored_splits if meaning(split) == meaning(name))
             split = next(same, split_word(name))

@@ -41,7 +41,7 @@ def read(
     files = folder.files
     unread = {} if keeps_scratch else _named_as(SCRATCH, files)
     if splits is None and not folder.is_listed:
-        unread |= _earlier_outputs(files)
+        unread |= _earlier_outputs(folder)
     unread |= table_logs.outdated(folder.root, {n: f for n, f in files.items() if n not in unread})
     if folder.is_listed or "=" in folder.root.rpartition("/")[2]:
         unread |= table_logs.outdated_by_log_above(files)
@@ -62,14 +62,13 @@ def _named_as(reason: str, files: Mapping[str, File]) -> dict[str, str]:
     return {name: reason for name in files if is_named_as(reason, name)}
 
 
-def _earlier_outputs(files: Mapping[str, File]) -> dict[str, str]:
+def _earlier_outputs(folder: Folder) -> dict[str, str]:
     """Datasets that were converted into a subfolder of their own input."""
-    indexed = {name.rpartition("/")[0] for name in files if name.endswith(".index")}
-    splits = tuple(
-        f"{each}/" for each in indexed if "/" in each and f"{each}/manifest.json" in files
-    )
-    names = [name for name in files if name.startswith(splits)]
-    return dict.fromkeys(names, "the output of a conversion") if len(names) < len(files) else {}
+    stored = saved.stored_splits(folder.files.values())
+    outputs = {each for each in stored if each.rpartition("/")[0].startswith(f"{folder.root}/")}
+    names = {name for name, file in folder.files.items() if file.folder in outputs}
+    has_input = any(name not in names and not is_named_as(README, name) for name in folder.files)
+    return dict.fromkeys(names, "the output of a conversion") if has_input else {}
 
 
 def with_archives_opened(folder: Folder) -> Reading:

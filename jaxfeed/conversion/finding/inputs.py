@@ -9,6 +9,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from jaxfeed import fields
 from jaxfeed.conversion.finding import completeness, folders, unpacking
 from jaxfeed.conversion.finding.base import (
     JOIN_ALL,
@@ -27,6 +28,7 @@ from jaxfeed.conversion.reading import archives
 from jaxfeed.conversion.reading.base import Context, Format, Input, Piece, TrainingFiles
 from jaxfeed.conversion.reading.files import File
 from jaxfeed.datasets.combining import from_arrays
+from jaxfeed.datasets.core.spec import common_tokenizer
 from jaxfeed.datasets.dataset import Dataset
 from jaxfeed.datasets.loading import split_name
 from jaxfeed.errors import InputError
@@ -306,23 +308,36 @@ def _joined(readings: list[Reading], root: str) -> Reading:
     if len({None in part for part in parts}) > 1:
         raise InputError("Only some inputs have splits of their own. Convert them apart.")
 
-    def join(inputs: list[Input]) -> Input:
-        identities = [each.identity for each in inputs]
-        return Input(
-            lambda context: [piece for each in inputs for piece in each.pieces(context)],
-            sum(each.size for each in inputs),
-            None if None in identities else identities,
-            files=[file for each in inputs for file in each.files],
-            format=", ".join(dict.fromkeys(each.format for each in inputs)),
-            classes=tuple(sorted({name for each in inputs for name in each.classes})),
-            partitions=tuple(name for each in inputs for name in each.partitions),
-        )
-
     names = dict.fromkeys(name for part in parts for name in part)
     return Reading(
         "; ".join(dict.fromkeys(reading.layout for reading in readings)),
-        {name: join([part[name] for part in parts if name in part]) for name in names},
+        {name: _joined_inputs([part[name] for part in parts if name in part]) for name in names},
         {url: reason for reading in readings for url, reason in reading.left_out.items()},
         root,
         {name: problem for reading in readings for name, problem in reading.incomplete.items()},
+    )
+
+
+def _joined_inputs(inputs: list[Input]) -> Input:
+    identities, types = [each.identity for each in inputs], {}
+    for name, column in [pair for each in inputs for pair in each.types.items()]:
+        if all(each.types.get(name) == column for each in inputs):
+            types[name] = column
+        elif isinstance(column.type, fields.Label):
+            raise InputError(
+                f"The inputs' cards do not all give {name!r} the same classes, so its numbers may "
+                "clash. Convert them apart; jaxfeed.concat joins classes by name."
+            )
+    return Input(
+        lambda context: [piece for each in inputs for piece in each.pieces(context)],
+        sum(each.size for each in inputs),
+        None if None in identities else identities,
+        types,
+        files=[file for each in inputs for file in each.files],
+        in_place=[file for each in inputs for file in each.in_place],
+        format=", ".join(dict.fromkeys(each.format for each in inputs)),
+        classes=tuple(sorted({name for each in inputs for name in each.classes})),
+        partitions=tuple(name for each in inputs for name in each.partitions),
+        has_types_of_card=bool(types) and inputs[0].has_types_of_card,
+        tokenizer=common_tokenizer([each.tokenizer for each in inputs]),
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import json
 from collections.abc import Iterator, Mapping
@@ -60,10 +61,11 @@ def from_object(data: Any) -> dict[str | None, Input] | None:
 
 
 def _input(data: Any) -> Input:
+    source = Input(lambda context: [_Tables(data, context)])
     # Going through Arrow keeps media as their files, but would pass over an on-the-fly transform.
     if data.features is None or getattr(data, "format", {}).get("type") == "custom":
-        return from_iterable(data)
-    return Input(lambda context: [_Tables(data, context)])
+        source = from_iterable(data)
+    return dataclasses.replace(source, loaded_from=[str(data.split)])
 
 
 class _Tables(Piece):

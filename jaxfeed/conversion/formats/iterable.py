@@ -13,13 +13,15 @@ from jaxfeed import fields
 from jaxfeed.conversion.reading.base import BadRow, Context, Input, Item, Piece, Report
 from jaxfeed.conversion.reading.files import File
 from jaxfeed.datasets.core import scanning, tracing
-from jaxfeed.datasets.core.nodes import Node
+from jaxfeed.datasets.core.nodes import Node, Source, nodes_in
 from jaxfeed.datasets.core.reader import read_rows
 from jaxfeed.datasets.core.spec import Spec
 from jaxfeed.datasets.dataset import Dataset, node_of
 from jaxfeed.datasets.sources.arrays import ArraySource
 from jaxfeed.datasets.sources.files import FileSource
 from jaxfeed.datasets.sources.foreign import Foreign
+from jaxfeed.datasets.views.with_index import WithIndex
+from jaxfeed.datasets.views.zip import Zip
 from jaxfeed.errors import InputError
 from jaxfeed.media.images import ImageFile
 from jaxfeed.media.raw_images import RawImageFile
@@ -91,8 +93,7 @@ class DatasetRows(Piece):
         self._node = node.with_files(list(node.spec.columns or ()))
         self._start, self._stop = start, stop
         self.name, self.size = "the dataset", (stop - start) * node.spec.row_bytes
-        has_arrays = any(isinstance(each, ArraySource) for each in tracing.sources_in(node))
-        self.portable = not (node.spec.runs_user_code or has_arrays)
+        self.portable = not (node.spec.runs_user_code or nodes_in(node, ArraySource))
 
     def read(self, report: Report) -> Iterator[Item]:
         spec, number = self._node.spec, self._start
@@ -133,6 +134,24 @@ def _kept_nested_fields(node: Node) -> list[str] | None:
     return None
 
 
+def _identity(node: Node) -> list[Any] | None:
+    """What settles the rows of a dataset that changes no values, if anything does."""
+    if not node.spec.columns or nodes_in(node, ArraySource):  # whose fingerprint is of a sample
+        return None
+    identity: list[Any] = [node.fingerprint, list(node.spec.columns)]
+    identity += filter(None, [tracing.fingerprint_of_exclusions(node), _kept_nested_fields(node)])
+    # A fingerprint does not say which side of a zip gives a field, or which rows an index counts.
+    for view in [*nodes_in(node, Zip), *nodes_in(node, WithIndex)]:
+        for child in view.children:
+            identity.append([child.fingerprint, *field_paths.paths_below(child.spec.columns or {})])
+    return identity
+
+
+def _origin(source: Source) -> str:
+    split = source.opening and source.opening.arguments.get("split")
+    return f"{source.opening.path}/{split}" if source.opening and split else source.location
+
+
 def from_dataset(data: Dataset) -> Input:
     node = node_of(data)
     length, spec, sources = len(data), node.spec, list(tracing.sources_in(node))
@@ -149,13 +168,6 @@ def from_dataset(data: Dataset) -> Input:
         step = max(1, context.piece_bytes // max(1, spec.row_bytes) if is_plain else length)
         return [DatasetRows(data, at, min(at + step, length)) for at in range(0, length, step)]
 
-    identity = [data.fingerprint, list(spec.columns)] if is_plain and spec.columns else None
-    if any(isinstance(each, ArraySource) for each in sources):
-        identity = None  # their fingerprint holds only a sample
-    if identity and (excluded := tracing.fingerprint_of_exclusions(node)):
-        identity.append(excluded)
-    if identity and (kept := _kept_nested_fields(node)):
-        identity.append(kept)
     # The fingerprint of files that are read in place holds only a sample of their records.
     foreign = [each for each in sources if isinstance(each, Foreign)]
     in_place = [File(*file) for each in foreign for file in each.records.files]
@@ -166,5 +178,11 @@ def from_dataset(data: Dataset) -> Input:
         tokenizer = tokenizer | {"fields": names} if "fields" in tokenizer else tokenizer
         tokenizer = tokenizer if names else None
     return Input(
-        pieces, length * spec.row_bytes, identity, types, in_place=in_place, tokenizer=tokenizer
+        pieces,
+        length * spec.row_bytes,
+        _identity(node) if is_plain else None,
+        types,
+        in_place=in_place,
+        tokenizer=tokenizer,
+        loaded_from=list(map(_origin, sources)),
     )

@@ -121,6 +121,7 @@ class Input:
     partitions: tuple[str, ...] = ()  # the columns that its folders name
     has_types_of_card: bool = False  # then `types` may change while `files` do not
     tokenizer: dict[str, Any] | None = None  # that made the tokens which it holds already
+    loaded_from: Sequence[str] = ()  # where a dataset has its rows from, each ending in its split
 
     @classmethod
     def of_files(cls, files: Sequence[File], pieces: Callable[[Context], Sequence[Piece]]) -> Input:

@@ -131,7 +131,7 @@ def spec_over(children: Sequence[Spec], rows: int, names: Sequence[str] = ()) ->
         rows=rows,
         columns=common_columns(known) if len(known) == len(children) else None,
         row_bytes=max(child.row_bytes for child in children),
-        tokenizer=_common_tokenizer(children, names),
+        tokenizer=common_tokenizer([child.tokenizer for child in children], names),
         version=children[0].version if len(children) == 1 else None,
         random_maps=max(child.random_maps for child in children),
         document_separators=frozenset().union(*(child.document_separators for child in children)),
@@ -141,12 +141,11 @@ def spec_over(children: Sequence[Spec], rows: int, names: Sequence[str] = ()) ->
     )
 
 
-def _common_tokenizer(children: Sequence[Spec], names: Sequence[str]) -> dict[str, Any] | None:
-    tokenizers = {
-        names[number] if any(names) else number: child.tokenizer
-        for number, child in enumerate(children)
-        if child.tokenizer
-    }
+def common_tokenizer(
+    records: Sequence[dict[str, Any] | None], names: Sequence[str] = ()
+) -> dict[str, Any] | None:
+    """That of datasets which are joined. It raises if their ids mean different things."""
+    tokenizers = {names[n] if any(names) else n: each for n, each in enumerate(records) if each}
     if not tokenizers:
         return None
     first_name, first = next(iter(tokenizers.items()))
