@@ -234,7 +234,8 @@ def test_a_template_whose_answers_cannot_be_told_is_refused(chat, source, messag
         ({"messages": "Hello"}, "not JSON"),
         ({"messages": []}, "no messages"),
         ({"messages": [{"who": "human", "value": "a"}]}, 'no "role"'),
-        ({"messages": [{"role": "bot", "content": "a"}]}, "role 'bot'"),
+        ({"messages": [*talk("a"), {"role": "bot", "content": "b"}]}, "role 'bot'"),
+        ({"input": talk("a"), "messages": talk("a", "b")[1:]}, 'no question.*"prompt"'),
         ({"messages": talk("a", b"b")}, "holds a bytes"),
         ({"messages": talk("a")}, "no answer.*add_generation_prompt"),
         ({"messages": [{"role": "assistant", "text": "a"}]}, 'no "content"'),
@@ -475,3 +476,25 @@ def test_answers_inside_a_shared_prompt_are_not_learnt(store, tmp_path):
     pair = {"prompt": talk("q", "earlier", "r"), "chosen": talk("r", "yes")[1:]}
     data = store([pair], tokenizer=tmp_path / "tokenizer", chat=["chosen"])
     assert re.findall(r"\[\[(.*?)\]\]", str(jf.preview(data))) == ["yes<|im_end|>"]
+
+
+def test_a_rows_system_and_prompt_lead_up_to_its_answer_in_every_dialect(chat):
+    asked, answer = talk("q"), talk("q", "yes")[1:]
+    rows = [
+        {"messages": talk("q", "yes", system="S"), "system": "not this one"},
+        {"messages": asked + answer},
+        {"messages": asked + answer, "system": [{"type": "text", "text": "S"}]},
+        {"messages": [{"from": "gpt", "value": "yes"}], "prompt": "q"},
+        {"messages": json.dumps(answer), "prompt": json.dumps(asked)},
+        {"messages": np.array(answer), "prompt": np.array(asked)},  # as pandas gives lists
+    ]
+    expected = chat([{"messages": talk("q", "yes", system="S")}])[0]["tokens"].tolist()
+    for row in rows:
+        assert chat([{"system": "S"} | row])[0]["tokens"].tolist() == expected, row
+
+
+def test_learn_holds_where_a_template_has_its_own_name_for_the_assistant(chat, tmp_path):
+    source = TEMPLATES["turns of a model"].replace("== 'assistant'", "in ['assistant', 'model']")
+    messages = json.dumps(talk(*"?a?b")).replace("assistant", "model")
+    [row] = chat([{"messages": messages}], source, marks=True, learn="last")
+    assert answers(row, tmp_path / "tokenizer") == ["b<end_of_turn>"]

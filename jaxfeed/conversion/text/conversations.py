@@ -19,6 +19,7 @@ from jaxfeed.conversion.text.messages import (
     check_roles,
     clean_chat,
     clean_variables,
+    is_answer,
     with_texts,
 )
 from jaxfeed.conversion.text.template import ChatTemplate, Renderer, TemplateFailure
@@ -56,7 +57,7 @@ class ChatTokenizer(Tokenizer):
     def identity(self) -> dict[str, Any]:
         return super().identity() | {
             "chat": self.template.identity,
-            "chat_rules": 2,  # raise it whenever a chat would get other tokens or another mask
+            "chat_rules": 3,  # raise it whenever a chat would get other tokens or another mask
             "chat_options": self.variables,
             "learn": "last" if self.learns_last else None,
         }
@@ -149,7 +150,7 @@ class ChatTokenizer(Tokenizer):
         return {self.name_of(field): np.array(ids, self.dtype), self._mask_name(field): mask}
 
     def _learnt(self, chat: Chat, spans: list[range]) -> list[range]:
-        answers = [at for at, each in enumerate(chat.messages) if each["role"] == "assistant"]
+        answers = [at for at, each in enumerate(chat.messages) if is_answer(each)]
         learnt = set(answers[-1:] if self.learns_last else answers) - chat.unlearnt
         if len(learnt) == len(answers):
             return spans

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxfeed.conversion.text.template import Message
+from jaxfeed.conversion.text.template import Message, user
 from jaxfeed.conversion.text.tokenizing import without_surrogates
 from jaxfeed.support import checks
 
@@ -20,6 +21,7 @@ _ASSISTANT_ALIASES = {"assistant", "model", "bot", "chatbot", "ai"}
 _TEXT_PARTS = ("text", "input_text", "output_text")
 _PART_TYPES = {"image_url": "image", "input_image": "image", "video_url": "video"}
 _WEIGHTS = ("weight", "loss_weight")
+_EXAMPLE = '[{"role": "user", "content": "Hi"}]'
 
 
 class BadChat(Exception):
@@ -38,18 +40,17 @@ def clean_chat(value: Any, tools: Any, system: Any, prompt: Any) -> Chat:
     Args:
         value: The messages, or their JSON.
         tools: The row's tools, if the template takes any.
-        system: The row's "system", in which ShareGPT keeps the system message.
+        system: The row's "system", which opens a conversation that has no system message.
         prompt: The row's "prompt", which leads up to a conversation that starts with its answer.
     """
-    given = _list_of_dicts(value, '[{"role": "user", "content": "Hi"}]')
+    given = _list_of_dicts(value, _EXAMPLE)
     if not given:
         raise BadChat("has no messages")
-    if "from" in given[0] and system and isinstance(system, str) and given[0]["from"] != "system":
-        given.insert(0, {"role": "system", "content": system})
-    own = len(given)
-    if given[0].get("role") == "assistant" and isinstance(prompt, str | list) and prompt:
-        asked = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-        given = _list_of_dicts(asked, 'a "prompt" of messages') + given
+    own, starts_with_answer = len(given), is_answer(given[0])
+    asked = _prompt_messages(prompt) if starts_with_answer else []
+    given = asked + given
+    if _role(given[0]) not in ("system", "developer") and _has_content(system):
+        given.insert(0, {"role": "system", "content": plain(system)})
     # Arrow gives each struct the keys of all others, so that even a question has "tool_calls".
     has_gained_nulls = any(
         each.get("tool_calls", ()) is None and each.get("role") != "assistant" for each in given
@@ -57,7 +58,39 @@ def clean_chat(value: Any, tools: Any, system: Any, prompt: Any) -> Chat:
     messages = [_clean_message(each, at, has_gained_nulls) for at, each in enumerate(given)]
     unlearnt = {at for at, each in enumerate(given) if _weight(each, at) == 0}
     unlearnt.update(range(len(given) - own))
+    if starts_with_answer and not asked and "user" not in map(_role, messages):
+        raise BadChat(
+            'has an answer but no question. In a transform, give the row a "prompt" with the text '
+            "or the messages that lead up to it"
+        )
     return Chat(messages, _clean_tools(tools, has_gained_nulls), unlearnt)
+
+
+def is_answer(message: Message) -> bool:
+    """Whether a message, in any dialect, is the assistant's."""
+    return _role(message).lower() in _ASSISTANT_ALIASES
+
+
+def _role(message: Message) -> str:
+    role = str(message.get("role") or message.get("from") or "")
+    return _ROLES.get(role, role)
+
+
+def _has_content(value: Any) -> bool:
+    """A table has None, NaN or an empty value where a row has none."""
+    return isinstance(value, str | list | tuple | np.ndarray) and len(value) > 0
+
+
+def _prompt_messages(prompt: Any) -> list[Message]:
+    """A prompt holds messages in any way that a conversation does, or is a question's text."""
+    if not _has_content(prompt):
+        return []
+    if not isinstance(prompt, str):
+        return _list_of_dicts(prompt, _EXAMPLE, 'its "prompt"')
+    with contextlib.suppress(BadChat):
+        if (messages := _list_of_dicts(prompt, _EXAMPLE)) and all(map(_role, messages)):
+            return messages
+    return [user(plain(prompt))]
 
 
 def clean_variables(value: Any) -> dict[str, Any]:
