@@ -240,6 +240,10 @@ def test_a_template_whose_answers_cannot_be_told_is_refused(chat, source, messag
         ({"messages": talk("a")}, "no answer.*add_generation_prompt"),
         ({"messages": [{"role": "assistant", "text": "a"}]}, 'no "content"'),
         ({"messages": [{"role": "assistant", "content": "a", "weight": 0.5}]}, "weight 0.5"),
+        (
+            {"messages": [{"role": "assistant", "tool_calls": [{"name": "f", "args": {"a": 1}}]}]},
+            'no "arguments".*args',
+        ),
         ({"messages": talk([{"type": "image"}], "b")}, "lose the image of message 0"),
         ({"messages": talk("a", "b"), "assistant": "mine"}, "is there already"),
         ({"messages": talk(*"ab" * 1001)}, "more than 2,000 messages"),
@@ -498,3 +502,11 @@ def test_learn_holds_where_a_template_has_its_own_name_for_the_assistant(chat, t
     messages = json.dumps(talk(*"?a?b")).replace("assistant", "model")
     [row] = chat([{"messages": messages}], source, marks=True, learn="last")
     assert answers(row, tmp_path / "tokenizer") == ["b<end_of_turn>"]
+
+
+def test_an_empty_key_does_not_hide_its_other_name(chat):
+    asked, calling = WITH_A_CALL[:2]
+    empty = {"function_call": "", "reasoning_content": "", "reasoning": "I need a tool"}
+    rows = [{"messages": [asked, calling]}, {"messages": [asked, calling | empty]}]
+    clean, other = chat(rows, "reasoning only after the last question")
+    assert_same(other, clean)

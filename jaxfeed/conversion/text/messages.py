@@ -21,6 +21,7 @@ _ASSISTANT_ALIASES = {"assistant", "model", "bot", "chatbot", "ai"}
 _TEXT_PARTS = ("text", "input_text", "output_text")
 _PART_TYPES = {"image_url": "image", "input_image": "image", "video_url": "video"}
 _WEIGHTS = ("weight", "loss_weight")
+_CALL_KEYS = ("type", "id", "call_id", "index", "function", "name")
 _EXAMPLE = '[{"role": "user", "content": "Hi"}]'
 
 
@@ -195,8 +196,8 @@ def _clean_message(given: Message, number: int, has_gained_nulls: bool) -> Messa
     message["role"] = roles.get(role, role)
     if role == "function_call":
         message |= {"content": "", "tool_calls": message.get("content")}
-    elif "function_call" in message:
-        message["tool_calls"] = message.pop("function_call")
+    elif call := message.pop("function_call", None):
+        message["tool_calls"] = message.get("tool_calls") or call
     if _are_parts(message):
         message |= _of_parts(message["content"])
     if "content" not in message and "tool_calls" not in message:
@@ -209,9 +210,9 @@ def _clean_message(given: Message, number: int, has_gained_nulls: bool) -> Messa
         calls = _parsed(calls, "a call", '{"name": "f", "arguments": {}}')
         calls = calls if isinstance(calls, list) else [calls]
         message["tool_calls"] = [_clean_call(call, has_gained_nulls) for call in calls]
-    for name in REASONING:
-        if name in message:
-            return {"thinking": message[name]} | message | {"reasoning_content": message[name]}
+    if thoughts := [message[name] for name in REASONING if name in message]:
+        thought = next(filter(None, thoughts), thoughts[0])
+        message |= {"thinking": message.get("thinking") or thought, "reasoning_content": thought}
     return message
 
 
@@ -254,10 +255,16 @@ def _clean_call(call: Any, has_gained_nulls: bool) -> dict[str, Any]:
         call = {"type": "function"} | call | {"function": function}
     if not isinstance(function := call["function"], dict) or not function.get("name"):
         raise BadChat(f'has a call without a "name": {call!r:.60}')
+    function = {key: value for key, value in function.items() if value is not None}
+    unread = [key for key in call | function if key not in _CALL_KEYS]
+    if unread and "arguments" not in function:
+        raise BadChat(
+            f'has a call of {function["name"]} with no "arguments" beside its name, but '
+            f"{checks.listing(unread)}. Rename that in a transform"
+        )
     arguments = function.get("arguments") or {}
     if isinstance(arguments, str):
         arguments = _parsed(arguments, "the arguments of a call", '{"city": "Oslo"}')
     elif has_gained_nulls:
         arguments = _without_nulls(arguments)
-    function = {key: value for key, value in function.items() if value is not None}
     return dict(call) | {"function": function | {"arguments": arguments}}
