@@ -54,7 +54,7 @@ def scanned(file: bytes) -> VideoFile:
         indexed = VideoFile.of(file, table_of(header, frames, rest))
         with contextlib.suppress(DecodeError):
             found = IndexedVideo.in_memory(indexed).decode(np.array([len(frames) - 1]))[0]
-            if np.array_equal(found, np.rot90(last_frame, header.turns)):
+            if np.array_equal(found, header.upright(last_frame)):
                 return indexed
         frames["start"] = 0
     raise DecodeError("its packets do not decode without their container. Encode it again")
@@ -163,9 +163,19 @@ class _VideoScan:
             width=first.width,
             turns=round(first.rotation / 90) % 4,
             is_interlaced=bool(self._is_interlaced),
+            is_mirrored=_is_mirrored(first),
         )
         rest = packets.astype(PACKET["size"]).tobytes() + copies
         return header, frames, rest, self._last.to_ndarray(format="rgb24")
+
+
+def _is_mirrored(frame: Any) -> bool:
+    """As a phone's front camera may say. The angle alone would turn such a frame upside down."""
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    if matrix is None:
+        return False
+    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+    return bool(a * d < b * c)
 
 
 def with_only(file: VideoFile, numbers: Ints) -> VideoFile:

@@ -61,11 +61,19 @@ class VideoHeader(NamedTuple):
     width: int
     turns: int  # quarters, anticlockwise
     is_interlaced: bool
+    is_mirrored: bool = False  # top to bottom, before it is turned; stored only if it is
+
+    def upright(self, pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
+        pixels = pixels[::-1] if self.is_mirrored else pixels
+        return np.rot90(pixels, self.turns) if self.turns else pixels
 
 
 def table_of(header: VideoHeader, frames: NDArray[Any], rest: bytes) -> bytes:
     """All that is stored before the file. `rest` is what follows the table of frames."""
-    text = json.dumps(header._replace(frames=len(frames))._asdict()).encode()
+    entries = header._replace(frames=len(frames))._asdict()
+    if not header.is_mirrored:
+        del entries["is_mirrored"]
+    text = json.dumps(entries).encode()
     return b"".join([len(text).to_bytes(4, "little"), text, frames.tobytes(), rest])
 
 
@@ -153,7 +161,7 @@ class IndexedVideo:
         for places, frame in self._frames(numbers):
             frame.colorspace, frame.color_range = self.header.colours
             rgb = reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray()
-            yield places, np.rot90(rgb, self.header.turns) if self.header.turns else rgb
+            yield places, self.header.upright(rgb)
 
     def _frames(self, numbers: Ints) -> Iterator[tuple[list[int], Any]]:
         """Each distinct frame as the decoder gives it, with its places in `numbers`."""

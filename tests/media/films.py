@@ -28,7 +28,18 @@ def numbers_in(frames):
     return (bits << np.arange(_BITS)).sum(axis=-1).tolist()
 
 
-def write(path, count, codec="libx264", *, first=0, ticks=None, rotation=0, rate=30, **options):
+def write(
+    path,
+    count,
+    codec="libx264",
+    *,
+    first=0,
+    ticks=None,
+    rotation=0,
+    hflip=False,
+    rate=30,
+    **options,
+):
     """`ticks` has each frame's time, in units of one over `rate`."""
     path.parent.mkdir(parents=True, exist_ok=True)
     if codec == "libx265":
@@ -36,8 +47,8 @@ def write(path, count, codec="libx264", *, first=0, ticks=None, rotation=0, rate
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, rate, options=options)
         stream.height, stream.width, stream.pix_fmt = 64, 96, "yuv420p"
-        if rotation:
-            stream.set_display_rotation(rotation)
+        if rotation or hflip:
+            stream.set_display_rotation(rotation, hflip=hflip)
         for number in range(count):
             frame = av.VideoFrame.from_ndarray(picture(first + number), "rgb24")
             frame.pts = number if ticks is None else int(ticks[number])

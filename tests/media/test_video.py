@@ -94,6 +94,13 @@ def test_a_turned_video_is_upright(store, tmp_path):
     assert films.numbers_in(np.rot90(frames, 1, (1, 2))) == [5, 6]
 
 
+@pytest.mark.parametrize("turns", range(4))
+def test_so_is_a_mirrored_one(store, tmp_path, turns):
+    path = films.write(tmp_path / "a.mp4", 2, first=5, rotation=90 * turns, hflip=True)
+    frames = store([{"video": path}], schema=VIDEO)[0]["video"]
+    assert films.numbers_in(np.rot90(frames[:, :, ::-1], -turns, (1, 2))) == [5, 6]
+
+
 @pytest.fixture(scope="module")
 def three(store, tmp_path_factory):
     folder = tmp_path_factory.mktemp("films")
