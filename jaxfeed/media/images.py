@@ -24,6 +24,9 @@ SUFFIXES = frozenset("jpg jpeg jfif png bmp gif tif tiff webp avif ppm pgm pbm p
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM", "JPEG2000")
 _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"BM", b"II*\0", b"MM\0*")
 _ORIENTATION = 0x0112
+# TIFF tags
+BITS_PER_SAMPLE, _COMPRESSION, _PHOTOMETRIC, _SAMPLES_PER_PIXEL, _PLANAR = 258, 259, 262, 277, 284
+_WHITE_IS_ZERO = 0
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}  # by channels
 PNG_CHANNELS = {0: 1, 4: 2, 2: 3, 6: 4}  # by colour type, which is byte 25 of the file
 
@@ -125,9 +128,28 @@ def refuse_pages(data: bytes) -> None:
             )
 
 
-def probe(data: bytes) -> tuple[int, int, int]:
-    """The shape that `decode` will give, from the header alone."""
+def _tiff_flaw(image: Any, raw: bool) -> str:
+    """What about this TIFF makes Pillow or OpenCV give other values than it holds, or ""."""
+    tags = image.tag_v2
+    bands, bits = tags.get(_SAMPLES_PER_PIXEL, 1), max(tags.get(BITS_PER_SAMPLE, (1,)))
+    if bands > 1 and bits > 8 and tags.get(_PLANAR) == 2:
+        if raw or tags.get(_COMPRESSION, 1) == 1:
+            return f"whose {bits}-bit bands lie one after another, and would be mixed up"
+    # Colours need no bands beyond the third.
+    if bands > (read := len(image.getbands())) and (raw or read < 3):
+        return f"of {bands} bands, of which only {read} would be read"
+    if raw and bits <= 8 and tags.get(_PHOTOMETRIC) == _WHITE_IS_ZERO:
+        return "in which 0 is white, so that its values would be inverted"
+    return ""
+
+
+def probe(data: bytes, raw: bool = False) -> tuple[int, int, int]:
+    """The shape that `decode` will give, from the header. It refuses what would be misread."""
     image = open_header(data)
+    if image.format == "TIFF" and (flaw := _tiff_flaw(image, raw)):
+        raise DecodeError(
+            f"it is a TIFF {flaw}. Read it into an array in a transform, as with tifffile"
+        )
     sideways = turn_to_make(image, data) in (5, 6, 7, 8)
     if sideways and (jpeg := Jpeg.open(data)):  # it goes by EXIF alone, and Pillow also by XMP
         return *jpeg.size, jpeg.channels

@@ -11,7 +11,7 @@ from jaxfeed.media import images
 from jaxfeed.media.errors import DecodeError
 from jaxfeed.support.checks import optional
 
-_BITS_PER_SAMPLE, _SAMPLE_FORMAT = 258, 339  # TIFF tags
+_SAMPLE_FORMAT = 339  # a TIFF tag
 _SIGNED = 2
 _JPEG2000_SIZES = b"\xff\x4f\xff\x51"
 _STORABLE = ("bool", "uint8", "uint16", "int32", "float32")
@@ -52,7 +52,7 @@ def _bits(image: Any, data: bytes) -> int:
     if image.format == "PNG":
         return data[24]
     if image.format == "TIFF":
-        return int(max(image.tag_v2.get(_BITS_PER_SAMPLE, (1,))))
+        return int(max(image.tag_v2.get(images.BITS_PER_SAMPLE, (1,))))
     if image.format == "JPEG2000":
         return (data[data.index(_JPEG2000_SIZES) + 42] & 0x7F) + 1
     if image.format == "PPM" and image.mode not in ("1", "F"):
@@ -71,7 +71,7 @@ def _ppm_highest(image: Any) -> int:
 def probe(data: bytes) -> tuple[tuple[int, int, int], np.dtype[Any]]:
     """The shape and the dtype that `decode` will give, from the header alone."""
     samples = _samples(images.open_header(data), data)
-    return (*images.probe(data)[:2], samples.channels), samples.dtype
+    return (*images.probe(data, raw=True)[:2], samples.channels), samples.dtype
 
 
 @images.decode_errors()

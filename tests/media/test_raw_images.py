@@ -7,7 +7,7 @@ import zlib
 import cv2
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, TiffImagePlugin
 
 import jaxfeed as jf
 from tests.helpers import assert_same, feed
@@ -164,3 +164,37 @@ def test_a_stack_of_pages_is_not_cut_to_its_first(store, tmp_path):
         store(tmp_path / "a.tif")
     pages[0].save(tmp_path / "a.tif", save_all=True, append_images=[pages[1].resize((2, 2))])
     assert store(tmp_path / "a.tif")[0]["image"].shape == (4, 4, 1)
+
+
+def tiff(values, **tags):
+    """The bytes of `(H, W, C)` under tags that neither library writes."""
+    (height, width, bands), strips = values.shape, 1
+    if tags.get("planar") == 2:
+        values, strips = values.transpose(2, 0, 1), bands
+    size = values.nbytes // strips
+    directory = TiffImagePlugin.ImageFileDirectory_v2()
+    directory.update({256: width, 257: height, 258: (8 * values.itemsize,) * bands, 277: bands})
+    directory.update({273: tuple(range(0, values.nbytes, size)), 279: (size,) * strips})
+    numbers = {"photometric": 262, "planar": 284, "extra": 338}
+    directory.update({numbers[name]: value for name, value in tags.items()})
+    return b"II*\0\x08\0\0\0" + directory.tobytes(8) + values.tobytes()
+
+
+@pytest.mark.parametrize(
+    "file, message, colours",
+    [
+        (tiff(noise(2, 3, 4), photometric=2, extra=0), "4 bands", noise(2, 3, 4)[..., :3]),
+        (tiff(noise(2, 3, 4)[..., :1], photometric=0), "inverted", ~noise(2, 3, 4)[..., :1]),
+        (tiff(WIDE[..., :3], photometric=2, planar=2), "mixed up", None),
+    ],
+    ids=["infrared", "white is zero", "planar"],
+)
+def test_a_tiff_that_would_be_misread_is_refused(store, file, message, colours):
+    with pytest.raises(jf.InputError, match=message):
+        store([{"mask": file}], schema=RAW)
+    plain = {"mask": jf.fields.Image()}
+    if colours is None:
+        with pytest.raises(jf.InputError, match=message):
+            store([{"mask": file}], schema=plain)
+    else:
+        assert_same(store([{"mask": file}], schema=plain)[0]["mask"], colours)
