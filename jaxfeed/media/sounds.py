@@ -217,16 +217,18 @@ def _length_fault(data: bytes, sound: Any, frames: int) -> str:
     if data.startswith(b"RIFF"):
         return _of_wav(data)
     if data.startswith(b"OggS"):
-        return "" if _has_whole_pages(data) else "it is cut short in the middle of a page"
+        return _of_ogg(data)
     if sound.format == "MP3":
         # Without this tag, the header's length is only an estimate.
         is_exact = re.search(b"Xing|Info", data[_after_id3(data) :][:64]) is not None
         if is_exact and frames + 2 * _MP3_FRAME < sound.frames:
             return _cut_short(frames, sound.frames, "frames")
-        held = 0 if is_exact else _frames_in_mp3(data, sound.samplerate)
-        if frames + 2 * _MP3_FRAME < held:
+        held = _frames_in_mp3(data, sound.samplerate)
+        # The tag takes a frame itself, and names up to 4,095 samples to leave out at each end.
+        if frames + (9 if is_exact else 2) * _MP3_FRAME < held:
+            kind = "that was joined from several," if is_exact else "of a variable rate"
             return (
-                f"it is an MP3 of a variable rate without a header that says its length, so only "
+                f"it is an MP3 {kind} without a header that says its length, so only "
                 f"{frames:,} of its {held:,} frames decode. `ffmpeg -i in.mp3 -c copy out.mp3` "
                 "adds one"
             )
@@ -275,14 +277,16 @@ def _of_rest(data: bytes, end: int) -> str:
     )
 
 
-def _has_whole_pages(data: bytes) -> bool:
-    at = 0
-    while data.startswith(b"OggS", at):
-        if at + 27 > len(data):
-            return False
-        segments = data[at + 26]
+def _of_ogg(data: bytes) -> str:
+    at, is_past_starts = 0, False
+    while data.startswith(b"OggS", at) and at + 27 <= len(data):
+        starts_a_stream, segments = data[at + 5] & 2, data[at + 26]
+        if starts_a_stream and is_past_starts:
+            return "it is a chain of several Ogg streams, of which only the first decodes"
+        is_past_starts = not starts_a_stream
         at += 27 + segments + sum(data[at + 27 : at + 27 + segments])
-    return at <= len(data)
+    is_whole = at <= len(data) and not data.startswith(b"OggS", at)
+    return "" if is_whole else "it is cut short in the middle of a page"
 
 
 def _frames_in_mp3(data: bytes, rate: int) -> int:
@@ -293,11 +297,13 @@ def _frames_in_mp3(data: bytes, rate: int) -> int:
         if not (kilobits := _MP3_KILOBITS[is_mpeg_1][header[2] >> 4]):
             break
         at += 125 * samples * kilobits // rate + (header[2] >> 1 & 1)
-        total += samples
+        at, total = _after_id3(data, at), total + samples
     return total
 
 
-def _after_id3(data: bytes) -> int:
-    if not data.startswith(b"ID3"):
-        return 0
-    return 10 + sum(byte << 7 * place for place, byte in enumerate(reversed(data[6:10])))
+def _after_id3(data: bytes, at: int = 0) -> int:
+    """Past the tags that lie here: one that ends a file, and one that starts a file."""
+    at += 128 * data.startswith(b"TAG", at)
+    if not data.startswith(b"ID3", at):
+        return at
+    return at + 10 + sum(byte << 7 * n for n, byte in enumerate(reversed(data[at + 6 : at + 10])))

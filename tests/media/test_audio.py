@@ -138,3 +138,10 @@ def test_damage_under_a_crop_is_found_and_elsewhere_costs_nothing(store, format)
         except jf.CorruptDataError:
             failures += 1
     assert 0 < failures < 30
+
+
+@pytest.mark.parametrize("format", ["MP3", "OGG"])
+def test_files_that_were_joined_are_not_cut_to_the_first(store, format):
+    tags = b"TAG".ljust(128, b"\0") + b"ID3\3\0\0\0\0\0\2\0\0" if format == "MP3" else b""
+    with pytest.raises(jf.InputError, match="several.*only"):
+        stored(store, [sound(16_000, format=format) + tags + sound(17_000, format=format)])
