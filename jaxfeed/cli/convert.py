@@ -111,8 +111,10 @@ def run(arguments: argparse.Namespace) -> None:
         names = [each for given in options[name] for each in given.split(",")]
         options[name] = names[0] if len(names) == 1 else names
     options |= {
-        "format_options": _values("--format-options", arguments.format_options),
-        "chat_options": _values("--chat-options", arguments.chat_options),
+        "format_options": _pairs(
+            "--format-options", arguments.format_options, has_json_values=True
+        ),
+        "chat_options": _pairs("--chat-options", arguments.chat_options, has_json_values=True),
         "splits": _splits(arguments.splits),
         "schema": {n: _field(kind) for n, kind in _pairs("--schema", arguments.schema).items()},
         "engine": _engine(arguments),
@@ -184,25 +186,27 @@ def _engine(arguments: argparse.Namespace) -> Any:
 
 def _json_or_text(text: Any) -> Any:
     try:
-        return json.loads(text.lower() if text in ("True", "False") else text)
-    except (ValueError, TypeError, RecursionError):
+        return json.loads(text.lower() if text.lower() in ("true", "false") else text)
+    except (ValueError, RecursionError):
         return text
 
 
-def _pairs(flag: str, given: list[str]) -> dict[str, Any]:
+def _pairs(flag: str, given: list[str], has_json_values: bool = False) -> dict[str, Any]:
     pairs: dict[str, Any] = {}
     for text in given:
-        if isinstance(parsed := _json_or_text(text), dict):
-            pairs |= parsed
-        elif "=" in text and not text.startswith("{"):
-            pairs |= [text.split("=", 1)]  # type: ignore[list-item]
-        else:
-            raise InputError(f"{flag} takes KEY=VALUE or a JSON object, not {text!r}.")
+        if not isinstance(new := _json_or_text(text), dict):
+            if "=" not in text or text.startswith("{"):
+                raise InputError(f"{flag} takes KEY=VALUE or a JSON object, not {text!r}.")
+            key, value = text.split("=", 1)
+            # Words for a missing value are spelled like JSON's own: null, NaN, -9.00.
+            is_word = key == "missing" and not value.startswith(("[", '"'))
+            new = {key: _json_or_text(value) if has_json_values and not is_word else value}
+        if twice := pairs.keys() & new.keys():
+            raise InputError(
+                f"{flag} has {min(twice)} twice. Give it once, with a JSON list for several values."
+            )
+        pairs |= new
     return pairs
-
-
-def _values(flag: str, given: list[str]) -> dict[str, Any]:
-    return {name: _json_or_text(value) for name, value in _pairs(flag, given).items()}
 
 
 def _field(spec: Any) -> Any:

@@ -46,6 +46,21 @@ def test_convert_inspect_head_and_verify(run, tmp_path):
     assert json.loads(run("verify out --json")) == {"ok": True, "records": 2, "damaged": []}
 
 
+@pytest.mark.parametrize(
+    ("flag", "word"),
+    [
+        ("missing=null", "null"),
+        ("missing=NaN", "NaN"),
+        ('missing=["NaN"]', "NaN"),
+        ('{"missing":"null"}', "null"),
+    ],
+)
+def test_an_options_text_stays_as_it_was_typed(run, tmp_path, flag, word):
+    (tmp_path / "in.csv").write_text(f"n,pet\n1,cat\n2,{word}\n")
+    run(f"convert in.csv -o out --workers 0 --format-options {flag}")
+    assert [row["pet"] for row in jf.load("out")] == ["cat", None]
+
+
 def test_foreign_data_is_inspected_in_place(run, shared):
     splits = json.loads(run("inspect --json", shared / "tfds/fashion_sample"))["splits"]
     assert {name: facts["records"] for name, facts in splits.items()} == {"train": 300, "test": 100}
@@ -92,6 +107,7 @@ def test_preview_draws_images_and_prints_text(run, tmp_path):
         "convert tokens -o out --schema tokens=what",
         "convert tokens -o out --transform none:f",
         "convert tokens -o mix.yaml",
+        "convert tokens -o out --schema tokens=int8[8] --schema tokens=int32[8]",
         "convert tokens -o out --part 3/3",
         "inspect none",
         "head mix.yaml",
