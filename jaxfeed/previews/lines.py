@@ -21,7 +21,7 @@ from jaxfeed.schema.columns import Columns
 
 _MOST_CHARACTERS, _MOST_NUMBERS, _MOST_FIELDS = 2000, 16, 40
 # The text of a packed row shows its segments and its loss mask.
-_SHOWN_IN_TEXT = ("segment_ids", "positions", "targets", "loss_mask", "_mask")
+_SHOWN_IN_TEXT = {"segment_ids", "positions", "_mask"}
 
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 120
@@ -40,7 +40,8 @@ class LineWriter:
 
     def lines(self, row: Mapping[str, Any], drawn: set[str], origin: Origin) -> list[list[TextRun]]:
         texts = {name: self._as_text(name, row) for name in token_text.token_fields(row)}
-        hidden = drawn | set(_SHOWN_IN_TEXT if any(texts.values()) else ())
+        targets = {"targets", "loss_mask"} if token_text.has_packed_targets(row) else set()
+        hidden = drawn | _SHOWN_IN_TEXT | targets if any(texts.values()) else drawn
         names = [name for name in row if name not in hidden]
         lines = []
         for name in names if self._full else names[:_MOST_FIELDS]:

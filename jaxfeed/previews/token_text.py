@@ -52,10 +52,15 @@ def decoder(given: str | None, recorded: Mapping[str, Any] | None) -> Decode | N
 
 def token_fields(row: Mapping[str, Any]) -> list[str]:
     """Those that can hold tokens, with the ones that are named so first."""
-    others = ("targets",) if "loss_mask" in row else ()
+    others = ("targets",) if has_packed_targets(row) else ()
     names = [name for name, value in row.items() if _are_ids(value) and name not in others]
     names = [name for name in names if not name.endswith(_ABOUT_TOKENS)]
     return sorted(names, key=lambda name: not name.endswith(TOKEN_NAMES))
+
+
+def has_packed_targets(row: Mapping[str, Any]) -> bool:
+    """Whether "targets" and "loss_mask" are those of `pack`. Either alone is the user's own."""
+    return "targets" in row and "loss_mask" in row
 
 
 def _are_ids(value: Any) -> bool:
@@ -79,7 +84,8 @@ def segment_runs(row: Mapping[str, Any], field: str, decode: Decode) -> list[lis
     numbers, loss_mask = per_token(f"{field}_segment_ids"), None
     learnt = per_token(f"{field}_assistant")
     if numbers is None:
-        numbers, loss_mask = per_token("segment_ids"), per_token("loss_mask")
+        numbers = per_token("segment_ids")
+        loss_mask = per_token("loss_mask") if has_packed_targets(row) else None
         learnt = per_token("assistant") if learnt is None else learnt
     numbers = np.ones_like(ids) if numbers is None else numbers
     if loss_mask is not None:

@@ -144,6 +144,15 @@ def test_text_is_decoded_with_its_loss_mask(store, tmp_path, monkeypatch):
     assert jf.preview(packed)._repr_png_() is None
 
 
+def test_a_users_own_targets_and_loss_mask_are_not_taken_for_those_of_pack(store, tmp_path):
+    options = {"tokenizer": write_tokenizer(tmp_path / "tiny", ""), "eos_id": False}
+    pairs = store([{"inputs": "a", "targets": "b"}], text_field=["inputs", "targets"], **options)
+    for data in (pairs, pairs.pack({"inputs": 4, "targets": 4}, mode="whole")):
+        assert values(jf.preview(data), "targets") == ["b"]
+    masked = jf.preview(store([{"text": "abc", "loss_mask": [0, 1, 1]}], **options))
+    assert (values(masked, "tokens"), values(masked, "loss_mask")) == (["abc"], ["[0, 1, 1]"])
+
+
 def test_users_text_stays_text(store, tmp_path):
     name = EVIL.replace("\ud800", "")
     row = {name: noise(4, 4, 3), "caption": EVIL, "label": name, "list": [EVIL]}
