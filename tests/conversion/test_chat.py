@@ -407,6 +407,12 @@ def test_a_token_that_only_the_settings_add_is_one_id(store, tmp_path):
     assert store([{"text": "<new>"}], tokenizer=folder)[0]["tokens"][:-1].tolist() == [size]
 
 
+def test_a_tokenizer_that_was_saved_with_dropout_makes_every_merge(store, tmp_path):
+    file = write_tokenizer(tmp_path / "tokenizer", "") / "tokenizer.json"
+    file.write_text(file.read_text().replace('"type": "BPE"', '"type": "BPE", "dropout": 0.9'))
+    assert len(store([{"text": "the" * 20}], tokenizer=file, eos_id=False)[0]["tokens"]) == 20
+
+
 SHOW_CALLS = {"glm4moe", "gptoss", "llama3_1", "qwen2_5", "qwen3"}
 
 

@@ -20,7 +20,7 @@ from jaxfeed.support.hashing import Ints
 
 
 class Model:
-    """It adds no special tokens, padding or truncation.
+    """It adds no special tokens, padding or truncation, and drops no merges at random.
 
     Args:
         data: A tokenizer.json or a SentencePiece model.
@@ -43,6 +43,8 @@ class Model:
             drop = {"type": "Replace", "pattern": {"String": ignored}, "content": ""}
             own = msgspec.json.decode(parts.get("normalizer", b"null"))
             parts["normalizer"] = {"type": "Sequence", "normalizers": [drop, own]} if own else drop
+        model: dict[str, Any] = msgspec.json.decode(parts["model"], type=dict[str, msgspec.Raw])
+        parts["model"] = model | {"dropout": None} if "dropout" in model else model
         text = msgspec.json.encode(parts | {"padding": None, "truncation": None}).decode()
         self._model = checks.optional("tokenizers", "text").Tokenizer.from_str(text)
         if hasattr(self._model, "encode_batch"):
