@@ -263,6 +263,9 @@ def encode(value: Any) -> bytes:
     if value.mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16"):
         value.save(out, "PNG", compress_level=1, exif=value.getexif() or None)
     else:
+        value.load()  # which turns a TIFF upright
+        if value.getexif().get(_ORIENTATION, 1) != 1:  # the new file has no EXIF
+            value = optional("PIL.ImageOps", "image").exif_transpose(value)
         value.save(out, "TIFF", compression="tiff_adobe_deflate")
     return out.getvalue()
 

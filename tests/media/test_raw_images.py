@@ -1,3 +1,4 @@
+import io
 import json
 import pathlib
 import pickle
@@ -198,3 +199,11 @@ def test_a_tiff_that_would_be_misread_is_refused(store, file, message, colours):
             store([{"mask": file}], schema=plain)
     else:
         assert_same(store([{"mask": file}], schema=plain)[0]["mask"], colours)
+
+
+@pytest.mark.parametrize("format", ["JPEG", "TIFF"])
+def test_a_pillow_image_in_cmyk_is_as_upright_as_its_file(store, format):
+    file = file_of(Image.fromarray(noise(8, 16, 3)).convert("CMYK"), format, orientation=6)
+    rows = [{"image": file}, {"image": Image.open(io.BytesIO(file))}]
+    data = store(rows, schema={"image": jf.fields.Image()})
+    assert_same(data[1], data[0])
