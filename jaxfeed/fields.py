@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import numbers
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -135,6 +135,12 @@ class Label(Field):
 
     def __init__(self, names: Iterable[str]) -> None:
         listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else []
+        if isinstance(names, set | frozenset) or _has_other_numbers(names):
+            raise InputError(
+                "Classes are numbered from 0 in the order of their names. A set has another order "
+                "in each run, and a dict's numbers are not used. Pass a list, such as "
+                "sorted(names), or sorted(names, key=names.get) for a dict."
+            )
         if not listed or not all(isinstance(name, str) for name in listed):
             raise InputError(f"Label takes a list of class names, not {names!r}.")
         object.__setattr__(self, "names", [str(name) for name in listed])
@@ -231,6 +237,12 @@ class Json(Field):
         >>> jf.convert([{"a": {"b": 1}}], "data/json", schema={"a": jf.fields.Json()})[0]
         {'a': {'b': 1}}
     """
+
+
+def _has_other_numbers(names: object) -> bool:
+    """Whether it is a dict from names to numbers that are not their places."""
+    given = names.values() if isinstance(names, Mapping) else ()
+    return any(isinstance(n, numbers.Integral) and n != place for place, n in enumerate(given))
 
 
 def _fill(value: Any, dtype: np.dtype[Any]) -> Any:

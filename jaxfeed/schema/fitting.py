@@ -87,7 +87,7 @@ def fit_array(value: Any, kind: fields.Array, rounds: bool = False) -> Any:
         numeric = all(issubclass(t, numbers.Number | np.bool_) for t in types)
     else:
         kinds = "biufVc" if kind.dtype.kind == "c" else "biufV"
-        numeric = given.dtype.kind in ("mM" if is_time else kinds)
+        numeric = given.dtype.kind in (kind.dtype.kind if is_time else kinds)
     if not numeric:
         raise ValueError("it is not made of times" if is_time else "it is not made of numbers")
     with np.errstate(all="ignore"):
@@ -95,7 +95,8 @@ def fit_array(value: Any, kind: fields.Array, rounds: bool = False) -> Any:
         back = cast.astype(given.dtype)
         same = np.asarray(((back == given) & (cast == given)) | ((back != back) & (given != given)))
         if rounds and kind.dtype.kind not in "biu":
-            same |= is_time or np.isfinite(cast)
+            # A coarser unit of time rounds, but a finer one overflows.
+            same |= np.can_cast(kind.dtype, given.dtype) if is_time else np.isfinite(cast)
         if not same.all() and kind.dtype.kind == "f" and given.dtype.kind in "fO":
             same |= cast.astype(str).astype(np.float64) == given  # 0.1 is still 0.1 as a float32
     if not same.all():
