@@ -263,7 +263,8 @@ def _opened(row: _Row, name: str, paddings: Paddings) -> Iterator[_Clip]:
             yield _clip(path, recording, Padding.NONE, stated)
         return
     samples = np.asarray(value)
-    if samples.dtype.kind != "f" or samples.ndim not in (1, 2):
+    has_channels_first = samples.ndim == 2 and 0 < len(samples) <= 8 and samples.shape[1] > 2048
+    if samples.dtype.kind != "f" or samples.ndim not in (1, 2) or has_channels_first:
         raise ValueError(
             f"audio must be floats (frames, channels), not {samples.dtype} {samples.shape}"
         )

@@ -145,3 +145,9 @@ def test_files_that_were_joined_are_not_cut_to_the_first(store, format):
     tags = b"TAG".ljust(128, b"\0") + b"ID3\3\0\0\0\0\0\2\0\0" if format == "MP3" else b""
     with pytest.raises(jf.InputError, match="several.*only"):
         stored(store, [sound(16_000, format=format) + tags + sound(17_000, format=format)])
+
+
+def test_channels_that_come_first_are_not_taken_for_frames():
+    row = {"audio": np.zeros((2, 16_000), "f4"), "audio_rate": 16_000}
+    with pytest.raises(ValueError, match=r"\(frames, channels\), not"):
+        jf.audio.resample(mono=True)(row)
