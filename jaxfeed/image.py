@@ -19,7 +19,10 @@ from jaxfeed.errors import InputError
 from jaxfeed.media.geometry import Box, Geometry, Size, moved_boxes, moved_mask
 from jaxfeed.media.resizing import INTERPOLATIONS, Pictures, is_list_of_images
 from jaxfeed.schema import field_paths
+from jaxfeed.schema.columns import Columns
+from jaxfeed.schema.widening import LOSES_VALUES
 from jaxfeed.support import checks
+from jaxfeed.support.padding import Paddings, padded_only
 
 __all__ = ["center_crop", "random_resized_crop", "resize"]
 
@@ -174,6 +177,19 @@ class ImageTransform:
     @property
     def _takes_encoded(self) -> tuple[str, ...]:
         return (self.field,)
+
+    def _bound_to(self, known: Paddings, columns: Columns) -> tuple[ImageTransform, Paddings]:
+        """Refuses grey masks that decoding has scaled. Those with a palette show their colours."""
+        for name in self.masks:
+            path = field_paths.find(name, columns)
+            column = field_paths.column_at(columns, path) if path else None
+            if column and LOSES_VALUES in column.notes and (column.decoded or ())[-1:] == (1,):
+                raise InputError(
+                    f"Mask {name!r} has files of 16 or 32 bits, but is stored as {column.type}, "
+                    "which scales them to 8 and so loses their ids. Convert it as "
+                    "jaxfeed.fields.Image(raw=True), or a stack of masks as an Array."
+                )
+        return self, padded_only(known)
 
     def for_stored_arrays(self, shapes: set[tuple[int | None, ...]]) -> ImageTransform:
         """The transform for a field that is stored as arrays of these shapes."""

@@ -32,6 +32,7 @@ WIDE = "wide"  # holds an integer that a float cannot
 NATURAL = "natural"  # holds integers, and no negative one
 STORED = "stored"  # an append's: the dtype stays while it holds the values exactly
 PLAIN_IMAGE = "plain_image"  # holds an image that 8-bit colours can give
+LOSES_VALUES = "loses_values"  # is not raw, though a file has palette indices or wide numbers
 OTHER_TOKENS = "other_tokens"  # on the rows: a transform has changed the ids that they came with
 # The notes that hold only within one conversion, and are not stored.
 PASSING = frozenset({DECLARED, ASKED, NATURAL, STORED, PLAIN_IMAGE})

@@ -229,3 +229,12 @@ def test_channels_says_what_becomes_of_a_fourth(store):
     assert_same(photos.map(jf.image.resize(8, channels="keep"))[0]["image"], pixels)
     assert_same(arrays.map(jf.image.resize(8, channels="rgb"))[0]["image"], pixels[..., :3])
     assert_same(jf.from_arrays({"image": pixels[None]}).map(jf.image.resize(8))[0]["image"], pixels)
+
+
+def test_masks_that_have_lost_their_ids_are_refused(store):
+    masks = [Image.fromarray(np.full((4, 4), 7, dtype)) for dtype in ("u1", "u2")]
+    rows = [{"image": noise(4, 4, 3), "mask": mask} for mask in masks]
+    resize = jf.image.resize(2, masks=["mask"])
+    with pytest.raises(jf.InputError, match=r"Image\(raw=True\)"):
+        store(rows).map(resize)
+    assert [row["mask"].max() for row in store(rows, schema=SCHEMA).map(resize)] == [7, 7]
