@@ -150,6 +150,19 @@ REFUSED = [
         "different columns",
         [{"train": "X_train.csv", "test": "X_test.csv"}],
     ),
+    (
+        "train.csv train_full.csv val.csv",
+        "'train_full.csv' may be more training data",
+        [
+            {"train": "train.csv", "val": "val.csv"},
+            {"train": "train.csv train_full.csv", "val": "val.csv"},
+        ],
+    ),
+    (
+        "train/0.csv train_small/0.csv test/0.csv",
+        "may be more training data",
+        [{"train": "train/0.csv", "test": "test/0.csv"}],
+    ),
     ("a.csv b.jsonl", "several formats", [{"train": "a.csv"}, {"train": "b.jsonl"}]),
     ("train.csv test.jsonl", "several formats", [{"train": "train.csv", "test": "test.jsonl"}]),
     (
@@ -557,3 +570,26 @@ def test_listed_datasets_keep_their_tokenizer_or_are_refused(tmp_path, store):
         jf.concat([joined, jf.load(tmp_path / "c")])
     with pytest.raises(jf.InputError, match="ids mean different things"):
         store([tmp_path / "a", tmp_path / "c"])
+
+
+@pytest.mark.parametrize(
+    ("names", "are_pairs"),
+    [
+        ("x64_09 x64_10 y_9 y_10", True),
+        ("in/x_0 in/x_1 out/y_0 out/y_1", True),
+        ("a/x b/x a/y b/y", True),
+        ("x_0 x_1 y_1 y_0", False),
+        ("x_0 x_1 y_1 y_2", False),
+        ("a/x b/x b/y c/y", False),
+    ],
+)
+def test_arrays_are_fields_of_one_row_only_if_numbered_alike(tmp_path, store, names, are_pairs):
+    paths = [tmp_path / f"{name}.npy" for name in names.split()]
+    for number, path in enumerate(paths):
+        path.parent.mkdir(exist_ok=True)
+        np.save(path, [number])
+    if are_pairs:
+        assert list(store(paths)) == [{"x": 0, "y": 2}, {"x": 1, "y": 3}]
+    else:
+        with pytest.raises(jf.InputError, match="may not belong together"):
+            store(paths)

@@ -284,6 +284,20 @@ def _check_one_fold(root: str, groups: Groups) -> None:
         )
 
 
+def check_one_training_set(root: str, groups: Groups) -> None:
+    """Beside a bare "train", "train_full" may hold the same rows, and the held-out ones too."""
+    names = [n for split, some in groups.items() if meaning(str(split)) == "train" for n in some]
+    said = {name: next((p for p in _parts(name) if meaning(p) == "train"), "") for name in names}
+    others = {name: part for name, part in said.items() if _qualifiers(part)}
+    if others and any(map(is_split, said.values())):
+        without = splits_for(groups, keep=lambda name: name not in others)
+        raise InputError(
+            f"In {root}, {checks.listing(others, 3)} may be more training data, or another version "
+            f"of it that also has held-out rows. Leave it out with {without}, or read all with "
+            f"{splits_for(groups)}."
+        )
+
+
 def _check_all_named(root: str, groups: Groups) -> None:
     if None not in groups:
         return

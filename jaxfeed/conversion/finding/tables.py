@@ -22,7 +22,13 @@ from jaxfeed.conversion.finding.base import (
     splits_for,
 )
 from jaxfeed.conversion.finding.conventions import Data
-from jaxfeed.conversion.finding.splits import is_split, name_splits, split_word, stem
+from jaxfeed.conversion.finding.splits import (
+    check_one_training_set,
+    is_split,
+    name_splits,
+    split_word,
+    stem,
+)
 from jaxfeed.conversion.formats import registry
 from jaxfeed.conversion.reading.base import (
     Context,
@@ -51,10 +57,13 @@ def read(folder: Folder, data: Data) -> Reading:
     groups = name_splits(folder, data.names, data.format)
     splits = {split: folder.input_of(folder.named(names)) for split, names in groups.items()}
     left_out = folder.by_url(data.left_out)
-    if data.format not in registry.MEDIA and any(map(folder_values, data.names)):
-        return Reading("a partitioned table", _partitioned(folder, groups, splits), left_out)
-    if data.format in _FIXED_COLUMNS and not folder.is_one_split:
+    is_partitioned = data.format not in registry.MEDIA and any(map(folder_values, data.names))
+    if data.format in _FIXED_COLUMNS and not folder.is_one_split and not is_partitioned:
         _check_same_columns(folder, groups)
+    if len(groups) > 1 and data.format not in (*registry.MEDIA, "npy"):  # titles, or fields
+        check_one_training_set(folder.root, groups)
+    if is_partitioned:
+        return Reading("a partitioned table", _partitioned(folder, groups, splits), left_out)
     said = {split_word(each) if is_split(each) else None for each in map(stem, data.names)}
     only = said.pop() if len(said) == 1 and not folder.is_listed else None
     return Reading("files of records", splits, left_out, default_split=only or "train")

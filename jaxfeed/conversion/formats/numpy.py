@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 import re
 import struct
@@ -31,6 +32,7 @@ from jaxfeed.schema.widening import declaration
 from jaxfeed.support import checks
 
 _READ_BYTES = 1 << 20
+_NUMBERS_AND_SUFFIX = re.compile(r"([-_.]?(\d+|of))*\.npy.*$", re.IGNORECASE)
 
 
 class _ArrayInFile(NamedTuple):
@@ -167,7 +169,7 @@ def _npy(files: Sequence[File], options: Options, context: Context) -> Sequence[
     """Files whose names differ only in numbers follow each other. Others are fields."""
     parts: dict[str, list[_ArrayInFile]] = {}
     for file in files:
-        stem = re.sub(r"([-_.]?(\d+|of))*\.npy.*$", "", file.name, flags=re.IGNORECASE)
+        stem = _NUMBERS_AND_SUFFIX.sub("", file.name)
         array = _ArrayInFile.of(file, None, not file.is_compressed())
         if array.seekable and array.offset + array.shape[0] * array.row_bytes > file.size:
             raise InputError(f"{file.url} is cut short: it is too small for shape {array.shape}.")
@@ -184,8 +186,23 @@ def _npy(files: Sequence[File], options: Options, context: Context) -> Sequence[
             "so they are not the fields of one dataset. "
             'To put them one after the other, pass format_options={"field": "data"}.'
         )
+    (name, first), *others = parts.items()
+    for other in (other for other, arrays in others if _places(arrays) != _places(first)):
+        raise InputError(
+            f"The npy files of {name!r} and of {other!r} differ in their numbers, folders or "
+            "order, so their rows may not belong together. Name and order them alike."
+        )
     rounds = (dict(zip(parts, arrays, strict=True)) for arrays in zip(*parts.values(), strict=True))
     return [piece for arrays in rounds for piece in _cut(arrays, context)]
+
+
+def _places(arrays: list[_ArrayInFile]) -> list[tuple[Any, ...]]:
+    """What tells the files of one field apart: the folders and the numbers in which they differ."""
+    marks = [
+        [*array.file.folder.split("/"), *map(int, re.findall(r"\d+", array.file.name))]
+        for array in arrays
+    ]
+    return [column for column in itertools.zip_longest(*marks) if len(set(column)) > 1]
 
 
 def _npz(files: Sequence[File], options: Options, context: Context) -> Sequence[Piece]:
