@@ -284,3 +284,8 @@ def test_held_out_metadata_is_read_as_that_of_the_training_split(tmp_path):
         (folder / "metadata.csv").write_text(f"file_name,code\na.png,{code}\n")
     jf.convert(tmp_path / "in", tmp_path / "out")
     assert jf.load(tmp_path / "out", "test")[0]["code"] == "250.10"
+
+
+def test_no_words_for_a_missing_value_are_not_the_word_none(tmp_path, store):
+    (tmp_path / "rows.csv").write_text("a,b\n1,None\n")
+    assert store(tmp_path / "rows.csv", format_options={"missing": None})[0]["b"] == "None"

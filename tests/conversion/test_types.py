@@ -237,3 +237,11 @@ def test_work_that_was_cut_in_another_way_is_not_resumed(tmp_path, monkeypatch):
     with pytest.raises(jf.InputError, match="have not finished"):
         jf.convert(path, tmp_path / "out", engine="commit", **options)
     assert jf.convert(path, tmp_path / "out", **options).column("n").tolist() == list(range(6))
+
+
+def test_a_name_of_two_classes_stands_for_neither(store):
+    schema = {"label": jf.fields.Label(["crane", "cat", "crane"])}
+    stored = store([{"label": each} for each in (0, "cat", 2)], schema=schema)
+    assert store(stored, schema=schema).column("label").tolist() == [0, 1, 2]
+    with pytest.raises(jf.InputError, match=r"classes \[0, 2\] are all named 'crane'"):
+        store([{"label": "crane"}], schema=schema)

@@ -100,8 +100,12 @@ def _array(value: Any, kind: fields.Array) -> Any:
 
 
 @functools.lru_cache(16)
-def _numbers(label: fields.Label) -> dict[str, int]:
-    return {name: number for number, name in enumerate(label.names)}
+def _numbers(label: fields.Label) -> dict[str, list[int]]:
+    """A name can have several, as "crane" has in ImageNet."""
+    found: dict[str, list[int]] = {}
+    for number, name in enumerate(label.names):
+        found.setdefault(name, []).append(number)
+    return found
 
 
 def _label(value: Any, kind: fields.Label) -> int:
@@ -114,7 +118,9 @@ def _label(value: Any, kind: fields.Label) -> int:
     if isinstance(value, str):
         if value not in _numbers(kind):
             raise ValueError(f"there is no class named {value!r}")
-        return _numbers(kind)[value]
+        if len(found := _numbers(kind)[value]) > 1:
+            raise ValueError(f"the classes {found} are all named {value!r}. Give its number")
+        return found[0]
     if not isinstance(value, numbers.Integral) or not -1 <= int(value) < len(kind.names):
         raise ValueError(f"it is neither a class name nor an index below {len(kind.names)}")
     return int(value)

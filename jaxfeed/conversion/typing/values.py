@@ -21,6 +21,7 @@ from jaxfeed.schema.marks import ClassId, ClassIds, JsonObject, JsonValue, plain
 from jaxfeed.schema.widening import (
     DECLARED,
     EMPTY,
+    LOSES_VALUES,
     NATURAL,
     NO_FRAMES,
     PLAIN_IMAGE,
@@ -140,12 +141,8 @@ def _flat(arrays: list[Any]) -> Any:
     return arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis=None)
 
 
-# A note on a column that is not raw, though a file of it has palette indices or wide numbers.
-_LOSES_VALUES = "loses_values"
-
-
 def _notes_of_images(files: Iterable[bytes]) -> frozenset[str]:
-    return frozenset(_LOSES_VALUES if raw_images.has_raw_values(f) else PLAIN_IMAGE for f in files)
+    return frozenset(LOSES_VALUES if raw_images.has_raw_values(f) else PLAIN_IMAGE for f in files)
 
 
 def _column_of_image(kind: fields.Image, file: bytes) -> Column:
@@ -180,7 +177,7 @@ def refuse_lost_values(rows: Column) -> None:
     """Raises for a field of images that all lose their values, unless its type is declared."""
     assert isinstance(rows.type, dict)
     for path, column in leaves(rows.type):
-        if _LOSES_VALUES in column.notes and not column.notes & {PLAIN_IMAGE, DECLARED}:
+        if LOSES_VALUES in column.notes and not column.notes & {PLAIN_IMAGE, DECLARED}:
             raw = declaration(path, "Image(raw=True)")
             if isinstance(column.type, fields.ImageListField):
                 raw = "a transform that decodes them into an array"

@@ -101,7 +101,7 @@ def _from_first_lines(text: TextFile, options: Options, usual: str) -> Layout:
     if not isinstance(delimiter, str) or len(delimiter) != 1 or delimiter in '"\r\n\0':
         raise InputError(f'delimiter must be one character, such as ";", not {delimiter!r}.')
     quoting, spaced = checks.flag("quoting", options.get("quoting", True)), False
-    missing = options.get("missing", ())
+    missing = () if options.get("missing") is None else options["missing"]
     missing = tuple(map(str, missing if isinstance(missing, list | tuple | set) else [missing]))
 
     def layout(line: int, names: list[str]) -> Layout:
