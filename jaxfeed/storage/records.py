@@ -17,7 +17,7 @@ from jaxfeed.storage.format.encoded import checksums_in, checksums_of
 from jaxfeed.storage.format.framing import SECTOR
 from jaxfeed.storage.format.manifest import Shard, Version
 from jaxfeed.storage.index.reader import Checksummed, Index
-from jaxfeed.support.arrays import Buffer, starts_of
+from jaxfeed.support.arrays import Buffer, cut_into, starts_of
 from jaxfeed.support.bulk import pick_out
 from jaxfeed.support.hashing import Ints, Words
 from jaxfeed.support.paths import is_url
@@ -28,8 +28,7 @@ _MANY = 64  # from this many records on, a way with more set-up and less work on
 
 def split(data: Buffer, sizes: Ints) -> list[Any]:
     """Records that lie end to end, each as a bytes-like object."""
-    view, ends = data.data, sizes.cumsum().tolist()
-    return [view[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+    return cut_into(data.data, sizes)
 
 
 class _Cover(NamedTuple):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +23,12 @@ def bounds_of(counts: Ints | list[int]) -> Ints:
     bounds = np.zeros(len(counts) + 1, np.int64)
     np.cumsum(counts, out=bounds[1:])
     return bounds
+
+
+def cut_into(values: Any, counts: Ints) -> list[Any]:
+    """The runs of these lengths that lie end to end in anything that can be sliced."""
+    ends = counts.cumsum().tolist()
+    return [values[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 
 
 def expand(counts: Ints) -> tuple[Ints, Ints]:

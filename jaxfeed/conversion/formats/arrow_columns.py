@@ -17,6 +17,7 @@ from jaxfeed.datasets.core.batches import each
 from jaxfeed.errors import InputError
 from jaxfeed.schema.marks import ClassIds, JsonObject, class_ids
 from jaxfeed.storage.format.arrow_column import ArrowColumn, dtype_of, to_numpy
+from jaxfeed.support.arrays import cut_into
 
 _BATCH_BYTES, _BATCH_ROWS = 1 << 20, 16384
 _PLAIN_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
@@ -125,8 +126,7 @@ def _struct(array: Any, feature: Feature, plain: bool) -> list[Any]:
 
 
 def _slices(array: Any, flat: Any) -> list[Any]:
-    ends = np.cumsum(array.value_lengths().to_numpy(), dtype=np.int64).tolist()
-    return [flat[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+    return cut_into(flat, array.value_lengths().to_numpy())
 
 
 def _lists(array: Any, item: Feature, plain: bool) -> list[Any]:

@@ -26,7 +26,7 @@ from jaxfeed.conversion.reading.base import (
     read_errors,
 )
 from jaxfeed.conversion.reading.files import File
-from jaxfeed.conversion.typing.declared import is_in_archive, read_named
+from jaxfeed.conversion.typing.declared import named_location, read_named
 from jaxfeed.datasets.core.batches import each
 from jaxfeed.errors import InputError
 from jaxfeed.files import listing
@@ -36,7 +36,6 @@ from jaxfeed.schema import field_paths
 from jaxfeed.schema.columns import Columns
 from jaxfeed.schema.widening import Unworkable
 from jaxfeed.support import checks
-from jaxfeed.support.paths import is_url
 
 _USUAL_NAMES = {
     "path": ("audio_filepath", "audio_path", "audio", "file_name", "filename", "file", "path"),
@@ -167,18 +166,17 @@ def _named_recordings(source: Input, columns: SegmentColumns) -> list[File]:
     """A change in any of them makes it another input. An iterable can be read only once."""
     if source.identity is None:
         return []
-    names: dict[tuple[str, str], None] = {}
-    # A table that cannot be read is left for the conversion to report.
+    paths: dict[str, None] = {}
+    # A table or a row that cannot be read is left for the conversion to report.
     with contextlib.suppress(InputError), read_errors("the input"):
         for piece in source.pieces(Context(max(1, source.size), {}, list, {}, False)):
             for _, row, _ in parsed_rows(piece):
-                with contextlib.suppress(BadRow):
+                with contextlib.suppress(BadRow, ValueError):
                     value = _recording_in(row, columns)[1]
                     if isinstance(value, bytes):  # the table holds the audio itself
                         return []
-                    names[value, piece.folder] = None
-    found = (listing.find_file(path) for name in names if (path := _location(*name)))
-    return [File(*file) for file in found if file]
+                    paths[named_location(value, piece.folder)] = None
+    return [File(*file) for file in map(listing.find_file, paths) if file]
 
 
 def _recording_in(row: Any, columns: SegmentColumns) -> tuple[str, str | bytes]:
@@ -190,16 +188,6 @@ def _recording_in(row: Any, columns: SegmentColumns) -> tuple[str, str | bytes]:
     if not isinstance(value, str | bytes | os.PathLike):
         raise BadRow(f'field "{name}" must be the path of a recording, not {value!r:.40}')
     return name, value if isinstance(value, bytes) else os.fspath(value)
-
-
-def _location(path: str, folder: str) -> str | None:
-    """Where `read_named` would look. None for what it refuses."""
-    if is_url(path) or "\0" in path or is_in_archive(path, folder):
-        return None
-    if is_url(folder) and not os.path.isabs(path):
-        return f"{folder}/{path}"
-    beside = os.path.join(folder, path)
-    return beside if os.path.exists(beside) else os.path.abspath(path)
 
 
 class _Segments(Piece):
@@ -254,9 +242,8 @@ class _Segments(Piece):
         """The latest ones are held, so that a lossy one is not decoded for each of its rows."""
         recording = held.pop(value, None)
         if recording is None:
-            path = None if isinstance(value, bytes) else _location(value, self.folder)
-            is_local = path and not is_url(path) and os.path.isfile(path)
-            recording = Cutter(path if path and is_local else self._content(value))
+            path = "" if isinstance(value, bytes) else named_location(value, self.folder)
+            recording = Cutter(path if os.path.isfile(path) else self._content(value))
         while held and (
             len(held) >= _MOST_HELD_RECORDINGS
             or sum(each.held_bytes for each in (recording, *held.values())) > _MOST_HELD_BYTES

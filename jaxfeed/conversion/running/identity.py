@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +14,7 @@ from jaxfeed import fields
 from jaxfeed.conversion.reading import archives
 from jaxfeed.conversion.reading.base import Context, Input, parsed_rows, read_errors
 from jaxfeed.conversion.reading.files import File
+from jaxfeed.conversion.typing.declared import named_location
 from jaxfeed.errors import InputError
 from jaxfeed.files import listing
 from jaxfeed.schema import field_paths
@@ -37,10 +37,9 @@ def with_named_media(source: Input, declared: Columns) -> Input:
                 break  # the table holds the media itself
             if is_url(folder):  # a request for each file would take as long as reading it
                 return dataclasses.replace(source, identity=None)
-            beside = os.path.join(folder, value)
-            path = beside if os.path.exists(beside) else os.path.abspath(value)
-            if file := listing.find_file(path):
-                found[path] = File(*file)
+            with contextlib.suppress(ValueError):  # reported with its row
+                if file := listing.find_file(named_location(value, folder)):
+                    found[file.url] = File(*file)
     return dataclasses.replace(source, in_place=list(found.values()))
 
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import numbers
 import os
+import pathlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -159,29 +161,30 @@ def _media(value: Any, kind: fields.Field, folder: str, rate: Any) -> bytes:
     return sounds.encode(value, int(rate))
 
 
-def is_in_archive(path: str, folder: str) -> bool:
-    """If so, a file of that name in the working folder may well be another one."""
-    return bool(folder) and not (is_url(folder) or os.path.isabs(path) or os.path.isdir(folder))
+def named_location(path: str, folder: str) -> str:
+    """Where the file that a row names lies: beside its table, or else in the working folder."""
+    if is_url(path):
+        raise ValueError("URLs in rows are not fetched; download the files, or use a transform")
+    if is_url(folder) and not os.path.isabs(path):
+        return f"{folder}/{path}"
+    # A file of that name in the working folder may well be another one.
+    if folder and not (os.path.isabs(path) or os.path.isdir(folder)):
+        raise ValueError(
+            f"{path} is named by a table inside an archive. Unpack it, and convert the folder"
+        )
+    if "\0" in path:
+        raise ValueError(f"there is no file {path}")
+    beside = os.path.join(folder, path)
+    return beside if os.path.exists(beside) else os.path.abspath(path)
 
 
 def read_named(path: str, folder: str) -> bytes:
     """A media file that a row names."""
-    if is_url(path):
-        raise ValueError("URLs in rows are not fetched; download the files, or use a transform")
-    try:
-        if is_url(folder) and not os.path.isabs(path):
+    with contextlib.suppress(FileNotFoundError):
+        if is_url(found := named_location(path, folder)):
             return open_store(folder).read(path)
-        if is_in_archive(path, folder):
-            raise ValueError(
-                f"{path} is named by a table inside an archive. Unpack it, and convert the folder"
-            )
-        beside = os.path.join(folder, path)
-        found = beside if os.path.exists(beside) else path
-        if not os.path.isfile(found):
-            raise FileNotFoundError
-        if os.path.getsize(found) > MAX_RECORD_BYTES:
-            raise ValueError(f"the file is over the limit of {MAX_RECORD_BYTES:,} bytes")
-        with open(found, "rb") as file:
-            return file.read()
-    except FileNotFoundError:
-        raise ValueError(f"there is no file {path}") from None
+        if os.path.isfile(found):
+            if os.path.getsize(found) > MAX_RECORD_BYTES:
+                raise ValueError(f"the file is over the limit of {MAX_RECORD_BYTES:,} bytes")
+            return pathlib.Path(found).read_bytes()
+    raise ValueError(f"there is no file {path}")

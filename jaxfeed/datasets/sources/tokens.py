@@ -21,6 +21,7 @@ from jaxfeed.schema.columns import Column
 from jaxfeed.storage.foreign.token_files import TokenFile
 from jaxfeed.storage.foreign.token_reader import TokenDocuments, TokenReader, sample_of
 from jaxfeed.support import checks
+from jaxfeed.support.arrays import cut_into
 from jaxfeed.support.hashing import Ints, digest
 from jaxfeed.support.paths import is_url
 from jaxfeed.workers.threads import concurrently
@@ -76,8 +77,7 @@ class Tokens(Source):
         tokens = self.read_spans(request)[_FIELD]
         if self._width is not None:
             return {_FIELD: tokens.reshape(len(request.keys), self._width)}
-        ends = self.lengths(_FIELD, request.keys).cumsum().tolist()
-        return {_FIELD: [tokens[start:end] for start, end in zip([0, *ends], ends, strict=False)]}
+        return {_FIELD: cut_into(tokens, self.lengths(_FIELD, request.keys))}
 
     def read_spans(self, request: Request) -> Batch:
         request.stopwatch.enter("read")

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from jaxfeed import fields
 from jaxfeed.schema.marks import ClassIds, class_ids
+from jaxfeed.support.arrays import cut_into
 from jaxfeed.support.hashing import Ints
 
 
@@ -69,8 +70,7 @@ class ArrowColumn(Sequence[Any]):
         if self.type.names:
             values = ClassIds.of(values, self.type.names)
         if self.type.shape:
-            ends = self.lengths().cumsum().tolist()
-            values = [values[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+            values = cut_into(values, self.lengths())
         if self.array.null_count:
             pairs = zip(values, self.is_present().tolist(), strict=True)
             values = [value if present else None for value, present in pairs]
