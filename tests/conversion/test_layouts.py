@@ -593,3 +593,13 @@ def test_arrays_are_fields_of_one_row_only_if_numbered_alike(tmp_path, store, na
     else:
         with pytest.raises(jf.InputError, match="may not belong together"):
             store(paths)
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_numbered_class_folders_get_declared_names_in_the_order_of_their_numbers(tmp_path, first):
+    root = write(tmp_path / "in", " ".join(f"{first + number}/0.png" for number in range(11)))
+    named = jf.convert(root, tmp_path / "a", schema={"label": jf.fields.Label(list("abcdefghijk"))})
+    assert named.column("label").tolist() == list(range(11))
+    shutil.rmtree(root / "3")
+    with pytest.raises(jf.InputError, match="no class named"):
+        jf.convert(root, tmp_path / "b", schema=named.schema)

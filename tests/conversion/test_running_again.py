@@ -191,3 +191,16 @@ def test_a_split_that_is_made_anew_from_its_own_folder_leaves_the_others(tmp_pat
     jf.convert(write(tmp_path / "in", "train.csv test.csv"), out)
     jf.convert(out / "train", out, mode="overwrite", compression="zstd")
     assert len(jf.load(out)) == len(jf.load(out, "test")) > 0
+
+
+def test_a_token_file_that_has_changed_between_its_samples_is_noticed(tmp_path):
+    path, tokens = tmp_path / "tokens.npy", np.arange(50_000, dtype="uint16")
+    np.save(path, tokens)
+    before = jf.load_tokens(path)
+    jf.convert(before, tmp_path / "out")
+    tokens[3001] = 7
+    np.save(path, tokens)
+    os.utime(path, (1, 1))
+    assert jf.load_tokens(path).fingerprint == before.fingerprint
+    with pytest.raises(jf.InputError, match="with other rows"):
+        jf.convert(jf.load_tokens(path), tmp_path / "out")

@@ -19,7 +19,6 @@ from jaxfeed.datasets.core.spec import Spec
 from jaxfeed.datasets.dataset import Dataset, node_of
 from jaxfeed.datasets.sources.arrays import ArraySource
 from jaxfeed.datasets.sources.files import FileSource
-from jaxfeed.datasets.sources.foreign import Foreign
 from jaxfeed.datasets.views.with_index import WithIndex
 from jaxfeed.datasets.views.zip import Zip
 from jaxfeed.errors import InputError
@@ -168,9 +167,6 @@ def from_dataset(data: Dataset) -> Input:
         step = max(1, context.piece_bytes // max(1, spec.row_bytes) if is_plain else length)
         return [DatasetRows(data, at, min(at + step, length)) for at in range(0, length, step)]
 
-    # The fingerprint of files that are read in place holds only a sample of their records.
-    foreign = [each for each in sources if isinstance(each, Foreign)]
-    in_place = [File(*file) for each in foreign for file in each.records.files]
     types = _types(spec.columns or {})
     tokenizer = None if spec.runs_user_code else spec.tokenizer
     if tokenizer:
@@ -182,7 +178,7 @@ def from_dataset(data: Dataset) -> Input:
         length * spec.row_bytes,
         _identity(node) if is_plain else None,
         types,
-        in_place=in_place,
+        in_place=[File(*file) for source in sources for file in source.files],
         tokenizer=tokenizer,
         loaded_from=list(map(_origin, sources)),
     )

@@ -110,13 +110,21 @@ def _numbers(label: fields.Label) -> dict[str, list[int]]:
     return found
 
 
+@functools.lru_cache(16)
+def _places(numbered: fields.Label, kind: fields.Label) -> dict[str, int]:
+    """Classes that have only numbers get the declared names in the order of those numbers."""
+    names = sorted(filter(str.isdecimal, numbered.names), key=int)
+    has_all = len(names) == len(kind.names)
+    return {name: place for place, name in enumerate(names) if has_all or place == int(name)}
+
+
 def _label(value: Any, kind: fields.Label) -> int:
     is_other_label = isinstance(value, ClassId) and value.label is not kind
     if is_other_label and 0 <= value < len(value.label.names):
         name = value.label.names[value]
         if value < len(kind.names) and kind.names[value] == name:
             return int(value)
-        value = name if not name.isdigit() or name in _numbers(kind) else int(value)
+        value = name if name in _numbers(kind) else _places(value.label, kind).get(name, name)
     if isinstance(value, str):
         if value not in _numbers(kind):
             raise ValueError(f"there is no class named {value!r}")

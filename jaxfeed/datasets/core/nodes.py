@@ -21,6 +21,7 @@ from jaxfeed.datasets.core.batches import Batch, Row
 from jaxfeed.datasets.core.request import Flags, Order, Request, Spans
 from jaxfeed.datasets.core.spec import Spec
 from jaxfeed.errors import InputError
+from jaxfeed.files.listing import Found
 from jaxfeed.order.dealing import Slots, deal
 from jaxfeed.order.extents import Extents
 from jaxfeed.order.shuffles import shuffled
@@ -106,6 +107,8 @@ class Source(Node, abc.ABC):
     location: str
     # None if it cannot be opened again from a path.
     opening: Opening | None = None
+    # Those that are read in place. Its fingerprint then holds only a sample of their records.
+    files: Sequence[Found] = ()
     # The records that must never enter a batch, in ascending order.
     excluded: Ints = np.empty(0, np.int64)
 

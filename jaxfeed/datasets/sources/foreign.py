@@ -44,7 +44,7 @@ class Foreign(FileSource):
         columns: Columns,
         decode: bool,
     ) -> None:
-        self.records, self._decoder = records, decoder
+        self.records, self.files, self._decoder = records, records.files, decoder
         spec = Spec(
             rows=len(records),
             columns=columns,

@@ -60,6 +60,7 @@ class Tokens(Source):
         self._reader = TokenReader(files, hashes, cache)
         self._width = _common_width(files)
         self.location = location
+        self.files = [file.data for file in files] + [f.index.file for f in files if f.index]
         self.summary = f"load_tokens of {self._documents.total} tokens, with {option}={given}"
         self.spec = Spec(
             rows=self._documents.count,
