@@ -97,7 +97,7 @@ def walk(
     root: str, enter: Callable[[str], bool] = lambda url: True, above: tuple[str, ...] = ()
 ) -> Iterator[Found]:
     """Every visible file below `root`, in no order."""
-    real = root if is_url(root) else os.path.realpath(root)
+    real = _real(root)
     if real in above or len(above) > _MAX_FOLDER_DEPTH:  # a link that leads back up
         return
     files, folders = open_store(root).list()
@@ -105,6 +105,10 @@ def walk(
     for url in (f"{root}/{name}" for name in folders if not is_hidden(name)):
         if enter(url):
             yield from walk(url, enter, (*above, real))
+
+
+def _real(folder: str) -> str:
+    return folder if is_url(folder) else os.path.realpath(folder)
 
 
 def split_pattern(path: str) -> tuple[str, str]:
@@ -128,15 +132,21 @@ def _exists(url: str) -> bool:
 
 
 def glob(pattern: str) -> list[Found]:
-    """The files that match, and those in the folders that do. `**` matches any depth."""
+    """The files that match, and those in the folders that do. `**` matches any depth.
+
+    Each comes once, also if several words in braces match it, or a link leads to its folder.
+    """
     root, rest = split_pattern(pattern)
-    files: list[Found] = []
+    files: dict[tuple[str, str], Found] = {}
     for each in expand_braces(rest) if rest else ():
         found = glob_below(root, each)
-        if not found and has_braces(rest) and not has_wildcards(each):
-            raise InputError(f"{root}/{each} is missing, which {pattern} includes.")
-        files += found
-    return files
+        if not found and has_braces(rest):
+            raise InputError(
+                f"No file matches {root}/{each}, which {pattern} includes. Check the pattern."
+            )
+        for file in found:
+            files.setdefault((_real(file.folder), file.name), file)
+    return list(files.values())
 
 
 def glob_below(root: str, pattern: str) -> list[Found]:

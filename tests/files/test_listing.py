@@ -1,0 +1,28 @@
+"""A glob gives each file that it names once, or is refused."""
+
+import pytest
+
+import jaxfeed as jf
+from jaxfeed.files import listing
+
+
+@pytest.fixture
+def glob(tmp_path):
+    for name in ("s0.bin", "s1.bin", "p0/a.bin", "p1/a.bin"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(b"ab")
+    return lambda pattern: [
+        file.url.removeprefix(f"{tmp_path}/") for file in listing.glob(f"{tmp_path}/{pattern}")
+    ]
+
+
+def test_a_file_that_is_reached_twice_comes_once(glob, tmp_path):
+    assert glob("{*1,s*}.bin") == ["s1.bin", "s0.bin"]
+    (tmp_path / "latest").symlink_to("p1")
+    assert glob("*/a.bin") == ["latest/a.bin", "p0/a.bin"]
+
+
+def test_each_word_in_braces_must_match(glob):
+    assert glob("p{0..1}/*.bin") == ["p0/a.bin", "p1/a.bin"]
+    with pytest.raises(jf.InputError, match=r"No file matches .*/p2/\*.bin, which"):
+        glob("p{0..2}/*.bin")
