@@ -82,9 +82,7 @@ def find_optional_file(url: str) -> Found | None:
 
 def read_bytes(file: Found, start: int, size: int) -> bytes:
     """A stretch of a file. There are fewer bytes only if the file ends before it does."""
-    size = min(size, file.size - start)
-    if size <= 0:
-        return b""
+    size = max(0, min(size, file.size - start))
     with storage_errors(f"read {file.url}"):
         if is_url(file.url):
             return bytes(RemoteStore(file.folder).read_range(file.name, start, size, file.entry))
@@ -101,7 +99,16 @@ def walk(
     if real in above or len(above) > _MAX_FOLDER_DEPTH:  # a link that leads back up
         return
     files, folders = open_store(root).list()
-    yield from (Found(f"{root}/{e.name}", e.size, e.stamp) for e in files if not is_hidden(e.name))
+    for file in (
+        Found(f"{root}/{e.name}", e.size, e.stamp) for e in files if not is_hidden(e.name)
+    ):
+        # A broken link to a file fails when it is read, but one to a folder is never read.
+        if not file.stamp and "." not in file.name and os.path.islink(file.url) and enter(file.url):
+            raise StorageError(
+                f"{file.url} is a link to {os.readlink(file.url)}, which is missing and may be a "
+                "folder of data. Mount or restore that, or remove the link."
+            )
+        yield file
     for url in (f"{root}/{name}" for name in folders if not is_hidden(name)):
         if enter(url):
             yield from walk(url, enter, (*above, real))

@@ -26,3 +26,13 @@ def test_each_word_in_braces_must_match(glob):
     assert glob("p{0..1}/*.bin") == ["p0/a.bin", "p1/a.bin"]
     with pytest.raises(jf.InputError, match=r"No file matches .*/p2/\*.bin, which"):
         glob("p{0..2}/*.bin")
+
+
+def test_a_broken_link_is_not_passed_over(glob, tmp_path):
+    (tmp_path / "p2").symlink_to("unmounted")
+    with pytest.raises(jf.StorageError, match="p2 is a link to unmounted"):
+        glob("p*/*.bin")
+    assert glob("s*.bin") == ["s0.bin", "s1.bin"]
+    (tmp_path / "s2.bin").symlink_to("unmounted")
+    with pytest.raises(jf.StorageError, match="Cannot read .*s2.bin"):
+        jf.load_tokens(f"{tmp_path}/s*.bin", dtype="uint16")
