@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import fnmatch
 import os
+import re
 import stat
 from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
@@ -161,7 +162,7 @@ def glob_below(root: str, pattern: str) -> list[Found]:
     root, rest = split_pattern(f"{root}/{pattern}")
     if not rest and (file := find_file(root)):
         return [file]
-    wanted = rest.split("/") if rest else []
+    wanted = _parts(rest)
     found = walk(root, lambda url: bool(_places(url[len(root) + 1 :], wanted, set())))
     by_name = {file.url[len(root) + 1 :]: file for file in found}
     return [by_name[name] for name in sorted(matching(by_name, rest), key=natural)]
@@ -169,7 +170,7 @@ def glob_below(root: str, pattern: str) -> list[Found]:
 
 def matching(names: Collection[str], pattern: str) -> list[str]:
     """Those of the relative `names` that match, or that lie in a folder that does."""
-    wanted = pattern.split("/") if pattern else []
+    wanted = _parts(pattern)
 
     def select(literal: set[str]) -> list[str]:
         return [
@@ -183,11 +184,18 @@ def matching(names: Collection[str], pattern: str) -> list[str]:
     return select(literal) if any(map(has_wildcards, literal)) else found
 
 
+def _parts(pattern: str) -> list[str]:
+    """A pattern for each depth. "**.bin" is short for "**/*.bin", as in gsutil."""
+    return re.sub(r"(^|/)\*\*(?=[^/*])", r"\1**/*", pattern).split("/") if pattern else []
+
+
 def _places(name: str, wanted: list[str], literal: set[str]) -> set[int]:
     """How many parts of the pattern `name` can have used up. `literal` parts are no patterns."""
 
     def fits(part: str, pattern: str) -> bool:
-        return part == pattern or (pattern not in literal and fnmatch.fnmatchcase(part, pattern))
+        if part == pattern or pattern in literal:
+            return part == pattern
+        return fnmatch.fnmatchcase(part, pattern.replace("[^", "[!"))  # a shell takes either
 
     places = {0}
     for part in name.split("/"):

@@ -36,3 +36,8 @@ def test_a_broken_link_is_not_passed_over(glob, tmp_path):
     (tmp_path / "s2.bin").symlink_to("unmounted")
     with pytest.raises(jf.StorageError, match="Cannot read .*s2.bin"):
         jf.load_tokens(f"{tmp_path}/s*.bin", dtype="uint16")
+
+
+def test_negation_and_any_depth(glob):
+    assert glob("s[^0].bin") == glob("s[!0].bin") == ["s1.bin"]
+    assert glob("**.bin") == glob("**/*.bin") == ["p0/a.bin", "p1/a.bin", "s0.bin", "s1.bin"]
