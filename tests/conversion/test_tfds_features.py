@@ -38,6 +38,7 @@ CASES = {
     "strings": (F.Tensor(shape=(2, 1), dtype=np.str_), [["a"], ["b"]], [["c"], [""]]),
     "box": (F.BBoxFeature(), BOX, BOX),
     "label": (F.ClassLabel(names=["a", "b\u2028c"]), 1, 0),
+    "image/class": (F.FeaturesDict({"a/b": F.ClassLabel(names=["x", "y"])}), *[{"a/b": 1}] * 2),
     "tags": (F.Sequence(F.ClassLabel(names=["joy", "awe"])), [1, 0], [1]),
     "objects": (F.Sequence({"box": F.BBoxFeature()}), [{"box": BOX}], [{"box": BOX}] * 2),
     "text": (F.Text(), "Zoë", b"caf\xe9"),
@@ -97,6 +98,7 @@ def test_features_converted_and_in_place(store, tmp_path):
     expected = as_bytes(plain(list(builder.as_data_source("train"))))
     for data in (store(builder.data_dir), jf.load(builder.data_dir)):
         assert_same(as_bytes(plain(list(data))), expected)
+        assert data.schema["image/class"]["a/b"].names == ["x", "y"]
         assert data.schema["tags"].names == ["joy", "awe"]
         assert data.schema["label"].names == builder.info.features["label"].names
         assert data.schema["box"] == jf.fields.Array("float32", (4,))

@@ -17,7 +17,7 @@ from jaxfeed import fields
 from jaxfeed.errors import InputError
 from jaxfeed.files.stores import open_store
 from jaxfeed.media import images
-from jaxfeed.schema.columns import MAX_RECORD_BYTES, Column, Columns, Shape
+from jaxfeed.schema.columns import MAX_RECORD_BYTES, Column, Columns, Path, Shape
 from jaxfeed.storage.foreign import tf_example
 from jaxfeed.storage.foreign.example_batches import Examples, parse_examples
 from jaxfeed.support import checks
@@ -144,13 +144,14 @@ class TfdsDecoder:
         examples = parse_examples(records)
         return None if examples is None else dict(self._record.read_all(examples))
 
-    def _feature(self, node: Any, key: str = "", axes: Shape = ()) -> _TfdsFeature:
+    def _feature(self, node: Any, path: Path = (), axes: Shape = ()) -> _TfdsFeature:
         """`axes` are those of the sequences around it; TFDS stores a sequence field by field."""
+        key = "/".join(path)
         if "jsonFeature" in node or "content" in node:
-            return self._feature(_from_old_form(node), key, axes)
+            return self._feature(_from_old_form(node), path, axes)
         if "featuresDict" in node:
             children = {
-                name: self._feature(child, f"{key}/{name}" if key else name, axes)
+                name: self._feature(child, (*path, name), axes)
                 for name, child in sorted(node["featuresDict"]["features"].items())
             }
             column = Column({name: child.column for name, child in children.items()})
@@ -161,24 +162,24 @@ class TfdsDecoder:
             )
         if "sequence" in node:
             length = _size(node["sequence"].get("length", -1))
-            return self._feature(node["sequence"]["feature"], key, (*axes, length))
+            return self._feature(node["sequence"]["feature"], path, (*axes, length))
         if "translation" in node:
             text: dict[str, Any] = {"text": {}}
             if node["translation"].get("variableLanguagesPerExample"):
                 parts = dict.fromkeys(("language", "translation"), {"sequence": {"feature": text}})
             else:
                 parts = dict.fromkeys(node["translation"]["languages"], text)
-            return self._feature({"featuresDict": {"features": parts}}, key, axes)
+            return self._feature({"featuresDict": {"features": parts}}, path, axes)
         if "video" in node:
             frames, *shape = _shape(node["video"])
-            return self._feature({"image": {"shape": {"dimensions": shape}}}, key, (*axes, frames))
+            return self._feature({"image": {"shape": {"dimensions": shape}}}, path, (*axes, frames))
         is_typed = self._typed_frames is None or key in self._typed_frames
         is_8_bit_image = "image" in node and node["image"].get("dtype", "uint8") == "uint8"
         if is_typed and is_8_bit_image and len(axes) == 1:
             image, files = self._image(node["image"], in_sequence=False)
             column = Column(fields.Frames(), decoded=(*axes, *(image.decoded or ())))
             return _TfdsFeature(column, lambda found: files(found, key))
-        column, items = self._leaf(node, key, bool(axes))
+        column, items = self._leaf(node, path, bool(axes))
         together = _reader_of_numbers(node, key, column, axes)
         if not axes:
             return _TfdsFeature(column, lambda found: _only(items, found, key, column), together)
@@ -189,7 +190,7 @@ class TfdsDecoder:
             column = Column(fields.Json())
         return _TfdsFeature(column, lambda found: _nested(found, key, len(axes), items), together)
 
-    def _leaf(self, node: Any, key: str, in_sequence: bool) -> tuple[Column, _ReadItems]:
+    def _leaf(self, node: Any, path: Path, in_sequence: bool) -> tuple[Column, _ReadItems]:
         """The column of one item, and how to get the items."""
         if node.get("text", {}).get("use_encoder"):
             node = {"tensor": {"dtype": "int64", "shape": {"dimensions": [-1]}}}
@@ -200,7 +201,7 @@ class TfdsDecoder:
             column = Column(fields.Json() if shape else fields.Bytes(), nullable=optional)
             return column, lambda found, name: _strings(found, name, shape, in_sequence)
         if "classLabel" in node:
-            names = self._names_of_classes(key)
+            names = self._names_of_classes(path)
             count = int(node["classLabel"].get("numClasses", 0))
             label: fields.Field = fields.Array(np.int64, names=names or None)
             if not in_sequence and (names or 0 < count <= 2**20):
@@ -216,21 +217,23 @@ class TfdsDecoder:
         spec = node.get("tensor") or node.get("audio")
         if spec is None:
             raise InputError(
-                f"The TFDS feature {key!r} is of a kind that jaxfeed cannot read: {list(node)}."
+                f"The TFDS feature {'/'.join(path)!r} is of a kind that jaxfeed cannot read: "
+                f"{list(node)}."
             )
         tensor = fields.Array(spec["dtype"], _shape(spec))
         column = Column(tensor, nullable=bool(spec.get("optional")))
         encoding = spec.get("encoding", "none").lower()
         return column, lambda found, name: _tensors(found, name, tensor, encoding, in_sequence)
 
-    def _names_of_classes(self, key: str) -> list[str]:
-        if key not in self._class_names:
+    def _names_of_classes(self, path: Path) -> list[str]:
+        file = "-".join(path).replace("/", ".") + ".labels.txt"
+        if file not in self._class_names:
             try:
-                text = open_store(self._root).read(f"{key.replace('/', '-')}.labels.txt").decode()
+                text = open_store(self._root).read(file).decode()
             except FileNotFoundError:
                 text = ""
-            self._class_names[key] = [name.strip() for name in text.split("\n") if name.strip()]
-        return self._class_names[key]
+            self._class_names[file] = [name.strip() for name in text.split("\n") if name.strip()]
+        return self._class_names[file]
 
     def _image(self, spec: Any, in_sequence: bool) -> tuple[Column, _ReadItems]:
         shape, dtype = _shape(spec) or (None, None, None), np.dtype(spec.get("dtype", "uint8"))
