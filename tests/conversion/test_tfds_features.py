@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import json
 import struct
 import zlib
 
@@ -110,6 +111,16 @@ def test_features_that_tfds_reads_only_with_tensorflow(store, tmp_path):
     frames = {"frames": [PIXELS[..., :3].tolist()]}
     expected = [{name: case[n] for name, case in WRITTEN.items()} | frames for n in (1, 2)]
     assert plain(list(store(folder))) == plain(list(jf.load(folder))) == expected
+
+
+def test_a_video_of_16_bits_keeps_them(tmp_path):
+    frames = F.Sequence(F.Image(shape=(4, 6, 1), dtype=np.uint16))
+    folder = prepared(tmp_path, {"depth": (frames, *[[saved(DEEP[..., 0])]] * 2)}).data_path
+    # TFDS makes a Video only with TensorFlow. Its records are those of this sequence.
+    video = {"video": {"dtype": "uint16", "shape": {"dimensions": [-1, 4, 6, 1]}}}
+    features = {"featuresDict": {"features": {"depth": video}}}
+    (folder / "features.json").write_text(json.dumps(features))
+    assert_same(jf.load(folder)[0], {"depth": DEEP[None, ..., :1]})
 
 
 @pytest.mark.parametrize("compress", [bytes, gzip.compress, zlib.compress])

@@ -172,7 +172,8 @@ class TfdsDecoder:
             return self._feature({"featuresDict": {"features": parts}}, path, axes)
         if "video" in node:
             frames, *shape = _shape(node["video"])
-            return self._feature({"image": {"shape": {"dimensions": shape}}}, path, (*axes, frames))
+            frame = node["video"] | {"shape": {"dimensions": shape}}
+            return self._feature({"image": frame}, path, (*axes, frames))
         is_typed = self._typed_frames is None or key in self._typed_frames
         is_8_bit_image = "image" in node and node["image"].get("dtype", "uint8") == "uint8"
         if is_typed and is_8_bit_image and len(axes) == 1:
