@@ -152,3 +152,14 @@ def test_a_dataset_of_held_out_rows_is_not_appended_to_train(tmp_path, store, li
     with pytest.raises(jf.InputError, match='split="test" or split="train"'):
         jf.convert(held_out, tmp_path, mode="append")
     assert len(jf.convert(held_out, tmp_path, mode="append", split="train")) == 2
+
+
+@pytest.mark.parametrize("again", ["abc", "b"])
+def test_a_stored_dataset_is_not_appended_to_one_that_has_its_rows(tmp_path, again):
+    for name in "abc":
+        jf.convert([{"id": f"{name}{n}"} for n in range(5)], tmp_path / name)
+    out = tmp_path / "out"
+    jf.convert([tmp_path / "a", tmp_path / "b"], out)
+    with pytest.raises(jf.InputError, match="would store them twice"):
+        jf.convert([tmp_path / name for name in again], out, mode="append")
+    assert len(jf.convert(tmp_path / "c", out, mode="append")) == 15

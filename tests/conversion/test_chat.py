@@ -495,6 +495,7 @@ def test_a_rows_system_and_prompt_lead_up_to_its_answer_in_every_dialect(chat):
         {"messages": asked + answer},
         {"messages": asked + answer, "system": [{"type": "text", "text": "S"}]},
         {"messages": [{"from": "gpt", "value": "yes"}], "prompt": "q"},
+        {"messages": [{"role": "system", "content": "S"}, *answer], "prompt": "q"},
         {"messages": json.dumps(answer), "prompt": json.dumps(asked)},
         {"messages": np.array(answer), "prompt": np.array(asked)},  # as pandas gives lists
     ]

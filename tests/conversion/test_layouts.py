@@ -603,3 +603,42 @@ def test_numbered_class_folders_get_declared_names_in_the_order_of_their_numbers
     shutil.rmtree(root / "3")
     with pytest.raises(jf.InputError, match="no class named"):
         jf.convert(root, tmp_path / "b", schema=named.schema)
+
+
+def arrays(root, names):
+    for number, name in enumerate(names.split()):
+        (root / name).parent.mkdir(exist_ok=True, parents=True)
+        np.save(root / name, [number])
+    return root
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "0_train_x 1_train_x 0_train_y 1_train_y test_x test_y",
+        "x_0_train x_1_train y_0_train y_1_train x_test y_test",
+        "train-x-00000-of-00002 train-x-00001-of-00002 train-y-00000-of-00002 "
+        "train-y-00001-of-00002 test-x-00000-of-00001 test-y-00000-of-00001",
+    ],
+)
+def test_arrays_follow_each_other_wherever_their_numbers_stand(tmp_path, store, names):
+    data = store(arrays(tmp_path, names))
+    assert list(data) == [{"x": 0, "y": 2}, {"x": 1, "y": 3}]
+
+
+def test_folders_of_arrays_that_may_be_fields_are_refused(tmp_path, store):
+    [stacked] = advice(arrays(tmp_path / "a", "images/0 images/1 masks/0 masks/1"), "same rows")
+    assert store(tmp_path / "a", **stacked).column("data").tolist() == [0, 1, 2, 3]
+    assert len(store(arrays(tmp_path / "b", "day1/0 day2/0"))) == 2
+
+
+def test_advice_holds_out_every_file_that_looks_like_it(tmp_path):
+    apart, _ = advice(write(tmp_path, "atrain.csv btrain.csv aval.csv bval.csv"), "held out")
+    found = converted(tmp_path, **apart)
+    assert found == {"train": "atrain.csv btrain.csv", "val": "aval.csv bval.csv"}
+
+
+def test_files_that_a_link_shows_again_are_not_stored_twice(tmp_path):
+    (write(tmp_path, "v2/a.jsonl") / "latest").symlink_to("v2")
+    without, _ = advice(tmp_path, "copies of each other")
+    assert converted(tmp_path, **without) == {"train": "v2/a.jsonl"}

@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from array_record.python.array_record_module import ArrayRecordWriter
 from PIL import Image
 
 import jaxfeed as jf
@@ -137,3 +138,21 @@ def test_configs_and_given_lengths(store, tmp_path):
     assert given.lengths("steps/tokens")[-1] == 6
     with pytest.raises(jf.InputError, match="has length 5"):
         given[-1]
+
+
+def test_a_folder_of_shards_with_a_gap_or_of_two_writes_is_refused(tmp_path):
+    def write(*names):
+        for name in names:
+            writer = ArrayRecordWriter(str(tmp_path / f"a.array_record-{name}"), "group_size:1")
+            writer.write(name.encode())
+            writer.close()
+
+    write("0-of-3", "2-of-3")
+    with pytest.raises(jf.InputError, match="1 of 3 shards.*a.array_record-1-of-3"):
+        jf.load(tmp_path)
+    assert len(jf.load(f"{tmp_path}/*.array_record*")) == 2
+    write("1-of-3")
+    assert len(jf.load(tmp_path)) == 3
+    write("0-of-1")
+    with pytest.raises(jf.InputError, match="two different writes"):
+        jf.load(tmp_path)

@@ -340,4 +340,5 @@ def _joined_inputs(inputs: list[Input]) -> Input:
         partitions=tuple(name for each in inputs for name in each.partitions),
         has_types_of_card=bool(types) and inputs[0].has_types_of_card,
         tokenizer=common_tokenizer([each.tokenizer for each in inputs]),
+        loaded_from=[origin for each in inputs for origin in each.loaded_from],
     )

@@ -52,7 +52,9 @@ def name_splits(folder: Folder, names: Sequence[str], format: str) -> Groups:
     if folder.is_one_split:
         return {None: list(names)}
     root = folder.root
-    groups = _by_partition(root, names) or _by_hub_shards(root, names)
+    groups = _by_partition(root, names)
+    if groups is None and format != "npy":  # whose series of shards are fields
+        groups = _by_hub_shards(root, names)
     groups = groups or _by_words(root, names, format)
     _check_one_fold(root, groups)
     return groups
@@ -359,12 +361,15 @@ def _check_not_several(root: str, split_of: _SplitOf) -> None:
 def _check_no_lookalikes(root: str, names: Sequence[str]) -> None:
     """ "mytest" has no word for a split, but beside "mytrain" it is one."""
     lowered = {name.lower(): name for name in names}
+    held_out: _SplitOf = {}
     for name, word in itertools.product(lowered, ("train", "trn")):
         for other in (*MEANINGS, "tst") if word in name else ():
             twin = lowered.get(name.replace(word, other))
             if twin and MEANINGS.get(other) != "train" and not folder_values(twin):
-                apart = {"train": [each for each in names if each != twin], other: [twin]}
-                raise InputError(
-                    f"In {root}, {twin!r} may be held out from {lowered[name]!r}. If so, pass "
-                    f"{splits_for(apart)}. If not, pass {JOIN_ALL}."
-                )
+                held_out[twin] = other
+    if held_out:
+        apart = _grouped(dict.fromkeys(names, "train") | held_out)
+        raise InputError(
+            f"In {root}, {checks.listing(held_out, 3)} may be held out from the other files. If "
+            f"so, pass {splits_for(apart)}. If not, pass {JOIN_ALL}."
+        )

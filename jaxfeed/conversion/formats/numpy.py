@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import itertools
 import math
@@ -168,12 +169,12 @@ def _cut(arrays: dict[str, _ArrayInFile], context: Context) -> list[Piece]:
 def _npy(files: Sequence[File], options: Options, context: Context) -> Sequence[Piece]:
     """Files whose names differ only in numbers follow each other. Others are fields."""
     parts: dict[str, list[_ArrayInFile]] = {}
-    for file in files:
-        stem = _NUMBERS_AND_SUFFIX.sub("", file.name)
+    for file, stem in zip(files, _stems(files), strict=True):
         array = _ArrayInFile.of(file, None, not file.is_compressed())
         if array.seekable and array.offset + array.shape[0] * array.row_bytes > file.size:
             raise InputError(f"{file.url} is cut short: it is too small for shape {array.shape}.")
         parts.setdefault(options.get("field", stem), []).append(array)
+    _check_folders_are_no_fields(parts.get("", []))
     plain = {context.field_name(name): arrays for name, arrays in parts.items()}
     is_known = any(name in context.stored or name in context.declared for name in parts)
     if len(plain) == len(parts) and not is_known:
@@ -194,6 +195,28 @@ def _npy(files: Sequence[File], options: Options, context: Context) -> Sequence[
         )
     rounds = (dict(zip(parts, arrays, strict=True)) for arrays in zip(*parts.values(), strict=True))
     return [piece for arrays in rounds for piece in _cut(arrays, context)]
+
+
+def _stems(files: Sequence[File]) -> list[str]:
+    """Their names, less the numbers at the end, and less any others if only those differ."""
+    stems = [_NUMBERS_AND_SUFFIX.sub("", file.name) for file in files]
+    bare = {stem: re.sub(r"[-_.]?\d+", "", stem).strip("-_.") for stem in stems}
+    counts = collections.Counter(bare.values())
+    return [bare[stem] if counts[bare[stem]] > 1 else stem for stem in stems]
+
+
+def _check_folders_are_no_fields(numbered: list[_ArrayInFile]) -> None:
+    """Such as images/0.npy and masks/0.npy, which have only numbers for names."""
+    folders: dict[str, list[tuple[str, int]]] = {}
+    for array in numbered:
+        name = re.sub(r"\d+", "#", array.file.folder.rpartition("/")[2])
+        folders.setdefault(name, []).append((array.file.name, array.shape[0]))
+    if len(folders) > 1 and len(set(map(tuple, folders.values()))) == 1:
+        raise InputError(
+            f"The npy files in the folders {checks.listing(folders, 3)} may be the fields of the "
+            "same rows. If so, convert each folder with its own format option field, and zip them. "
+            'To put them one after the other, pass format_options={"field": "data"}.'
+        )
 
 
 def _places(arrays: list[_ArrayInFile]) -> list[tuple[Any, ...]]:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxfeed import fields
-from jaxfeed.conversion.reading.base import read_errors
+from jaxfeed.conversion.reading.base import Input, read_errors
 from jaxfeed.conversion.running import held
 from jaxfeed.conversion.running.encoding import codec_of
 from jaxfeed.conversion.running.engines import LocalRunner
@@ -56,6 +56,7 @@ class _Rewrite(NamedTuple):
 
 def commit(
     converter: Converter,
+    source: Input,
     tasks: Sequence[ConversionTask],
     kept: list[Version],
     runner: LocalRunner,
@@ -93,7 +94,7 @@ def commit(
     rewrites = [item for item in plan if isinstance(item, _Rewrite)]
     rewritten = iter(runner.map(_rewrite, rewrites, sum(item.shard.size for item in rewrites)))
     shards = [next(rewritten) if isinstance(item, _Rewrite) else item for item in plan]
-    if segments and held.has_records(run, shards, columns, kept):
+    if segments and held.has_records(run, source, shards, columns, kept):
         return run.clean_up()
     segments.append(_index(converter, shards, columns, sum(s.records for s in segments)))
 

@@ -140,10 +140,12 @@ def are_same_rows(
     return False
 
 
-def has_records(run: Run, shards: list[Shard], columns: Columns, kept: list[Version]) -> bool:
+def has_records(
+    run: Run, source: Input, shards: list[Shard], columns: Columns, kept: list[Version]
+) -> bool:
     """Whether an append's records are those that a version added. It raises if some of them are.
 
-    Only files are searched for in part, and only where nothing else tells which a version read.
+    A dataset is searched for in part, and so are files if nothing tells which a version read.
     """
     if to_json(columns, identity=True) != to_json(kept[-1].columns, identity=True):
         return False
@@ -154,10 +156,10 @@ def has_records(run: Run, shards: list[Shard], columns: Columns, kept: list[Vers
             _log.warning(f"Version {version.number} of {run.root} added these very rows already.")
             return True
         is_untold = inputs_name(version.run) not in names and inputs_name(run.name) in names
-        if is_untold and stored.overlap(checksums, rows):
+        if (is_untold or source.loaded_from) and stored.overlap(checksums, rows):
             raise BadInput(
                 f"Version {version.number} of {run.root} holds some of these rows, so this append "
-                'would store them twice. Append only new files, or use mode="overwrite".'
+                'would store them twice. Append only what is new, or use mode="overwrite".'
             )
     return False
 

@@ -182,7 +182,7 @@ class SplitConversion:
             _check_unchanged(self.source)
             if kind != "part":
                 held.note_files(run, self.source)
-                commit(converter, tasks, kept, runner, self._tokenizer_record())
+                commit(converter, self.source, tasks, kept, runner, self._tokenizer_record())
 
     def _tasks(self, kept: list[Version]) -> list[ConversionTask]:
         size = task_bytes(self.source.size, self.shard_bytes)

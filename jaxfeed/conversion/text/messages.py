@@ -18,6 +18,7 @@ _ROLES = {"human": "user", "gpt": "assistant", "function_call": "assistant"}
 _SHAREGPT_ROLES = _ROLES | {"observation": "tool", "function_response": "tool"}
 _OTHER_ROLES = {"system", "developer", "user", "tool", "function", "ipython", "observation"}
 _ASSISTANT_ALIASES = {"assistant", "model", "bot", "chatbot", "ai"}
+_SYSTEM_ROLES = ("system", "developer")
 _TEXT_PARTS = ("text", "input_text", "output_text")
 _PART_TYPES = {"image_url": "image", "input_image": "image", "video_url": "video"}
 _WEIGHTS = ("weight", "loss_weight")
@@ -47,10 +48,12 @@ def clean_chat(value: Any, tools: Any, system: Any, prompt: Any) -> Chat:
     given = _list_of_dicts(value, _EXAMPLE)
     if not given:
         raise BadChat("has no messages")
-    own, starts_with_answer = len(given), is_answer(given[0])
-    asked = _prompt_messages(prompt) if starts_with_answer else []
-    given = asked + given
-    if _role(given[0]) not in ("system", "developer") and _has_content(system):
+    # The prompt is of no use before a question, which may well repeat it.
+    opening = given[:1] if _role(given[0]) in _SYSTEM_ROLES and given[1:] else []
+    given, starts_with_answer = given[len(opening) :], is_answer(given[len(opening)])
+    own, asked = len(given), _prompt_messages(prompt) if starts_with_answer else []
+    given = opening + [each for each in asked if each not in opening] + given
+    if _role(given[0]) not in _SYSTEM_ROLES and _has_content(system):
         given.insert(0, {"role": "system", "content": plain(system)})
     # Arrow gives each struct the keys of all others, so that even a question has "tool_calls".
     has_gained_nulls = any(
@@ -59,7 +62,7 @@ def clean_chat(value: Any, tools: Any, system: Any, prompt: Any) -> Chat:
     messages = [_clean_message(each, at, has_gained_nulls) for at, each in enumerate(given)]
     unlearnt = {at for at, each in enumerate(given) if _weight(each, at) == 0}
     unlearnt.update(range(len(given) - own))
-    if starts_with_answer and not asked and "user" not in map(_role, messages):
+    if starts_with_answer and not (asked or opening) and "user" not in map(_role, messages):
         raise BadChat(
             'has an answer but no question. In a transform, give the row a "prompt" with the text '
             "or the messages that lead up to it"

@@ -27,6 +27,7 @@ from jaxfeed.storage.foreign.tfds_folder import TfdsDecoder, TfdsFolder
 from jaxfeed.support import checks
 from jaxfeed.support.hashing import digest
 from jaxfeed.support.paths import is_pattern, is_url, natural
+from jaxfeed.support.shard_names import gaps_in
 from jaxfeed.support.split_words import check_one_split
 from jaxfeed.workers.threads import concurrently
 
@@ -136,6 +137,8 @@ def open_in_place(root: str, split: str, decode: bool, cache: Cache) -> Foreign 
         )
     if not files:
         return None
+    for gap in gaps_in(file.url for file in files).values():
+        raise InputError(f"{gap} Get them, or load the others as '{root}/*.array_record*'.")
     return _plain(root, sorted(files, key=lambda file: natural(file.url)), split, cache)
 
 
