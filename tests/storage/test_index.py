@@ -123,14 +123,14 @@ def test_format_1_is_read_in_pages_and_takes_an_append(tmp_path):
     rows, packed = list(old), list(old.pack(16, targets=True, mask="mask"))
     with WebServer(tmp_path / "data") as server:
         assert_same(list(jf.load(server.url).pack(16, targets=True, mask="mask")), packed)
-    new = jf.convert(old, tmp_path / "data", mode="append")
+    new = jf.convert(old[::-1], tmp_path / "data", mode="append")
     assert json.loads((tmp_path / "data/train/manifest.json").read_text())["format_version"] == 2
     assert new.schema == old.schema
     assert new._node.manifest.segments[:-1] == old._node.manifest.segments
-    assert_same(list(new), rows * 2)
-    assert new.lengths("tokens").tolist() == [len(row["tokens"]) for row in rows] * 2
+    assert_same(list(new), rows + rows[::-1])
+    assert new.lengths("tokens").tolist() == [len(row["tokens"]) for row in rows + rows[::-1]]
     longest = int(old.lengths("tokens").argmax())
-    found = spans_of(new, ["tokens"], [longest, longest + len(old)], [1, 1], [2, 2])
+    found = spans_of(new, ["tokens"], [longest, len(new) - 1 - longest], [1, 1], [2, 2])
     assert found["tokens"].tolist() == rows[longest]["tokens"][1:3].tolist() * 2
     earlier = jf.load(tmp_path / "data", version=old.version)
     assert earlier.fingerprint == old.fingerprint
