@@ -5,7 +5,7 @@ from tests import helpers
 from tests.web_server import WebServer
 
 PRELUDE = """
-import contextlib, os, signal, sys, threading
+import contextlib, faulthandler, os, signal, sys, threading
 import jaxfeed as jf
 
 @contextlib.contextmanager
@@ -22,12 +22,15 @@ def held_by_another_thread(*locks):
     thread = threading.Thread(target=hold)
     thread.start()
     has_them.wait()
-    yield
-    done.set()
-    thread.join()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
 
 def in_a_fork(function):
     if not (pid := os.fork()):
+        faulthandler.register(signal.SIGALRM, chain=True)
         signal.alarm(100)
         try:
             print(function(), flush=True)
@@ -65,6 +68,7 @@ def test_a_remote_dataset_works_in_a_fork_or_raises_at_once(tmp_path):
 
 
 LOCAL = """
+from pathlib import Path
 import numpy as np
 from array_record.python.array_record_module import ArrayRecordWriter
 from jaxfeed.storage.foreign.array_records import ArrayRecords
@@ -87,6 +91,9 @@ def is_right(numbers):
     return plain.read(np.array(numbers)) == [records[number] for number in numbers]
 
 is_right([0]), is_right(range(1, 200))
+# ArrayRecord has just started threads of its own, whose locks we cannot renew in a child.
+while sum(") R " in each.read_text() for each in Path("/proc/self/task").glob("*/stat")) > 1:
+    os.sched_yield()
 locks = [OPEN_FILES._lock, OPEN_FILES.get(plain, 0, None)._lock]
 locks += [each._files._lock for each in mapping._live]
 with held_by_another_thread(*(lock.held for lock in locks)):
