@@ -105,7 +105,7 @@ def _is_among(data: Dataset, field: str, values: Sequence[Any]) -> Flags:
     """A label is among them by its number or by the name of its class."""
     column, found = node_of(data).spec.column(field), data.column(field).tolist()
     names = (column and getattr(column.type, "names", None)) or []
-    allowed = {names.index(value) if value in names else value for value in values}
+    allowed = {n for n, name in enumerate(names) if name in values} | (set(values) - set(names))
     are_texts = {isinstance(value, str) for value in found if value is not None}
     for value in allowed - {None}:
         if are_texts == {not isinstance(value, str)}:

@@ -642,3 +642,13 @@ def test_files_that_a_link_shows_again_are_not_stored_twice(tmp_path):
     (write(tmp_path, "v2/a.jsonl") / "latest").symlink_to("v2")
     without, _ = advice(tmp_path, "copies of each other")
     assert converted(tmp_path, **without) == {"train": "v2/a.jsonl"}
+
+
+def test_numbered_arrays_beside_one_without_a_number_are_fields(tmp_path, store):
+    data = store(arrays(tmp_path, "x1_train x2_train y_train x1_test x2_test y_test"))
+    assert list(data) == [{"x1": 0, "x2": 1, "y": 2}]
+
+
+def test_another_programs_manifest_and_index_are_no_dataset(tmp_path):
+    write(tmp_path, {"a.csv": None, "manifest.json": '{"model": "m"}', "vectors.index": "x"})
+    assert converted(tmp_path) == {"train": "a.csv"}

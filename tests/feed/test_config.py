@@ -62,7 +62,9 @@ def test_a_mistake_is_named_with_its_place(config, right, wrong, words):
 
 def test_a_filter_takes_class_names_and_refuses_a_value_of_another_kind(tmp_path):
     rows = [{"label": "cat", "language": "no"}, {"label": "dog", "language": "de"}]
-    jf.convert(rows, tmp_path / "data", schema={"label": jf.fields.Label(["cat", "dog"])})
+    rows += [{"label": number, "language": f"x{number}"} for number in (2, 3)]
+    schema = {"label": jf.fields.Label(["cat", "dog", "crane", "crane"])}
+    jf.convert(rows, tmp_path / "data", schema=schema)
 
     def languages(field, values):
         step = f"filter: {{field: {field}, values: {values}}}"
@@ -70,6 +72,7 @@ def test_a_filter_takes_class_names_and_refuses_a_value_of_another_kind(tmp_path
         return [b["language"][0] for b in jf.Feed.from_config(tmp_path / "run.yaml", batch_size=1)]
 
     assert languages("label", "[dog]") == languages("label", "[1]") == ["de"]
+    assert languages("label", "[crane]") == ["x2", "x3"]
     assert languages("language", '["no", de]') == ["no", "de"]
     for field, values in (("language", "[no, de]"), ("label", "[dog, eel]")):
         with pytest.raises(jf.InputError, match=f"cannot be a value of '{field}'"):

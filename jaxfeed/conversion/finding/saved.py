@@ -48,6 +48,7 @@ def read(folder: Folder) -> Reading | None:
 def stored_splits(files: Collection[File]) -> list[str]:
     """The folders among these files that a conversion has written."""
     indexed = {file.folder for file in files if file.name.endswith(".index")}
+    indexed &= {file.folder for file in files if file.name.endswith(".array_record")}
     return [file.folder for file in files if file.name == manifest.NAME and file.folder in indexed]
 
 

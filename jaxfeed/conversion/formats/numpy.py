@@ -201,6 +201,8 @@ def _stems(files: Sequence[File]) -> list[str]:
     """Their names, less the numbers at the end, and less any others if only those differ."""
     stems = [_NUMBERS_AND_SUFFIX.sub("", file.name) for file in files]
     bare = {stem: re.sub(r"[-_.]?\d+", "", stem).strip("-_.") for stem in stems}
+    if not all(re.search(r"\d", stem) for stem in stems):  # as in x1_train, x2_train and y_train
+        return stems
     counts = collections.Counter(bare.values())
     return [bare[stem] if counts[bare[stem]] > 1 else stem for stem in stems]
 
